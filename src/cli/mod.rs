@@ -1,0 +1,99 @@
+//! The commands.
+
+mod flags;
+mod health;
+mod job_file;
+mod settings;
+mod sources;
+mod table;
+#[cfg(test)]
+mod tests;
+mod volumes;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::ArgMatches;
+use tokio::runtime::{Builder, Runtime};
+
+use self::{
+    settings::Settings,
+    sources::{Environment, Sources},
+};
+use crate::{server, telemetry, text::printable};
+
+/// Why a command exits 1, a line for each cause.
+struct Failure(Vec<String>);
+
+impl From<Vec<String>> for Failure {
+    fn from(problems: Vec<String>) -> Self {
+        Self(problems)
+    }
+}
+
+impl From<String> for Failure {
+    fn from(problem: String) -> Self {
+        Self(vec![problem])
+    }
+}
+
+pub fn run() -> ExitCode {
+    let variables =
+        std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    dispatch(&flags::command().get_matches(), &variables.collect()).unwrap_or_else(|Failure(problems)| {
+        problems.iter().for_each(|problem| report(problem));
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(matches: &ArgMatches, environment: &Environment) -> Result<ExitCode, Failure> {
+    let sources = || Sources::new(matches, environment);
+    match matches.subcommand() {
+        Some(("volumes", arguments)) => return volumes::run(sources(), arguments),
+        Some(("health", _)) => health::run(sources())?,
+        Some(("completions", arguments)) => completions(arguments)?,
+        _ => serve(Settings::read(sources())?)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn serve(settings: Settings) -> Result<(), String> {
+    let _log = telemetry::start_logging(settings.log_format, settings.log_filter);
+    // Each watcher takes two descriptors, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let runtime = runtime(settings.threads)?;
+    let result = runtime.block_on(server::serve(settings.server, settings.proxy, settings.upstream));
+    // This closes what the drain left open, without waiting for a name lookup that hangs.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    result
+}
+
+fn completions(arguments: &ArgMatches) -> Result<(), String> {
+    let mut script = Vec::new();
+    if let Some(&shell) = arguments.get_one::<clap_complete::Shell>("shell") {
+        clap_complete::generate(shell, &mut flags::command(), env!("CARGO_PKG_NAME"), &mut script);
+    }
+    print(&String::from_utf8_lossy(&script))
+}
+
+fn runtime(threads: usize) -> Result<Runtime, String> {
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads).enable_all().build().map_err(|error| format!("cannot start threads: {error}"))
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Result<(), String> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
+        _ => Ok(()),
+    }
+}
+
+fn report(line: &str) {
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "nomad-enrich: {}", printable(line));
+}

@@ -1,0 +1,130 @@
+//! The `volumes` command. Unlike the server, it acts for its user, with the `nomad` CLI's variables.
+
+use std::{
+    io::{IsTerminal, stdout},
+    process::ExitCode,
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use clap::ArgMatches;
+use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
+use indicatif::ProgressBar;
+
+use super::{Failure, flags, job_file, print, report, settings, sources::Sources, table};
+use crate::{
+    error::Error,
+    lookup::Lookups,
+    nomad::{Caller, Client, TOKEN},
+    text::is_control,
+    upstream::Upstreams,
+    volumes::{Code, Mapper, Selection, Status, VolumeMap},
+};
+
+const SOMETHING_IS_MISSING: u8 = 3;
+const PROGRESS_AFTER: Duration = Duration::from_millis(400);
+
+pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
+    let argument = |name| arguments.get_one::<String>(name).cloned();
+    let upstream = settings::upstream_settings(&mut sources);
+    let credentials = credentials(&mut sources);
+    let colour =
+        stdout().is_terminal() && sources.variable("NO_COLOR").is_none() && sources.variable("TERM") != Some("dumb");
+    let mut region = sources.value(&flags::REGION);
+    let mut selection = Selection {
+        namespace: sources.value(&flags::NAMESPACE).unwrap_or_else(|| "default".into()),
+        job: argument("job"),
+        alloc: argument("alloc"),
+        node: argument("node"),
+        volume: argument("volume"),
+    };
+    sources.finish(())?;
+
+    let proposal = argument("job-file").as_deref().map(job_file::read).transpose()?;
+    if let Some(job) = &proposal {
+        selection.job = job.id.clone();
+        selection.namespace = job.namespace.clone().filter(|name| !name.is_empty()).unwrap_or(selection.namespace);
+        // To Nomad, a job's "global" means whichever region it is sent to.
+        region = job.region.clone().filter(|name| !name.is_empty() && name != "global").or(region);
+        if selection.namespace == "*" {
+            return Err("the job names no namespace, and * is none; give --namespace".to_owned().into());
+        }
+    }
+    let is_proposal = proposal.is_some();
+    let client = Client { upstreams: Upstreams::new(upstream)?, caller: Caller::new(&credentials, region) };
+    let mapper = Mapper::new(Lookups::new());
+    let map = super::runtime(1)?.block_on(with_progress(mapper.map(&client, &selection, proposal)));
+    let map = map.map_err(|error| match error {
+        Error::Forbidden(_) if !client.caller.has_token() => format!("{error}; set NOMAD_TOKEN"),
+        Error::Forbidden(_) => format!("{error}; check NOMAD_TOKEN"),
+        _ => error.to_string(),
+    })?;
+
+    if map.unmatched.is_none() {
+        print(&if arguments.get_flag("json") { json(&map) } else { text(&map, &selection, colour) })?;
+    }
+    map.warnings.iter().for_each(|warning| report(&format!("warning: {}", warning.message)));
+    match map.unmatched {
+        Some(problem) => Err(problem.into()),
+        None if arguments.get_flag("check") => check(&map, is_proposal),
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn credentials(sources: &mut Sources) -> HeaderMap {
+    let basic = sources.variable("NOMAD_HTTP_AUTH").map(|auth| {
+        let (user, password) = auth.split_once(':').unwrap_or((auth, ""));
+        format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+    });
+    let mut headers = HeaderMap::new();
+    headers.extend(basic.and_then(|basic| Some((AUTHORIZATION, HeaderValue::try_from(basic).ok()?))));
+    match sources.variable("NOMAD_TOKEN").map(HeaderValue::try_from) {
+        Some(Ok(token)) => _ = headers.insert(TOKEN, token),
+        Some(Err(_)) => sources.complain("NOMAD_TOKEN holds a control character"),
+        None => {}
+    }
+    headers
+}
+
+/// The spinner draws itself only on a terminal.
+async fn with_progress<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(result) = tokio::time::timeout(PROGRESS_AFTER, &mut work).await {
+        return result;
+    }
+    let spinner = ProgressBar::new_spinner().with_message("Reading jobs, allocations and volumes from Nomad");
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let result = work.await;
+    spinner.finish_and_clear();
+    result
+}
+
+/// JSON escapes only some control characters itself.
+fn json(map: &VolumeMap) -> String {
+    let escape = |c: char| if is_control(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    map.to_json().chars().map(escape).chain(["\n".into()]).collect()
+}
+
+fn text(map: &VolumeMap, selection: &Selection, colour: bool) -> String {
+    if map.volumes.is_empty() {
+        return format!("No volumes to show in namespace {:?}.\n", selection.namespace);
+    }
+    let details: String = map.volumes.iter().filter(|_| selection.wants_details()).map(table::details).collect();
+    table::table(&map.volumes, colour) + &details + &table::hints(&map.volumes)
+}
+
+fn check(map: &VolumeMap, is_proposal: bool) -> Result<ExitCode, Failure> {
+    let count = |status| map.volumes.iter().filter(|row| row.status == status).count();
+    // A job or allocation that cannot be read may miss a volume that has no row.
+    let hides_rows = |code| !is_proposal && matches!(code, Code::JobsUnreadable | Code::AllocationsUnreadable);
+    match count(Status::Missing) {
+        0 if count(Status::Unknown) > 0 || map.warnings.iter().any(|warning| hides_rows(warning.code)) => {
+            Err("cannot tell whether a volume is missing".to_owned().into())
+        }
+        0 => Ok(ExitCode::SUCCESS),
+        missing => {
+            report(&format!("{missing} {} missing", if missing == 1 { "volume is" } else { "volumes are" }));
+            Ok(ExitCode::from(SOMETHING_IS_MISSING))
+        }
+    }
+}

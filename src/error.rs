@@ -1,0 +1,87 @@
+//! The answers that the proxy gives in its own name, and who is at fault for each.
+
+use http::{HeaderValue, Response, StatusCode, header};
+
+use crate::{
+    body::{self, Body},
+    text::printable,
+};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("this route answers only GET and HEAD")]
+    MethodNotAllowed,
+    #[error("{0}")]
+    Conflict(String),
+    #[error(
+        "all {0} connections for blocking queries, streams and tunnels are taken; to allow more, \
+         raise Nomad's limits.http_max_conns_per_client, then --max-upstream-connections"
+    )]
+    TooManyWatchers(usize),
+    #[error(
+        "no connection to Nomad came free within {0} seconds; Nomad is slow, or \
+         --max-upstream-connections is too low for this load"
+    )]
+    QueueTimeout(u64),
+    #[error("cannot reach Nomad at {0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    BadAnswer(String),
+    #[error("not ready: {0}")]
+    NotReady(String),
+    #[error(
+        "this request came back to the proxy that sent it: the upstream is the proxy itself, \
+         probably from an exported NOMAD_ADDR; start it with --upstream set to Nomad's own address"
+    )]
+    Loop,
+}
+
+impl Error {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::BadRequest(_) => StatusCode::BAD_REQUEST,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::TooManyWatchers(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::QueueTimeout(_) | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unreachable(_) | Self::BadAnswer(_) => StatusCode::BAD_GATEWAY,
+            Self::Loop => StatusCode::LOOP_DETECTED,
+        }
+    }
+
+    /// A caller's mistake is no news for the operator, and its text may quote a query string.
+    pub fn is_callers_fault(&self) -> bool {
+        self.status().is_client_error() && !matches!(self, Self::TooManyWatchers(_))
+    }
+
+    /// Plain text like Nomad's errors, saying who speaks. The error rides along for the log.
+    pub fn into_response(self) -> Response<Body> {
+        let text = format!("nomad-enrich: {}\n", printable(&self.to_string()));
+        let mut response = Response::new(body::full(text));
+        *response.status_mut() = self.status();
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        if matches!(self, Self::TooManyWatchers(_) | Self::QueueTimeout(_)) {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+/// An error followed by its causes, which hyper and rustls leave out of their own text.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let mut texts: Vec<String> = chain.map(ToString::to_string).collect();
+    texts.dedup();
+    texts.join(": ")
+}

@@ -1,0 +1,53 @@
+//! The pure core, opened up for property tests, benchmarks and fuzzers. It promises nothing.
+
+use http::Request;
+
+use crate::route::{Query, Treatment};
+pub use crate::{
+    resolve::Field,
+    route::{Route, TABLE},
+    splice::{Framing, Node, Shape, Splicer},
+};
+
+/// The layout of the answer at a path, if that is enriched.
+pub fn layout_of(path: &str) -> Option<(&'static Node, Framing)> {
+    match Route::of(&Request::get(path).body(()).ok()?).treatment {
+        Treatment::Enrich(row) => Some((row.root, row.framing)),
+        _ => None,
+    }
+}
+
+/// Splices a whole body. Full allocations get their field; stubs get `null`, through a gap.
+pub fn splice<'a>(
+    root: &'static Node,
+    framing: Framing,
+    chunks: impl IntoIterator<Item = &'a [u8]>,
+) -> (Vec<u8>, bool) {
+    let (mut splicer, mut output) = (Splicer::new(root, framing), Vec::new());
+    let mut drain = |splicer: &mut Splicer| {
+        std::iter::repeat_with(|| splicer.take())
+            .take_while(|part| !part.is_empty())
+            .for_each(|part| output.extend_from_slice(&part));
+    };
+    for mut chunk in chunks {
+        while !chunk.is_empty() {
+            let mut gaps = 0;
+            let taken = splicer.push(chunk, |allocation| {
+                gaps += usize::from(allocation.shape != Shape::Full);
+                (allocation.shape == Shape::Full).then(|| allocation.field(None).unwrap_or(Field::NULL))
+            });
+            chunk = &chunk[taken..];
+            drain(&mut splicer);
+            splicer.fill(std::iter::repeat_n(Field::NULL, gaps));
+            drain(&mut splicer);
+        }
+    }
+    let understood = splicer.end();
+    drain(&mut splicer);
+    (output, understood)
+}
+
+/// The request's query as a slice of it would carry it.
+pub fn sliced_query(request: &Request<()>, wait: std::time::Duration) -> String {
+    Query::of(request.uri()).with_wait(wait)
+}

@@ -1,0 +1,137 @@
+//! Typed, paginated reads from Nomad, with the caller's credentials and no others.
+
+mod caller;
+mod types;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use serde::de::DeserializeOwned;
+
+pub use self::{
+    caller::{Caller, Scope, TOKEN},
+    types::*,
+};
+use crate::{
+    body,
+    error::{Error, with_causes},
+    resolve::escape,
+    telemetry::Class,
+    upstream::{Delivery, Lease, Upstreams},
+};
+
+/// Twenty times the size at which Nomad warns about a Raft entry, and so about a job.
+const MAX_OBJECT: usize = 10 << 20;
+/// About half a million allocations.
+const MAX_PAGE: usize = 512 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type Parameters<'a> = &'a [(&'a str, &'a str)];
+
+#[derive(Clone, Debug)]
+pub enum ReadError {
+    Denied,
+    NotFound,
+    Failed(Error),
+}
+
+impl From<Error> for ReadError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub upstreams: Arc<Upstreams>,
+    pub caller: Caller,
+}
+
+impl Client {
+    /// `path` is below `/v1/`, and already escaped.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<T, ReadError> {
+        self.get_on(self.upstreams.lease(Class::Short).await?, path, parameters).await
+    }
+
+    pub async fn get_on<T: DeserializeOwned>(
+        &self,
+        lease: Lease,
+        path: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<T, ReadError> {
+        parse(path, self.read(lease, path, parameters, MAX_OBJECT).await?.body())
+    }
+
+    /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry
+    /// that slipped between two could make a volume look unused.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<Vec<T>, ReadError> {
+        let (mut entries, mut tokens_seen) = (Vec::new(), HashSet::new());
+        let mut token: Option<String> = None;
+        loop {
+            let mut parameters = parameters.to_vec();
+            parameters.extend(token.as_deref().map(|token| ("next_token", token)));
+            let page = self.read(self.upstreams.lease(Class::Short).await?, path, &parameters, MAX_PAGE).await?;
+            // A Nomad that doesn't know this kind of volume answers with no body at all.
+            if page.body().is_empty() && path == "volumes" {
+                return Err(ReadError::NotFound);
+            }
+            entries.extend(parse::<Option<Vec<T>>>(path, page.body())?.unwrap_or_default());
+            let next = page.headers().get("x-nomad-nexttoken").filter(|next| !next.is_empty());
+            let Some(next) = next.map(|next| String::from_utf8_lossy(next.as_bytes()).into_owned()) else {
+                return Ok(entries);
+            };
+            if !tokens_seen.insert(next.clone()) {
+                return Err(failed(path, "its pages run in a circle"));
+            }
+            token = Some(next);
+        }
+    }
+
+    async fn read(
+        &self,
+        lease: Lease,
+        path: &str,
+        parameters: Parameters<'_>,
+        limit: usize,
+    ) -> Result<Response<Bytes>, ReadError> {
+        let region = self.caller.region.as_deref().map(|region| ("region", region));
+        let all = parameters.iter().copied().chain(region).chain(self.caller.stale.then_some(("stale", "true")));
+        let query: Vec<String> = all.map(|(name, value)| format!("{name}={}", escape(value))).collect();
+        let target = format!("/v1/{path}{}{}", if query.is_empty() { "" } else { "?" }, query.join("&"));
+        let mut request = Request::get(target).body(body::empty()).map_err(|error| failed(path, error))?;
+        *request.headers_mut() = self.caller.headers();
+
+        let reading = async {
+            let (head, answer) = self.upstreams.send(lease, request, Delivery::Repeatable).await?.into_parts();
+            let body =
+                Limited::new(answer, limit).collect().await.map_err(|error| failed(path, with_causes(&*error)))?;
+            Ok::<_, ReadError>(Response::from_parts(head, body.to_bytes()))
+        };
+        let response =
+            tokio::time::timeout(READ_TIMEOUT, reading).await.map_err(|_| failed(path, "it timed out"))??;
+        if response.status() == StatusCode::OK { Ok(response) } else { Err(refusal(path, &response)) }
+    }
+}
+
+fn refusal(path: &str, response: &Response<Bytes>) -> ReadError {
+    let text: String = String::from_utf8_lossy(response.body()).trim().chars().take(200).collect();
+    // Nomad hides a forbidden allocation behind a 500, and old versions other denials too.
+    let means_denied = ["Unknown allocation", "Permission denied", "ACL token not found", "ACL token expired"];
+    match response.status().as_u16() {
+        401 | 403 => ReadError::Denied,
+        500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied,
+        404 => ReadError::NotFound,
+        status => failed(path, format!("Nomad answered {status} {text}")),
+    }
+}
+
+/// serde's own message may quote the document, which is not ours to log.
+fn parse<T: DeserializeOwned>(path: &str, json: &[u8]) -> Result<T, ReadError> {
+    serde_json::from_slice(json).map_err(|_| failed(path, "the answer is not what Nomad sends"))
+}
+
+fn failed(path: &str, cause: impl std::fmt::Display) -> ReadError {
+    ReadError::Failed(Error::BadAnswer(format!("cannot read /v1/{path}: {cause}")))
+}

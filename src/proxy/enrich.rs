@@ -1,0 +1,84 @@
+//! Picks the compression on each side of an enriched route, and lays the pipeline between.
+
+use std::sync::Arc;
+
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING},
+    request,
+};
+use http_body::Body as _;
+
+use super::{gzip, headers, pipeline};
+use crate::{
+    body::Body,
+    lookup::Lookups,
+    nomad::{Caller, Client},
+    route::Enriched,
+    splice::Framing,
+    upstream::Upstreams,
+};
+
+pub struct Enrichment {
+    route: &'static Enriched,
+    client: Client,
+    accepts_gzip: bool,
+}
+
+impl Enrichment {
+    /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
+    pub fn prepare(route: &'static Enriched, request: &mut request::Parts, upstreams: &Arc<Upstreams>) -> Self {
+        let accepts_gzip = headers::accepts_gzip(&request.headers);
+        let ask_for_gzip = match route.framing {
+            // Nomad's gzip is slower than ours, so it pays only across a network.
+            Framing::Document => !upstreams.are_local(),
+            Framing::Lines => accepts_gzip,
+        };
+        if ask_for_gzip {
+            request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        } else {
+            request.headers.remove(ACCEPT_ENCODING);
+        }
+        let client = Client { upstreams: upstreams.clone(), caller: Caller::of(request).with_staleness_of(request) };
+        Self { route, client, accepts_gzip }
+    }
+
+    pub async fn apply(self, response: Response<Body>, lookups: &Arc<Lookups>) -> Response<Body> {
+        let (mut head, mut body) = response.into_parts();
+        let (is_ok, is_stream) = (head.status == StatusCode::OK, self.route.framing == Framing::Lines);
+        let encoding = head.headers.get(CONTENT_ENCODING).map_or(b"identity".as_slice(), HeaderValue::as_bytes);
+        let is_gzip = encoding.eq_ignore_ascii_case(b"gzip");
+        // Any other status needs only to be in an encoding that the caller accepts.
+        if !is_ok && (self.accepts_gzip || !is_gzip) {
+            return Response::from_parts(head, body);
+        }
+
+        let mut problem = None;
+        if body.is_end_stream() {
+            problem = Some("it is empty");
+        } else if !is_gzip && !encoding.eq_ignore_ascii_case(b"identity") {
+            problem = Some("it has an encoding that was not asked for");
+        } else if is_gzip && !is_stream {
+            let is_sound;
+            (body, is_sound) = Box::pin(gzip::try_start(body)).await;
+            problem = (!is_sound).then_some("it is not valid gzip");
+        }
+        if let Some(problem) = problem {
+            if is_ok {
+                pipeline::warn_not_understood(problem);
+            }
+            return Response::from_parts(head, body);
+        }
+
+        if is_gzip {
+            body = gzip::inflate(body);
+        }
+        if is_ok {
+            body = pipeline::enrich(body, self.route, self.client, lookups.clone());
+        }
+        // A compressor takes far more memory than a quiet stream, so there we follow Nomad's choice.
+        let compress = self.accepts_gzip && (is_gzip || !is_stream);
+        headers::describe_encoding(&mut head.headers, compress);
+        Response::from_parts(head, if compress { gzip::deflate(body) } else { body })
+    }
+}

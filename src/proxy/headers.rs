@@ -1,0 +1,140 @@
+//! The few changes that a message undergoes between two connections.
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Uri, Version,
+    header::{self, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE, VIA},
+    request, response,
+};
+
+use crate::route::list_header;
+
+/// RFC 9110, section 7.6.1. `Transfer-Encoding` is dealt with apart, as it frames the body.
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "upgrade"
+    )
+}
+
+fn strip_hop_by_hop(headers: &mut HeaderMap, is_upgrade: bool) {
+    if !headers.keys().any(is_hop_by_hop) {
+        return;
+    }
+    let named = list_header(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let doomed: Vec<HeaderName> = named.chain(headers.keys().filter(|name| is_hop_by_hop(name)).cloned()).collect();
+    for name in doomed.iter().filter(|name| !(is_upgrade && *name == UPGRADE)) {
+        headers.remove(name);
+    }
+    if is_upgrade {
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+}
+
+/// This process's entry in `Via` (RFC 9110, section 7.6.3).
+pub struct Via {
+    id: String,
+    entry: HeaderValue,
+}
+
+impl Via {
+    pub fn new() -> Self {
+        let id = format!("nomad-enrich-{:016x}", fastrand::u64(..));
+        let entry = HeaderValue::try_from(format!("1.1 {id}")).unwrap_or(HeaderValue::from_static("1.1 nomad-enrich"));
+        Self { id, entry }
+    }
+
+    pub fn is_in(&self, headers: &HeaderMap) -> bool {
+        list_header(headers, VIA).any(|entry| entry.ends_with(self.id.as_bytes()))
+    }
+}
+
+pub fn prepare_request(head: &mut request::Parts, via: &Via, has_body: bool, is_upgrade: bool) {
+    if head.version == Version::HTTP_2 {
+        downgrade(head);
+    }
+    head.version = Version::HTTP_11;
+    strip_hop_by_hop(&mut head.headers, is_upgrade);
+    // Without this, hyper would drop the body of a GET.
+    if has_body && !head.headers.contains_key(CONTENT_LENGTH) {
+        head.headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
+    }
+    head.headers.append(VIA, via.entry.clone());
+}
+
+/// RFC 9113, sections 8.2.3 and 8.3.1.
+fn downgrade(head: &mut request::Parts) {
+    if let Some(host) = head.uri.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
+        head.headers.insert(HOST, host);
+    }
+    if let Some(target) = head.uri.path_and_query() {
+        head.uri = Uri::from(target.clone());
+    }
+    let cookies: Vec<&[u8]> = head.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(b"; ".as_slice()))
+    {
+        head.headers.insert(COOKIE, joined);
+    }
+}
+
+pub fn prepare_response(head: &mut response::Parts, is_upgrade: bool) {
+    head.version = Version::HTTP_11;
+    if head.headers.remove(TRANSFER_ENCODING).is_some() {
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    strip_hop_by_hop(&mut head.headers, is_upgrade);
+}
+
+/// Keeps an outer nginx from holding back logs and events.
+pub fn mark_as_stream(headers: &mut HeaderMap) {
+    headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
+}
+
+/// RFC 9110, section 12.5.3.
+pub fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let verdict = |wanted: &str| {
+        list_header(headers, header::ACCEPT_ENCODING).find_map(|element| {
+            let element = str::from_utf8(element).ok()?;
+            let (coding, weight) = element.split_once(';').unwrap_or((element, "q=1"));
+            let weight = weight.split_once('=').and_then(|(_, number)| number.trim().parse::<f32>().ok());
+            coding.trim().eq_ignore_ascii_case(wanted).then(|| weight.is_some_and(|weight| weight > 0.0))
+        })
+    };
+    verdict("gzip").or_else(|| verdict("*")).unwrap_or(false)
+}
+
+/// Describes a body that we encode ourselves, and whose length is not known yet.
+pub fn describe_encoding(headers: &mut HeaderMap, gzip: bool) {
+    headers.remove(CONTENT_LENGTH);
+    if !gzip {
+        headers.remove(header::CONTENT_ENCODING);
+        return;
+    }
+    headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    if !list_header(headers, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding")) {
+        headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gzip_is_accepted_by_name_or_wildcard_unless_its_weight_is_zero() {
+        let accepts =
+            |value: &str| accepts_gzip(&HeaderMap::from_iter([(header::ACCEPT_ENCODING, value.parse().unwrap())]));
+        for value in ["gzip", "deflate, GZIP", "br;q=1, gzip ; q=0.5", "*"] {
+            assert!(accepts(value), "{value}");
+        }
+        for value in ["", "deflate", "identity", "gzip;q=0", "*, gzip;q=0.000", "gzipped"] {
+            assert!(!accepts(value), "{value}");
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Adds the script tag to the HTML page of Nomad's UI.
+
+use http::{
+    HeaderValue, Method, Response, StatusCode,
+    header::{self, CONTENT_LENGTH},
+    request,
+};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+
+use super::{gzip, headers};
+use crate::{
+    body::{self, Body},
+    error::{Error, with_causes},
+    ui,
+};
+
+/// Nomad's page has 2 kB. Anything larger is not that page.
+const MAX_PAGE: u64 = 1 << 20;
+
+pub struct PageEdit {
+    is_head: bool,
+    accepts_gzip: bool,
+}
+
+impl PageEdit {
+    /// Asks for the whole page, plain: a range of Nomad's page is not a range of ours.
+    pub fn prepare(request: &mut request::Parts) -> Self {
+        let accepts_gzip = headers::accepts_gzip(&request.headers);
+        for name in [header::ACCEPT_ENCODING, header::RANGE, header::IF_RANGE] {
+            request.headers.remove(name);
+        }
+        Self { is_head: request.method == Method::HEAD, accepts_gzip }
+    }
+
+    pub async fn apply(self, response: Response<Body>) -> Result<Response<Body>, Error> {
+        let (mut head, body) = response.into_parts();
+        let text = |name| head.headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
+        let length: Option<u64> = text(CONTENT_LENGTH).and_then(|length| length.parse().ok());
+        let is_page = head.status == StatusCode::OK
+            && text(header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
+            && text(header::CONTENT_ENCODING).is_none()
+            && length.is_none_or(|length| length <= MAX_PAGE);
+        if !is_page {
+            return Ok(Response::from_parts(head, body));
+        }
+
+        // Nomad's validators still change whenever ours would, but no longer vouch for each byte.
+        if let Some(weak) =
+            text(header::ETAG).filter(|tag| tag.starts_with('"')).and_then(|tag| format!("W/{tag}").parse().ok())
+        {
+            head.headers.insert(header::ETAG, weak);
+        }
+        head.headers.remove(header::ACCEPT_RANGES);
+        headers::describe_encoding(&mut head.headers, self.accepts_gzip);
+        if self.is_head {
+            let length = length.filter(|_| !self.accepts_gzip).map(|length| length + ui::SCRIPT_TAG.len() as u64);
+            head.headers.extend(length.map(|length| (CONTENT_LENGTH, HeaderValue::from(length))));
+            return Ok(Response::from_parts(head, body));
+        }
+
+        let page = http_body_util::Limited::new(body, MAX_PAGE as usize).collect().await;
+        let page =
+            page.map_err(|error| Error::BadAnswer(format!("cannot read the UI's page: {}", with_causes(&*error))))?;
+        let page = body::full(ui::with_script(&page.to_bytes()));
+        if self.accepts_gzip {
+            return Ok(Response::from_parts(head, gzip::deflate(page)));
+        }
+        head.headers.insert(CONTENT_LENGTH, page.size_hint().lower().into());
+        Ok(Response::from_parts(head, page))
+    }
+}

@@ -1,0 +1,38 @@
+//! Joins two connections after an upgrade. A quiet tunnel has no timeout.
+
+use std::{io, time::Duration};
+
+use bytes::Bytes;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::upstream::{Lease, Transport};
+
+/// How long one side may go on after the other has closed, so that no tunnel keeps its slot forever.
+const HALF_CLOSED_LIMIT: Duration = Duration::from_secs(30);
+
+/// `early` is what Nomad sent right behind its 101. The lease is held to the end.
+pub async fn run(caller: OnUpgrade, (nomad, early, _lease): (Transport, Bytes, Lease)) {
+    let Ok(caller) = caller.await else { return };
+    let (mut from_caller, mut to_caller) = tokio::io::split(TokioIo::new(caller));
+    let (from_nomad, mut to_nomad) = tokio::io::split(nomad);
+    let mut from_nomad = early.as_ref().chain(from_nomad);
+
+    let mut up = std::pin::pin!(async {
+        tokio::io::copy(&mut from_caller, &mut to_nomad).await?;
+        to_nomad.shutdown().await
+    });
+    let mut down = std::pin::pin!(async {
+        tokio::io::copy(&mut from_nomad, &mut to_caller).await?;
+        to_caller.shutdown().await
+    });
+    let finished: io::Result<_> = tokio::select! {
+        // Nomad's last words are worth relaying even if it no longer listens.
+        _ = &mut up => tokio::time::timeout(HALF_CLOSED_LIMIT, down).await.unwrap_or(Ok(())),
+        result = &mut down => result,
+    };
+    if let Err(error) = finished {
+        tracing::debug!(%error, "a tunnel broke");
+    }
+}

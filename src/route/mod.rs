@@ -1,0 +1,155 @@
+//! Classifies a request, once. Pure, and it never changes the target that is forwarded.
+
+mod query;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, Method, Request, Version, header};
+use percent_encoding::percent_decode_str;
+
+#[cfg(any(test, feature = "internals"))]
+pub use self::table::TABLE;
+pub use self::{
+    query::{Query, go_bool},
+    table::Enriched,
+};
+use crate::telemetry::RouteKind;
+
+/// Nomad's default and longest wait, before its jitter of up to a sixteenth.
+pub const NOMAD_MAX_WAIT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub treatment: Treatment,
+    pub hold: Hold,
+    /// A GET or HEAD that changes nothing, so that it may be sent twice.
+    pub is_read: bool,
+}
+
+/// What the proxy does besides forwarding.
+#[derive(Clone, Debug)]
+pub enum Treatment {
+    None,
+    /// Under `/_enrich/`, and never forwarded.
+    Own,
+    Enrich(&'static Enriched),
+    /// A path where Nomad serves the UI's HTML page.
+    UiPage,
+    DeleteHostVolume {
+        id: Box<str>,
+    },
+}
+
+/// How long the request keeps its connection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hold {
+    Brief,
+    /// A blocking query.
+    Watch(Watch),
+    Stream,
+    Tunnel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Watch {
+    pub index: u64,
+    pub wait: Duration,
+}
+
+impl Route {
+    pub fn of<B>(request: &Request<B>) -> Self {
+        let (method, raw_path) = (request.method(), request.uri().path());
+        if raw_path.strip_prefix("/_enrich").is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
+            return Self { treatment: Treatment::Own, hold: Hold::Brief, is_read: false };
+        }
+        let path = percent_decode_str(raw_path).decode_utf8_lossy();
+        let api_path = path.strip_prefix("/v1/").unwrap_or_default();
+        let query = Query::of(request.uri());
+        let reads = matches!(*method, Method::GET | Method::HEAD) && !is_action(api_path);
+
+        let hold = if is_upgrade(request) {
+            Hold::Tunnel
+        } else if is_stream(api_path, query) {
+            Hold::Stream
+        } else if (reads && method == Method::GET) || (method == Method::POST && api_path == "jobs/statuses") {
+            watch(query).map_or(Hold::Brief, Hold::Watch)
+        } else {
+            Hold::Brief
+        };
+        let treatment = if let Some(row) = table::find(method, api_path) {
+            Treatment::Enrich(row)
+        } else if let Some(id) = deleted_host_volume(method, api_path) {
+            Treatment::DeleteHostVolume { id: id.into() }
+        } else if reads && is_ui_page(&path) {
+            Treatment::UiPage
+        } else {
+            Treatment::None
+        };
+        Self { treatment, hold, is_read: reads && hold != Hold::Tunnel }
+    }
+
+    pub fn kind(&self) -> RouteKind {
+        match (self.hold, &self.treatment) {
+            (Hold::Tunnel, _) => RouteKind::Tunnel,
+            (Hold::Stream, _) => RouteKind::Stream,
+            (Hold::Watch(_), _) => RouteKind::Blocking,
+            (Hold::Brief, Treatment::Own) => RouteKind::Own,
+            (Hold::Brief, Treatment::Enrich(_)) => RouteKind::Enriched,
+            (Hold::Brief, Treatment::UiPage) => RouteKind::UiPage,
+            (Hold::Brief, Treatment::None | Treatment::DeleteHostVolume { .. }) => RouteKind::Passthrough,
+        }
+    }
+}
+
+/// The elements of a comma-separated header, over all of its lines (RFC 9110, section 5.6.1).
+pub fn list_header(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// Some clients offer `h2c` with every request. Nomad never takes it, so it makes no tunnel.
+fn is_upgrade<B>(request: &Request<B>) -> bool {
+    request.version() == Version::HTTP_11
+        && list_header(request.headers(), header::UPGRADE).any(|protocol| !protocol.eq_ignore_ascii_case(b"h2c"))
+        && list_header(request.headers(), header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+}
+
+/// Streams are known by path, because Nomad types them like any other JSON.
+fn is_stream(path: &str, query: Query) -> bool {
+    let follow = || query.get("follow").and_then(|value| go_bool(&value));
+    matches!(path, "event/stream" | "agent/monitor" | "agent/monitor/export")
+        || (path.starts_with("client/fs/logs/") && follow() == Some(true))
+        || (path.starts_with("client/fs/stream/") && follow() != Some(false))
+}
+
+/// Routes where Nomad acts whatever the method is.
+fn is_action(path: &str) -> bool {
+    let on_allocation = path.strip_prefix("client/allocation/");
+    path == "client/gc"
+        || on_allocation.is_some_and(|rest| !rest.ends_with("/stats") && !rest.ends_with("/checks"))
+        || (path.starts_with("job/") && path.ends_with("/action"))
+}
+
+/// `None` also for a `wait` that Nomad will refuse at once.
+fn watch(query: Query) -> Option<Watch> {
+    let index =
+        query.get("index").filter(|digits| !digits.starts_with('+'))?.parse().ok().filter(|&index| index > 0)?;
+    let wait = query.value("wait").map_or(Some(Duration::ZERO), |wait| query::go_duration(&wait))?;
+    Some(Watch { index, wait: if wait.is_zero() { NOMAD_MAX_WAIT } else { wait.min(NOMAD_MAX_WAIT) } })
+}
+
+/// Nomad takes the first segment that isn't empty, and ignores the rest.
+fn deleted_host_volume<'a>(method: &Method, path: &'a str) -> Option<&'a str> {
+    let rest = path.strip_prefix("volume/host/").filter(|_| method == Method::DELETE)?;
+    rest.split('/').find(|segment| !segment.is_empty())
+}
+
+fn is_ui_page(path: &str) -> bool {
+    let is_file = |rest: &str| {
+        ["assets/", "fonts/", "images/", "favicon.", "robots.txt"].iter().any(|start| rest.starts_with(start))
+    };
+    path.strip_prefix("/ui/").is_some_and(|rest| !is_file(rest))
+}

@@ -1,0 +1,88 @@
+//! Every route whose answer holds allocations. A new one is a row here and a test.
+
+use http::Method;
+
+use crate::splice::{Framing, Node, Shape};
+
+#[derive(Debug)]
+pub struct Enriched {
+    path: Path,
+    is_write: bool,
+    pub root: &'static Node,
+    pub framing: Framing,
+    /// Whether Nomad shows this route's stubs only to those who may read their jobs. Where it
+    /// doesn't, a cached answer could outlive the caller's right to it.
+    pub proves_read_job: bool,
+}
+
+/// A pattern for the percent-decoded path below `/v1/`.
+#[derive(Debug)]
+enum Path {
+    Exact(&'static str),
+    /// A prefix and one segment.
+    Id(&'static str),
+    /// A prefix and a suffix. What stands between them may hold slashes, as job IDs do.
+    Around(&'static str, &'static str),
+}
+
+const FULL: Node = Node::Allocation(Shape::Full);
+const STUBS: Node = Node::Array(&Node::Allocation(Shape::Stub));
+const WITH_STUBS: Node = Node::Object(&[("Allocations", STUBS)]);
+const ANNOTATIONS: Node = Node::Object(&[("PreemptedAllocs", STUBS)]);
+const PLAN: Node = Node::Object(&[("Annotations", ANNOTATIONS)]);
+const EVALUATION: Node = Node::Object(&[("PlanAnnotations", ANNOTATIONS)]);
+const PAYLOAD: Node = Node::Object(&[("Allocation", Node::Allocation(Shape::Event)), ("Evaluation", EVALUATION)]);
+const EVENTS: Node = Node::Object(&[("Events", Node::Array(&Node::Object(&[("Payload", PAYLOAD)])))]);
+
+/// The first row that matches applies.
+pub static TABLE: [Enriched; 14] = [
+    get(Path::Id("allocation/"), &FULL),
+    get(Path::Around("node/", "/allocations"), &Node::Array(&FULL)),
+    get(Path::Exact("allocations"), &STUBS),
+    get(Path::Around("job/", "/allocations"), &STUBS),
+    get(Path::Around("evaluation/", "/allocations"), &STUBS),
+    get(Path::Id("deployment/allocations/"), &STUBS),
+    // Nomad ignores a second segment on these two.
+    get(Path::Around("plugin/csi/", ""), &WITH_STUBS),
+    get(Path::Around("volume/host/", ""), &WITH_STUBS).unproven(),
+    get(Path::Id("volume/csi/"), &WITH_STUBS).unproven(),
+    Enriched { is_write: true, ..get(Path::Around("job/", "/plan"), &PLAN).unproven() },
+    get(Path::Id("evaluation/"), &EVALUATION).unproven(),
+    get(Path::Exact("evaluations"), &Node::Array(&EVALUATION)).unproven(),
+    get(Path::Around("job/", "/evaluations"), &Node::Array(&EVALUATION)).unproven(),
+    // Unproven for the stubs in evaluations. An allocation's own event always proves read-job.
+    Enriched { framing: Framing::Lines, ..get(Path::Exact("event/stream"), &EVENTS).unproven() },
+];
+
+const fn get(path: Path, root: &'static Node) -> Enriched {
+    Enriched { path, is_write: false, root, framing: Framing::Document, proves_read_job: true }
+}
+
+impl Enriched {
+    const fn unproven(self) -> Self {
+        Self { proves_read_job: false, ..self }
+    }
+}
+
+impl Path {
+    fn matches(&self, path: &str) -> bool {
+        match *self {
+            Self::Exact(exact) => path == exact,
+            Self::Id(prefix) => path.strip_prefix(prefix).is_some_and(|id| !id.is_empty() && !id.contains('/')),
+            Self::Around(prefix, suffix) => path.strip_prefix(prefix).is_some_and(|rest| rest.ends_with(suffix)),
+        }
+    }
+}
+
+pub fn find(method: &Method, path: &str) -> Option<&'static Enriched> {
+    let is_write = match *method {
+        Method::GET => false,
+        Method::POST | Method::PUT => true,
+        _ => return None,
+    };
+    // A node pool's name can make its path look like a node's.
+    if path.starts_with("node/pool/") {
+        return None;
+    }
+    TABLE.iter().find(|row| row.is_write == is_write && row.path.matches(path))
+}

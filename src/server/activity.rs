@@ -1,0 +1,76 @@
+//! Notices a connection that only takes up room: one that is idle, or slow with a request's head.
+//!
+//! hyper's own timeout cannot tell those two apart, doesn't cover HTTP/2, and sets a timer for
+//! every request. This looks at three counters every few seconds instead.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+/// From the first byte of a request's head to its last, and for a new connection's first line.
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
+/// Longer than the 60 seconds of most load balancers, so that they close first.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+const TICK: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Activity {
+    open_requests: AtomicUsize,
+    had_request: AtomicBool,
+    head_begun: AtomicBool,
+}
+
+/// One request, from its head to the end of its answer.
+pub struct OpenRequest(Arc<Activity>);
+
+#[derive(Debug, PartialEq)]
+pub enum Overdue {
+    Head,
+    Idle,
+}
+
+impl Activity {
+    pub fn open_request(self: &Arc<Self>) -> OpenRequest {
+        self.open_requests.fetch_add(1, Relaxed);
+        self.head_begun.store(false, Relaxed);
+        OpenRequest(self.clone())
+    }
+
+    /// For HTTP/1, where bytes between requests can only be the start of the next.
+    pub fn bytes_arrived(&self) {
+        if self.open_requests.load(Relaxed) == 0 {
+            self.head_begun.store(true, Relaxed);
+        }
+    }
+
+    /// Never returns while a request is open, however quiet it is.
+    pub async fn overdue(&self) -> Overdue {
+        let (mut idle, mut in_head) = (Duration::ZERO, Duration::ZERO);
+        loop {
+            tokio::time::sleep(TICK).await;
+            if self.had_request.swap(false, Relaxed) || self.open_requests.load(Relaxed) > 0 {
+                (idle, in_head) = (Duration::ZERO, Duration::ZERO);
+            } else if self.head_begun.load(Relaxed) {
+                in_head += TICK;
+            } else {
+                idle += TICK;
+            }
+            if in_head > HEAD_TIMEOUT {
+                return Overdue::Head;
+            } else if idle >= IDLE_TIMEOUT {
+                return Overdue::Idle;
+            }
+        }
+    }
+}
+
+impl Drop for OpenRequest {
+    fn drop(&mut self) {
+        self.0.had_request.store(true, Relaxed);
+        self.0.open_requests.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,117 @@
+//! Serves one accepted connection, from its TLS handshake to its drain.
+
+use std::{convert::Infallible, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::Service;
+
+use super::{
+    activity::{Activity, HEAD_TIMEOUT, Overdue},
+    observe::{Call, Observed},
+    socket::Socket,
+    stall,
+};
+use crate::{route::Route, upstream::Transport};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Limits a request's head, and how far we run ahead of a slow reader.
+const MAX_BUFFER: usize = 256 << 10;
+
+pub struct Accepted {
+    pub stream: Transport,
+    pub peer: SocketAddr,
+    pub tls: Option<TlsAcceptor>,
+}
+
+pub fn serve<S>(accepted: Accepted, service: S, draining: CancellationToken) -> BoxFuture<'static, ()>
+where
+    S: Service<Call, Response = Response<Observed>, Error = Infallible, Future: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
+{
+    let Accepted { stream, peer, tls } = accepted;
+    Box::pin(async move {
+        let activity = Arc::new(Activity::default());
+        let Some(socket) = Box::pin(open(stream, tls, &activity, &draining)).await else { return };
+
+        let is_http2 = socket.is_http2;
+        let requests = activity.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (route, open) = (Route::of(&request), requests.open_request());
+            // Our services are always ready: the budget does the queueing.
+            service.clone().call(Call { request: request.map(stall::limit_upload), route, peer, open })
+        });
+        let socket = TokioIo::new(socket);
+        if is_http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.auto_date_header(false).max_header_list_size(MAX_BUFFER as u32);
+            let mut connection = Box::pin(builder.serve_connection(socket, service));
+            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, &draining).await;
+        } else {
+            let mut builder = http1::Builder::new();
+            builder
+                .auto_date_header(false)
+                .preserve_header_case(true)
+                .title_case_headers(true)
+                .max_buf_size(MAX_BUFFER);
+            let mut connection = Box::pin(builder.serve_connection(socket, service).with_upgrades());
+            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, &draining).await;
+        }
+    })
+}
+
+async fn open(
+    mut stream: Transport,
+    tls: Option<TlsAcceptor>,
+    activity: &Arc<Activity>,
+    draining: &CancellationToken,
+) -> Option<Socket> {
+    let opening = async {
+        if let Some(tls) = tls {
+            let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(tls.accept(stream))).await.ok()?;
+            stream = Box::new(handshake.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok()?);
+        }
+        timeout(HEAD_TIMEOUT, Socket::open(stream, activity.clone())).await.ok()?.ok()
+    };
+    tokio::select! {
+        biased;
+        socket = opening => socket,
+        () = draining.cancelled() => None,
+    }
+}
+
+/// Runs a connection to its end, asking it to close when it is idle or we are draining.
+async fn supervise<C: Future>(
+    mut connection: Pin<&mut C>,
+    close: impl Fn(Pin<&mut C>),
+    activity: &Activity,
+    draining: &CancellationToken,
+) {
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = draining.cancelled() => {}
+        overdue = activity.overdue() => if overdue == Overdue::Head {
+            return;
+        },
+    }
+    close(connection.as_mut());
+    tokio::select! {
+        _ = connection => {}
+        _ = activity.overdue() => {}
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,77 @@
+//! The timeouts, on a paused clock.
+
+use bytes::Bytes;
+use futures_util::stream;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
+    time::Instant,
+};
+use tower::Layer;
+
+use super::*;
+use crate::{
+    body::{self, Body},
+    server::observe::ObserveLayer,
+};
+
+/// Serves one connection: `/quiet` never answers, `/endless` never ends, and the rest echo.
+fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
+    let service = tower::service_fn(|(request, _): (Request<Body>, Route)| async {
+        Ok::<_, Infallible>(Response::new(match request.uri().path() {
+            "/quiet" => std::future::pending().await,
+            "/endless" => {
+                let chunk = || std::io::Result::Ok(Frame::data(Bytes::from_static(&[0; 4096])));
+                Body::new(StreamBody::new(stream::repeat_with(chunk)))
+            }
+            _ => body::full(request.into_body().collect().await.map_or("stalled".into(), |all| all.to_bytes())),
+        }))
+    });
+    let (caller, ours) = tokio::io::duplex(1 << 16);
+    let accepted = Accepted { stream: Box::new(ours), peer: ([127, 0, 0, 1], 1).into(), tls: None };
+    (caller, tokio::spawn(serve(accepted, ObserveLayer.layer(service), CancellationToken::new())))
+}
+
+/// The seconds until the server closes a connection that sent this and reads nothing.
+async fn lifetime(sent: &[u8]) -> Option<u64> {
+    let (mut caller, server) = connect();
+    caller.write_all(sent).await.unwrap();
+    let start = Instant::now();
+    timeout(Duration::from_secs(3600), server).await.ok().map(|_| start.elapsed().as_secs())
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_heads_idle_connections_and_stalled_writes_time_out() {
+    assert_eq!(lifetime(b"").await, Some(20));
+    assert_eq!(lifetime(b"GET / HTTP/1.1\r\nHost: slow").await, Some(25));
+    assert_eq!(lifetime(b"GET / HTTP/1.1\r\n\r\n").await, Some(80));
+    assert_eq!(lifetime(b"GET /endless HTTP/1.1\r\n\r\n").await, Some(60));
+    assert_eq!(lifetime(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await, Some(150));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_request_has_no_timeout() {
+    assert_eq!(lifetime(b"GET /quiet HTTP/1.1\r\n\r\n").await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_upload_times_out() {
+    let (mut caller, _server) = connect();
+    caller.write_all(b"PUT / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf").await.unwrap();
+    let (start, mut answer) = (Instant::now(), String::new());
+    caller.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.ends_with("stalled"), "{answer}");
+    assert_eq!(start.elapsed().as_secs(), 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_http2_stream_lets_go_of_its_source() {
+    let (sender, mut receiver) = tokio::sync::mpsc::channel::<std::io::Result<Frame<Bytes>>>(8);
+    (0..8).for_each(|_| sender.try_send(Ok(Frame::data("x".into()))).unwrap());
+    let source = StreamBody::new(stream::poll_fn(move |cx| receiver.poll_recv(cx)));
+    let (start, unread) = (Instant::now(), stall::limit_http2_download(Body::new(source)));
+    sender.closed().await;
+    assert_eq!(start.elapsed().as_secs(), 60);
+    assert!(unread.collect().await.is_err());
+}

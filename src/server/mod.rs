@@ -1,0 +1,169 @@
+//! Accepts connections until a signal ends it, and hands each request to its owner.
+
+mod activity;
+mod connection;
+mod observe;
+mod own_routes;
+mod socket;
+mod stall;
+mod tls;
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use http::{Request, Response, Version};
+use http_body_util::BodyExt;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    signal::unix::{SignalKind, signal},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower::{ServiceBuilder, ServiceExt};
+
+pub use self::tls::ListenerTls;
+use self::{connection::Accepted, observe::ObserveLayer};
+use crate::{
+    body::Body,
+    lookup::Lookups,
+    proxy::{self, Proxy},
+    route::{Route, Treatment},
+    telemetry::METRICS,
+    upstream::{self, Upstreams},
+    volumes::Mapper,
+};
+
+/// Room for a burst of new callers. The kernel may allow less.
+const BACKLOG: u32 = 4096;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const CACHE_SWEEP: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub tls: Option<ListenerTls>,
+    pub drain_timeout: Duration,
+}
+
+struct Handlers {
+    proxy: Proxy,
+    own: axum::Router,
+}
+
+impl Handlers {
+    async fn handle(self: Arc<Self>, request: Request<Body>, route: Route) -> Result<Response<Body>, Infallible> {
+        if matches!(route.treatment, Treatment::Own) {
+            return Ok(Box::pin(self.own.clone().oneshot(request))
+                .await?
+                .map(|body| Body::new(body.map_err(std::io::Error::other))));
+        }
+        let is_http2 = request.version() == Version::HTTP_2;
+        Ok(match self.proxy.forward(request, route).await {
+            Ok(response) if is_http2 => response.map(stall::limit_http2_download),
+            Ok(response) => response,
+            Err(error) => error.into_response(),
+        })
+    }
+}
+
+/// Returns once it has drained, or with the reason why it cannot start.
+pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstream::Settings) -> Result<(), String> {
+    let addresses: Vec<String> = upstream.addresses.iter().map(ToString::to_string).collect();
+    let upstreams = Upstreams::new(upstream)?;
+    let mut tls = settings.tls.as_ref().map(ListenerTls::load).transpose()?;
+    let listen_for = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
+    let mut terminate = listen_for(SignalKind::terminate())?;
+    let mut interrupt = listen_for(SignalKind::interrupt())?;
+    let mut hangup = listen_for(SignalKind::hangup())?;
+    let (listener, address) =
+        listen(settings.listen).map_err(|error| format!("cannot listen on {}: {error}", settings.listen))?;
+
+    let (tasks, draining) = (TaskTracker::new(), CancellationToken::new());
+    let lookups = Lookups::new();
+    let mapper = Arc::new(Mapper::new(lookups.clone()));
+    tokio::spawn(upstreams.clone().keep_up());
+    tokio::spawn(sweep_caches(lookups.clone(), mapper.clone()));
+    let handlers = Arc::new(Handlers {
+        proxy: Proxy::new(proxy, upstreams.clone(), lookups, tasks.clone()),
+        own: own_routes::router(upstreams.clone(), mapper),
+    });
+    let service = ServiceBuilder::new()
+        .layer(ObserveLayer)
+        .service_fn(move |(request, route)| handlers.clone().handle(request, route));
+
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    tracing::info!(listen = %format_args!("{scheme}://{address}"), upstream = %addresses.join(","), "listening");
+    loop {
+        tokio::select! {
+            (stream, peer) = accept(&listener) => {
+                let accepted = Accepted { stream, peer, tls: tls.clone() };
+                // A token of its own keeps connections from contending for one lock.
+                tasks.spawn(connection::serve(accepted, service.clone(), draining.child_token()));
+            }
+            _ = hangup.recv() => reload(&settings, &mut tls, &upstreams),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+
+    drop(listener);
+    tracing::info!(connections = tasks.len(), "draining");
+    draining.cancel();
+    tasks.close();
+    tokio::select! {
+        () = tasks.wait() => {}
+        () = tokio::time::sleep(settings.drain_timeout) => tracing::info!(connections = tasks.len(), "closing what is left"),
+        // Someone at a terminal has pressed Ctrl-C again.
+        _ = interrupt.recv() => {}
+    }
+    Ok(())
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, address))
+}
+
+/// Outlasts any error, such as running out of file descriptors.
+async fn accept(listener: &TcpListener) -> (upstream::Transport, SocketAddr) {
+    let mut has_warned = false;
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                // It fails only for a caller who has already gone, which the first read shows.
+                let _ = upstream::tune(&stream);
+                return (Box::new(stream), peer);
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(%error, "cannot accept connections; trying again");
+                }
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+/// Each side keeps its old certificates if its new ones are bad. Open connections keep theirs.
+fn reload(settings: &Settings, tls: &mut Option<TlsAcceptor>, upstreams: &Upstreams) {
+    let listener = settings.tls.as_ref().map(ListenerTls::load).transpose().map(|loaded| *tls = loaded);
+    let failures: Vec<String> =
+        [listener, upstreams.reload_certificates()].into_iter().filter_map(Result::err).collect();
+    if failures.is_empty() {
+        tracing::info!("reloaded certificates");
+    }
+    for cause in failures {
+        METRICS.reload_failures.inc();
+        tracing::error!(cause, "keeping the old certificates");
+    }
+}
+
+async fn sweep_caches(lookups: Arc<Lookups>, mapper: Arc<Mapper>) {
+    loop {
+        tokio::time::sleep(CACHE_SWEEP).await;
+        lookups.drop_expired();
+        mapper.drop_expired();
+    }
+}

@@ -1,0 +1,177 @@
+//! The tower layer that logs and counts each request, once its answer has ended.
+
+use std::{
+    io,
+    net::SocketAddr,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Instant,
+};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode};
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use tower::{Layer, Service};
+use tracing::Level;
+
+use super::activity::OpenRequest;
+use crate::{
+    body::Body,
+    error::{Error, with_causes},
+    route::Route,
+    telemetry::{METRICS, RouteKind},
+    text::printable,
+};
+
+/// nginx's status for a caller who left before the answer.
+const CALLER_LEFT: u16 = 499;
+
+pub struct Call {
+    pub request: Request<Body>,
+    pub route: Route,
+    pub peer: SocketAddr,
+    pub open: OpenRequest,
+}
+
+pub struct ObserveLayer;
+
+#[derive(Clone)]
+pub struct Observe<S>(S);
+
+impl<S> Layer<S> for ObserveLayer {
+    type Service = Observe<S>;
+
+    fn layer(&self, inner: S) -> Observe<S> {
+        Observe(inner)
+    }
+}
+
+impl<S> Service<Call> for Observe<S>
+where
+    S: Service<(Request<Body>, Route), Response = Response<Body>, Future: Send + 'static>,
+{
+    type Response = Response<Observed>;
+    type Error = S::Error;
+    type Future = Observing<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<Result<(), S::Error>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, Call { request, route, peer, open }: Call) -> Self::Future {
+        // The path alone is kept, because a query may hold a secret.
+        let line = tracing::enabled!(Level::INFO)
+            .then(|| Box::new((request.method().clone(), request.uri().path().to_owned(), peer)));
+        let record = Record {
+            kind: route.kind(),
+            start: Instant::now(),
+            line,
+            status: None,
+            bytes: 0,
+            problem: None,
+            _open: open,
+        };
+        Observing { answer: Box::pin(self.0.call((request, route))), record: Some(record) }
+    }
+}
+
+pub struct Observing<F> {
+    answer: Pin<Box<F>>,
+    record: Option<Record>,
+}
+
+impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
+    type Output = Result<Response<Observed>, E>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        let response = ready!(self.answer.as_mut().poll(cx))?;
+        let mut record = self.record.take();
+        if let Some(record) = &mut record {
+            record.status = Some(response.status());
+            let error = response.status().as_u16().ge(&400).then(|| response.extensions().get::<Error>()).flatten();
+            record.problem = error.filter(|error| !error.is_callers_fault()).map(ToString::to_string);
+        }
+        Poll::Ready(Ok(response.map(|body| Observed { body, record, failure: None })))
+    }
+}
+
+/// Written out when it is dropped, so that a request is recorded however it ends.
+struct Record {
+    kind: RouteKind,
+    start: Instant,
+    /// Only when requests are being logged.
+    line: Option<Box<(Method, String, SocketAddr)>>,
+    status: Option<StatusCode>,
+    bytes: u64,
+    problem: Option<String>,
+    _open: OpenRequest,
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let elapsed = self.start.elapsed();
+        let status = self.status.map_or(CALLER_LEFT, |status| status.as_u16());
+        METRICS.finished(self.kind, status, elapsed);
+        if self.line.is_none() && self.problem.is_none() {
+            return;
+        }
+        let line = self.line.as_deref();
+        macro_rules! log {
+            ($level:expr) => {
+                tracing::event!(
+                    $level,
+                    method = line.map(|(method, ..)| tracing::field::display(method)),
+                    path = line.map(|(_, path, _)| tracing::field::display(printable(path))),
+                    status,
+                    ms = elapsed.as_micros() as f64 / 1000.0,
+                    bytes = self.bytes,
+                    kind = %self.kind.name(),
+                    peer = line.map(|(.., peer)| tracing::field::display(peer)),
+                    error = self.problem.as_deref(),
+                    "request"
+                )
+            };
+        }
+        if self.problem.is_some() { log!(Level::WARN) } else { log!(Level::INFO) }
+    }
+}
+
+pub struct Observed {
+    body: Body,
+    record: Option<Record>,
+    failure: Option<io::Error>,
+}
+
+impl HttpBody for Observed {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Self { body, record, failure } = self.get_mut();
+        if let Some(failure) = failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        match (ready!(Pin::new(body).poll_frame(cx)), record) {
+            (Some(Ok(frame)), Some(record)) => {
+                record.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
+                Poll::Ready(Some(Ok(frame)))
+            }
+            (Some(Err(error)), Some(record)) => {
+                record.problem = Some(format!("the answer was cut short: {}", with_causes(&error)));
+                // hyper drops what it has buffered when a body fails, so let it flush first.
+                *failure = Some(error);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            (other, _) => Poll::Ready(other),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.failure.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

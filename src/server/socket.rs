@@ -1,0 +1,121 @@
+//! A caller's byte stream, as hyper gets to see it.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+
+use super::{activity::Activity, stall::StallTimer};
+use crate::upstream::Transport;
+
+/// hyper refuses a longer target in any case.
+const MAX_FIRST_LINE: usize = 65 << 10;
+
+pub struct Socket {
+    stream: Transport,
+    /// What was read to see the first line, to be read again.
+    start: Bytes,
+    pub is_http2: bool,
+    activity: Arc<Activity>,
+    timer: StallTimer,
+}
+
+impl Socket {
+    /// Waits for the first line, which tells the protocol and may need mending.
+    pub async fn open(mut stream: Transport, activity: Arc<Activity>) -> io::Result<Self> {
+        let (mut start, mut searched) = (Vec::with_capacity(1024), 0);
+        while start.len() < MAX_FIRST_LINE && !start[searched..].contains(&b'\n') && !is_tls_hello(&start) {
+            searched = start.len();
+            if stream.read_buf(&mut start).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let is_http2 = start.starts_with(b"PRI * HTTP/2.0");
+        Ok(Self { stream, start: escape_first_query(start).into(), is_http2, activity, timer: StallTimer::default() })
+    }
+
+    fn watch_write<T>(&mut self, cx: &mut Context, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        self.timer.watch(cx, written)?
+    }
+}
+
+/// It has no line to wait for, and its sender should fail at once.
+fn is_tls_hello(start: &[u8]) -> bool {
+    start.first() == Some(&0x16)
+}
+
+/// curl sends `"`, `<` and `>` raw, which Nomad accepts and hyper doesn't. Only a connection's
+/// first line is known not to be part of a body.
+fn escape_first_query(start: Vec<u8>) -> Vec<u8> {
+    let line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let Some(query) = line.iter().position(|&byte| byte == b'?') else { return start };
+    let mut escaped = line[..query].to_vec();
+    for &byte in &line[query..] {
+        match byte {
+            b'"' | b'<' | b'>' => escaped.extend(percent_encoding::percent_encode_byte(byte).bytes()),
+            _ => escaped.push(byte),
+        }
+    }
+    escaped.extend_from_slice(&start[line.len()..]);
+    escaped
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if self.start.is_empty() {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        } else {
+            let length = self.start.len().min(buffer.remaining());
+            buffer.put_slice(&self.start.split_to(length));
+        }
+        if !self.is_http2 {
+            self.activity.bytes_arrived();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.watch_write(cx, written)
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.watch_write(cx, written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        match Pin::new(&mut self.stream).poll_flush(cx) {
+            // TCP is always flushed, which is no sign that the caller reads.
+            Poll::Ready(Ok(())) => Poll::Ready(Ok(())),
+            flushed => self.watch_write(cx, flushed),
+        }
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
+        self.watch_write(cx, closed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_lines_query_is_escaped() {
+        let escaped = escape_first_query(b"PUT /a\"?f=\"<>\" HTTP/1.1\r\nA: ?\"\r\n\r\n?\"".to_vec());
+        assert_eq!(escaped, b"PUT /a\"?f=%22%3C%3E%22 HTTP/1.1\r\nA: ?\"\r\n\r\n?\"");
+    }
+}

@@ -1,0 +1,36 @@
+//! Log lines on standard error, written by a thread of their own.
+
+use tracing::Level;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::{
+    filter::{Targets, filter_fn},
+    fmt,
+    prelude::*,
+};
+
+/// Lines beyond these are dropped, so that a slow reader never stalls traffic.
+const QUEUED_LINES: usize = 8192;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Queued lines are written out when the guard is dropped.
+pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> WorkerGuard {
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
+    super::METRICS.watch_dropped_lines(writer.error_counter());
+    let layer = fmt::layer().with_writer(writer).with_target(false);
+    let layer = match format {
+        LogFormat::Text => layer.boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry()
+        .with(layer)
+        // Our libraries' traces may quote headers, so no filter can turn them on.
+        .with(filter_fn(|event| event.target().starts_with(env!("CARGO_CRATE_NAME"))))
+        .with(filter.unwrap_or_else(|| Targets::new().with_default(Level::INFO)))
+        .init();
+    guard
+}

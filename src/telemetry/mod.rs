@@ -1,0 +1,9 @@
+//! Logs and metrics.
+
+mod log;
+mod metrics;
+
+pub use self::{
+    log::{LogFormat, start_logging},
+    metrics::{Class, METRICS, NullCause, RouteKind},
+};

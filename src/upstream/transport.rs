@@ -1,0 +1,77 @@
+//! Opens a byte stream to an upstream: TCP, TLS or a unix socket.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpStream, UnixStream},
+};
+
+use super::{address::Address, tls::Tls};
+
+/// For the name lookup, the connection and the TLS handshake together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub type Transport = Box<dyn Io>;
+
+pub async fn connect(address: &Address, tls: Option<&Tls>) -> io::Result<Transport> {
+    let connecting = async {
+        Ok(match address {
+            Address::Unix(path) => Box::new(UnixStream::connect(path).await?) as Transport,
+            Address::Tcp { host, port, .. } => {
+                let socket = TcpStream::connect((host.as_str(), *port)).await?;
+                tune(&socket)?;
+                match tls.filter(|_| address.uses_tls()) {
+                    Some(tls) => Box::new(Box::pin(tls.connect(host, socket)).await?) as Transport,
+                    None => Box::new(socket),
+                }
+            }
+        })
+    };
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|_| {
+        Err(io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {CONNECT_TIMEOUT:?}")))
+    })
+}
+
+/// A quiet stream has no timeout, so only TCP's keep-alive notices a peer that has vanished.
+pub fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let probes = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+    SockRef::from(socket).set_tcp_keepalive(&probes.with_retries(3))
+}
+
+/// Nomad 1.11.2 labels its event stream `HTTP/0.0`, which hyper refuses. This makes it 1.0.
+pub fn mend_version(transport: Transport) -> Transport {
+    let (reader, writer) = tokio::io::split(transport);
+    Box::new(tokio::io::join(MendVersion { reader, unmatched: b"HTTP/0" }, writer))
+}
+
+struct MendVersion<R> {
+    reader: R,
+    /// The rest of the faulty label, while the answer still looks like it.
+    unmatched: &'static [u8],
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for MendVersion<R> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let start = buffer.filled().len();
+        ready!(Pin::new(&mut self.reader).poll_read(cx, buffer))?;
+        for byte in &mut buffer.filled_mut()[start..] {
+            let [expected, rest @ ..] = self.unmatched else { break };
+            self.unmatched = if byte == expected { rest } else { &[] };
+            if byte == expected && rest.is_empty() {
+                *byte = b'1';
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,38 @@
+//! Reads allocations and the volumes that they use, for the map and the guard.
+
+use std::sync::Arc;
+
+use super::inventory::Live;
+use crate::{
+    lookup::{Lookups, Patience, Session, Stub},
+    nomad::{AllocationStub, Client, ReadError},
+    telemetry::NullCause,
+};
+
+/// `filter` only saves bytes, so callers check what comes back themselves.
+pub async fn list(client: &Client, namespace: &str, filter: Option<&str>) -> Result<Vec<AllocationStub>, ReadError> {
+    let mut parameters = vec![("namespace", namespace), ("task_states", "false")];
+    parameters.extend(filter.map(|filter| ("filter", filter)));
+    client.list("allocations", &parameters).await
+}
+
+/// The live ones with their groups, and the live ones whose groups could not be read.
+pub async fn resolve<'a>(
+    client: &Client,
+    lookups: &Arc<Lookups>,
+    allocations: impl IntoIterator<Item = &'a AllocationStub>,
+    use_cache: bool,
+) -> (Vec<Live>, Vec<AllocationStub>) {
+    let allocations: Vec<&AllocationStub> = allocations.into_iter().filter(|stub| stub.is_live()).collect();
+    let stubs: Vec<Stub> = allocations.iter().copied().map(Stub::listed).collect();
+    let outcomes = Session::new(lookups.clone(), client.clone(), Patience::List, use_cache).resolve(&stubs).await;
+    let (mut live, mut unresolved) = (Vec::new(), Vec::new());
+    for (stub, outcome) in allocations.into_iter().cloned().zip(outcomes) {
+        match outcome {
+            Ok(resolved) => live.push(Live { stub, group: resolved.group.clone() }),
+            Err(NullCause::Gone) => {}
+            Err(_) => unresolved.push(stub),
+        }
+    }
+    (live, unresolved)
+}

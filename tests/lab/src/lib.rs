@@ -1,0 +1,59 @@
+//! Throwaway Nomad clusters and scripted upstreams, all on loopback. Failures panic.
+
+mod agent;
+mod certificates;
+mod cluster;
+mod csi;
+mod http;
+mod install;
+mod janitor;
+pub mod jobs;
+mod mock;
+mod proxy;
+mod reaper;
+pub mod synthetic;
+mod tap;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+pub use self::{
+    certificates::Certificates,
+    cluster::{Cluster, Options, has_root},
+    csi::PLUGIN_ID,
+    http::{Reply, client, cut, escape, get, gunzip, gzip, send},
+    install::{CURRENT, any_nomad, nomad},
+    mock::{Mock, Response, Seen, json, reply, streamed},
+    proxy::Proxy,
+    tap::Tap,
+    wire::{Wire, WireServer},
+};
+
+/// Far longer than anything takes. It turns a hang into a failure, and measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `check` yields something.
+pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+pub async fn in_time<T>(work: impl IntoFuture<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.expect("it hangs")
+}
+
+/// A port below the ephemeral range, where no outgoing connection can take it before its owner does.
+pub fn free_port() -> u16 {
+    static TAKEN: std::sync::Mutex<Vec<u16>> = std::sync::Mutex::new(Vec::new());
+    let mut taken = TAKEN.lock().unwrap();
+    let is_free = |port: &u16| !taken.contains(port) && std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    let port = std::iter::repeat_with(|| fastrand::u16(10_000..20_000)).find(is_free).unwrap();
+    taken.push(port);
+    port
+}
