@@ -2,10 +2,10 @@
 
 use http::Request;
 
-use crate::route::{Query, Treatment};
+use crate::route::Query;
 pub use crate::{
     resolve::Field,
-    route::{Route, TABLE},
+    route::{Hold, Route, TABLE, Treatment, Watch},
     splice::{Framing, Node, Shape, Splicer},
 };
 

@@ -9,8 +9,18 @@ pub struct Certificates(TempDir);
 impl Certificates {
     pub fn new(issuer: &str) -> Self {
         let directory = TempDir::new().unwrap();
-        let ca: &[&str] =
-            &["ca", "create", "-common-name", issuer, "-organization", "lab", "-organizational-unit", "lab"];
+        let ca: &[&str] = &[
+            "ca",
+            "create",
+            "-common-name",
+            issuer,
+            "-country",
+            "US",
+            "-organization",
+            "lab",
+            "-organizational-unit",
+            "lab",
+        ];
         for arguments in [ca, &["cert", "create", "-server"], &["cert", "create", "-cli"]] {
             let output = Command::new(crate::nomad(crate::CURRENT))
                 .arg("tls")

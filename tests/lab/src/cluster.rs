@@ -1,11 +1,23 @@
 //! A single-node Nomad cluster with ACLs, and the things that tests put into it.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt, path::PathBuf, process::Child, sync::Arc, time::Duration};
+use std::{
+    fs,
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    process::Child,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{Certificates, Reply, agent, csi, escape, eventually, install, janitor::Chore, reaper};
+
+/// The same in every cluster of this process, so that one token works across federated regions.
+static TOKEN: LazyLock<String> =
+    LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().trim().into());
 
 pub struct Options {
     pub nomad: Option<PathBuf>,
@@ -102,7 +114,7 @@ impl Cluster {
         self.token.clear();
         let bootstrap = eventually("a leader", async || {
             assert!(self.agent.try_wait().unwrap().is_none(), "Nomad exited:\n{}", self.log());
-            self.try_api("PUT", "/v1/acl/bootstrap", Value::Null).await.ok()
+            self.try_api("PUT", "/v1/acl/bootstrap", json!({ "BootstrapSecret": *TOKEN })).await.ok()
         });
         self.token = bootstrap.await["SecretID"].as_str().unwrap().into();
         let node = eventually("a ready node", async || {
@@ -125,6 +137,15 @@ impl Cluster {
         tokio::time::sleep(downtime).await;
         self.agent = agent::launch(&self.nomad, &self.directory);
         eventually("a leader", async || self.try_api("GET", "/v1/jobs", Value::Null).await.ok()).await;
+    }
+
+    /// Starts an empty region, `us`, that forwards to this one.
+    pub async fn neighbour(&self) -> Self {
+        let other = Self::with(Options { nomad: Some(self.nomad.clone()), region: "us", ..Options::default() }).await;
+        let port = &self.get("/v1/agent/members").await["Members"][0]["Port"];
+        other.api("PUT", &format!("/v1/agent/join?address=127.0.0.1:{port}"), Value::Null).await;
+        eventually("two regions", async || other.get("/v1/regions").await.get(1).map(drop)).await;
+        other
     }
 
     pub fn is_at_least(&self, major: u32, minor: u32) -> bool {
@@ -277,9 +298,8 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            let complaints: Vec<&str> =
-                log.lines().filter(|line| line.contains("[ERROR]") || line.contains("[WARN]")).collect();
-            eprintln!("Nomad's last complaints:\n{}", complaints[complaints.len().saturating_sub(8)..].join("\n"));
+            let complaints: Vec<&str> = log.lines().filter(|line| line.contains("[ERROR]")).collect();
+            eprintln!("Nomad's last errors:\n{}", complaints[complaints.len().saturating_sub(8)..].join("\n"));
         }
         drop(self.clean_up.take());
         let _ = self.agent.wait();

@@ -58,7 +58,7 @@ pub fn escape(text: &str) -> String {
 
 pub fn gzip(plain: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(plain).unwrap();
+    plain.chunks(1 << 16).for_each(|chunk| encoder.write_all(chunk).unwrap());
     encoder.finish().unwrap()
 }
 

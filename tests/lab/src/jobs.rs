@@ -60,6 +60,13 @@ pub fn job(namespace: &str, id: &str, count: u64, volumes: Value) -> Value {
     })
 }
 
+/// The same job as a batch job, with `extra` merged in.
+pub fn batch(mut job: Value, extra: Value) -> Value {
+    job["Type"] = json!("batch");
+    job["TaskGroups"][0]["Update"] = Value::Null;
+    merged(job, extra)
+}
+
 /// The same job with its task replaced by a shell script that runs on the host.
 pub fn scripted(mut job: Value, script: &str) -> Value {
     let config = json!({ "Config": { "command": "/bin/sh", "args": ["-c", script] } });

@@ -3,6 +3,7 @@
 mod agent;
 mod certificates;
 mod cluster;
+pub mod crowd;
 mod csi;
 mod http;
 mod install;

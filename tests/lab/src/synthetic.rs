@@ -84,3 +84,16 @@ impl Synthetic {
         }
     }
 }
+
+/// Allocation `vol-0[1]` with 100,000 levels of nesting, with 100 MB, and with 300 MB for gzip,
+/// each with the encoding to send it in.
+pub fn absurd_allocations() -> impl Iterator<Item = (&'static str, bytes::Bytes)> {
+    let rest = Synthetic { jobs: 1, allocations: 2 }.full(1).to_string().replacen('{', ",", 1);
+    [("identity", 0), ("identity", 100), ("gzip", 300)].into_iter().map(move |(encoding, megabytes)| {
+        let padding = match megabytes {
+            0 => "[".repeat(100_000) + &"]".repeat(100_000),
+            _ => format!("\"{}\"", "x".repeat(megabytes * 1_000_000)),
+        };
+        (encoding, format!("{{\"Padding\":{padding}{rest}").into())
+    })
+}

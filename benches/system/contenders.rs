@@ -1,0 +1,62 @@
+//! The static origin and the proxies in front of it, each a single process on one core.
+
+use std::{fs, path::Path, process::Command};
+
+use lab::Proxy;
+
+pub const PROXY_CORE: &str = "0";
+/// For wrk and the origin.
+pub const LOAD_CORE: &str = "1";
+const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/system/peers");
+
+fn pinned(core: &str, command: &Command) -> Command {
+    let mut taskset = Command::new("taskset");
+    taskset
+        .env_clear()
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    taskset.args(["-c", core]).arg(command.get_program()).args(command.get_args());
+    taskset
+}
+
+async fn start(core: &str, template: &str, home: &Path, values: &[(&str, &str)]) -> Proxy {
+    let listen = format!("127.0.0.1:{}", lab::free_port());
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path @HOME@/temp;"))
+        .concat();
+    let common = [
+        ("@TEMPORARY@", temporary.as_str()),
+        ("@HOME@", home.to_str().unwrap()),
+        ("@LISTEN@", &listen),
+        ("@PEERS@", PEERS),
+    ];
+    let text = fs::read_to_string(format!("{PEERS}/{template}")).unwrap();
+    let file = home.join(format!("{listen}-{template}"));
+    fs::write(&file, values.iter().chain(&common).fold(text, |text, (name, value)| text.replace(name, value))).unwrap();
+
+    let (program, flag) = if template == "haproxy.cfg" { ("haproxy", "-f") } else { ("nginx", "-c") };
+    Proxy::start_at(&mut pinned(core, Command::new(program).arg(flag).arg(file)), format!("http://{listen}")).await
+}
+
+pub async fn origin(home: &Path) -> Proxy {
+    start(LOAD_CORE, "origin.conf", home, &[]).await
+}
+
+pub async fn ours(origin: &Proxy, log: &str) -> Proxy {
+    Proxy::start(&mut pinned(PROXY_CORE, crate::ours(&origin.url).env("RUST_LOG", log))).await
+}
+
+/// `name` is HAProxy, nginx, or nginx with a script: njs or Lua.
+pub async fn peer(name: &str, origin: &Proxy, home: &Path) -> Proxy {
+    let (modules, script, handler): (&[&str], _, _) = match name {
+        "njs" => (&["ngx_http_js"], "js_import @PEERS@/enrich.js;", "js_content enrich.enrich;"),
+        "Lua" => (&["ndk_http", "ngx_http_lua"], "", "content_by_lua_file @PEERS@/enrich.lua;"),
+        _ => (&[], "", ""),
+    };
+    let modules: String =
+        modules.iter().map(|module| format!("load_module /usr/lib/nginx/modules/{module}_module.so;")).collect();
+    let location = if handler.is_empty() { String::new() } else { format!("location /v1/allocation {{ {handler} }}") };
+    let values =
+        [("@UPSTREAM@", &origin.url[7..]), ("@MODULES@", &modules), ("@SCRIPT@", script), ("@LOCATION@", &location)];
+    start(PROXY_CORE, if name == "HAProxy" { "haproxy.cfg" } else { "nginx.conf" }, home, &values).await
+}

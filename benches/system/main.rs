@@ -1,0 +1,92 @@
+//! Measures the release binary as a whole. `scripts/bench` and `scripts/soak` run this.
+
+mod contenders;
+mod cpu;
+mod live;
+mod recording;
+mod scale;
+mod soak;
+
+use std::process::Command;
+
+use lab::Proxy;
+
+/// Defaults, apart from one thread and a quiet log.
+fn ours(upstream: &str) -> Command {
+    let binary = std::env::var("NOMAD_ENRICH_BINARY").expect("run this through scripts/bench or scripts/soak");
+    let mut command = Command::new(binary);
+    command.env_clear().env("RUST_LOG", "warn").args(["--threads", "1", "--upstream", upstream]);
+    command
+}
+
+async fn start_ours(upstream: &str) -> Proxy {
+    Proxy::start(&mut ours(upstream)).await
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The seconds to the last byte, and the bytes received.
+async fn time_request(url: &str, headers: &[&str]) -> (f64, f64) {
+    let mut curl = tokio::process::Command::new("curl");
+    curl.args(["-sSf", "--noproxy", "*", "-o", "/dev/null", "-w", "%{time_total} %{size_download}", url]);
+    let output = curl.args(headers.iter().flat_map(|header| ["-H", header])).output().await.unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let (seconds, bytes) = str::from_utf8(&output.stdout).unwrap().split_once(' ').unwrap();
+    (seconds.parse().unwrap(), bytes.parse().unwrap())
+}
+
+enum Goal {
+    AtLeast(f64),
+    AtMost(f64),
+    None,
+}
+
+#[derive(Default)]
+struct Table(Vec<String>);
+
+impl Table {
+    fn add(&mut self, work: &str, value: f64, unit: &str, goal: Goal, detail: String) {
+        let (goal, is_met) = match goal {
+            Goal::AtLeast(bound) => (format!("≥ {bound}{unit}"), value >= bound),
+            Goal::AtMost(bound) => (format!("≤ {bound}{unit}"), value <= bound),
+            Goal::None => (String::new(), true),
+        };
+        let digits = if value.fract() == 0.0 {
+            0
+        } else if value < 10.0 && unit == "×" {
+            2
+        } else {
+            1
+        };
+        let row = format!(
+            "| {work} | {value:.digits$}{unit} | {goal}{} | {detail} |",
+            if is_met { "" } else { " **missed**" }
+        );
+        eprintln!("{row}");
+        self.0.push(row);
+    }
+}
+
+#[tokio::main]
+async fn main() {
+    lab::crowd::allow_many_files();
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [command, seconds] = &arguments[..] {
+        assert_eq!(command, "soak");
+        return soak::run(seconds.parse().expect("a number of seconds")).await;
+    }
+    let (mut table, mut live_rows) = (Table::default(), Table::default());
+    let cluster = recording::cluster().await;
+    let recording = recording::record(&cluster).await;
+    live::measure(&cluster, &mut live_rows).await;
+    // It would compete for the two cores.
+    drop(cluster);
+    cpu::measure(&recording, &mut table).await;
+    table.0.extend(live_rows.0);
+    scale::measure(&mut table).await;
+    println!("\n| Work | Result | Goal | Detail |\n|---|---|---|---|\n{}", table.0.join("\n"));
+}

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Shared by the scripts: goes to the project's root, and installs what is missing.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+PATH=$PATH:/usr/sbin
+
+# Installs these Debian packages, or says how.
+debian_packages() {
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo -n)
+  if ! "${as_root[@]}" apt-get update -qq ||
+    ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null; then
+    echo "Please install these, as Debian names them: ${missing[*]}" >&2
+    exit 1
+  fi
+}
+
+# Makes sure of a program, from the Debian package of the second argument or else of its own name.
+program() {
+  command -v "$1" >/dev/null || debian_packages "${2:-$1}"
+}
+
+javascript_tools() {
+  program node nodejs
+  program npm
+  if ! node -e 'process.exit(parseInt(process.versions.node) >= 20 ? 0 : 1)'; then
+    echo "Please install Node.js 20 or later." >&2
+    exit 1
+  fi
+  if [[ ! tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]]; then
+    npm ci --prefix tests/browser --loglevel=error
+  fi
+}
+
+browser() {
+  javascript_tools
+  [[ -n ${CHROMIUM:-} ]] || command -v chromium-browser >/dev/null || program chromium
+}
+
+# Runs benches/system against the release binary. The driver itself needs no optimizing.
+measure() {
+  cargo build --locked --release
+  NOMAD_ENRICH_BINARY=${CARGO_TARGET_DIR:-$PWD/target}/release/nomad-enrich \
+    cargo bench --locked --profile dev --bench system -- "$@"
+}

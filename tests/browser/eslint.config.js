@@ -1,0 +1,18 @@
+// Run from the project's root, so that it covers src/ui too.
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  { ignores: ["target/", "fuzz/"] },
+  js.configs.recommended,
+  { files: ["src/ui/**"], languageOptions: { globals: globals.browser } },
+  { files: ["src/ui/ui.js"], languageOptions: { sourceType: "script" } },
+  { files: ["tests/browser/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+  {
+    rules: {
+      eqeqeq: "error",
+      // Names are users' text, and must never be parsed as markup.
+      "no-restricted-properties": ["error", ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property }))],
+    },
+  },
+];

@@ -1,0 +1,47 @@
+// Chromium, pointed at the cluster that tests/suite/browser.rs has built and described in $LAB.
+
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { chromium } from "playwright-core";
+
+export const lab = JSON.parse(process.env.LAB);
+
+const candidates = process.env.PATH.split(":").flatMap((path) => [join(path, "chromium"), join(path, "chromium-browser")]);
+export const browser = await chromium.launch({
+  executablePath: process.env.CHROMIUM ?? candidates.find(existsSync),
+  args: [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--disable-gpu",
+    "--no-first-run",
+    // Nothing may leave loopback, whatever a page asks for.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+  ],
+});
+
+/** Runs `use` on a fresh, signed-in page. `page.errors` and `page.asked` record what happens. */
+export async function withPage(use, { token = lab.token, viewport = { width: 1400, height: 1000 } } = {}) {
+  const context = await browser.newContext({ viewport, baseURL: lab.proxy });
+  context.setDefaultTimeout(45_000);
+  if (token) await context.addInitScript((secret) => localStorage.setItem("nomadTokenSecret", secret), token);
+  const page = Object.assign(await context.newPage(), { errors: [], asked: [] });
+  page.on("console", (message) => message.type() === "error" && page.errors.push(message.text()));
+  page.on("pageerror", (error) => page.errors.push(error.message));
+  page.on("dialog", (dialog) => page.errors.push(`a script ran: ${dialog.message()}`) && dialog.dismiss());
+  page.on("request", (request) => page.asked.push(request.url()));
+  try {
+    return await use(page);
+  } finally {
+    await context.close();
+  }
+}
+
+export const link = (parent, name) => parent.getByRole("link", { name, exact: true });
+
+/** The link that the script has added. */
+export const ours = (page, name) => link(page, name).and(page.locator("[data-enrich]"));
+
+export const box = (page, heading) =>
+  page.locator(".boxed-section", { has: page.locator(".boxed-section-head", { hasText: heading }) });

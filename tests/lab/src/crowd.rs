@@ -1,0 +1,59 @@
+//! Callers in numbers: watchers that stay, and people who browse.
+
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+
+use crate::{Cluster, Wire, get};
+
+const PAGE_TIME: Duration = Duration::from_millis(1200);
+
+pub fn allow_many_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+}
+
+/// Blocking queries that nothing wakes but [`wake`].
+pub async fn watchers(url: &str, cluster: &Cluster, count: usize) -> Vec<Wire> {
+    let now = get(format!("{}/v1/namespaces", cluster.url), &cluster.token).await;
+    let target = format!("/v1/namespaces?index={}", now.header("x-nomad-index").unwrap());
+    let mut watchers = Vec::new();
+    for _ in 0..count {
+        watchers.push(Wire::get(url, &target, &format!("X-Nomad-Token: {}\r\n", cluster.token)).await);
+    }
+    watchers
+}
+
+/// Makes a change, and checks that it is the one answer that each watcher gets.
+pub async fn wake(cluster: &Cluster, watchers: Vec<Wire>) {
+    let name = format!("woken-{}", fastrand::u32(..));
+    cluster.api("PUT", &format!("/v1/namespace/{name}"), json!({ "Name": name })).await;
+    for mut watcher in watchers {
+        let head = watcher.head().await;
+        assert!(head.starts_with("HTTP/1.1 200"), "{head}");
+        watcher.until(&name).await;
+    }
+}
+
+/// Opens a page every 1.2 seconds, each with a list and five watchers, and leaves the last page's
+/// watchers behind. Returns the failures.
+pub async fn browse(url: &str, token: &str, pages: usize) -> Vec<String> {
+    let mut failures = Vec::new();
+    for _ in 0..pages {
+        let next_page = tokio::time::Instant::now() + PAGE_TIME;
+        let mut watchers = Vec::new();
+        for list in ["jobs", "allocations", "nodes", "evaluations", "deployments"] {
+            watchers.push(
+                Wire::get(url, &format!("/v1/{list}?index=99999999"), &format!("X-Nomad-Token: {token}\r\n")).await,
+            );
+        }
+        let list = get(format!("{url}/v1/allocations"), token).await;
+        failures.extend((list.status != 200).then(|| list.text()));
+        for watcher in &mut watchers {
+            failures.extend(tokio::time::timeout_at(next_page, watcher.head()).await.ok());
+        }
+        tokio::time::sleep_until(next_page).await;
+    }
+    failures
+}

@@ -1,0 +1,97 @@
+//! Nomad's UI and the map's page in headless Chromium. The clicking is in `tests/browser`.
+
+use std::process::Command;
+
+use lab::{
+    Cluster, Options,
+    jobs::{self, per_alloc, shared},
+};
+use serde_json::{Value, json};
+
+use crate::{proxy, proxy_with, text};
+
+const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+/// Builds a cluster with every case, and returns what the scripts need to know about it.
+async fn populate(cluster: &Cluster) -> Value {
+    cluster.start_csi().await;
+    for id in ["webdata[0]", "webdata[1]", "webdata[3]", "before[0]", "after[0]", "paused[0]", MARKUP] {
+        cluster.csi_volume("prod", id, json!({ "Context": { "node_attach_driver": "smb" } })).await;
+    }
+    for decoy in ["webdata[1]", "before[0]", "paused[0]"] {
+        cluster.csi_volume("default", decoy, Value::Null).await;
+    }
+    let mut volumes = json!({ "csi": per_alloc("csi", "webdata"), "static": per_alloc("host", "data"), "shared": shared("host", "shared") });
+    let mut dynamic = Vec::new();
+    if cluster.is_at_least(1, 10) {
+        cluster.host_volume("default", "decoy[1]").await;
+        for name in ["scratch[0]", "scratch[1]"] {
+            dynamic.push(cluster.host_volume("prod", name).await["ID"].take());
+        }
+        volumes["dynamic"] = per_alloc("host", "scratch");
+    }
+    let run =
+        async |job: Value| cluster.run(&job).await.iter().map(|stub| text(&stub["ID"]).to_owned()).collect::<Vec<_>>();
+    let with_csi = |id, source| jobs::job("prod", id, 1, json!({ "csi": per_alloc("csi", source) }));
+    let web = run(jobs::job("prod", "web", 2, volumes)).await;
+    let old = run(with_csi("changed", "before")).await;
+    run(with_csi("changed", "after")).await;
+    let stopped = run(with_csi("paused", "paused")).await;
+    cluster.stop("prod", "paused").await;
+    let markup = run(jobs::job("prod", "<b>job", 1, json!({ "csi": shared("csi", MARKUP) }))).await;
+    let talker =
+        run(jobs::scripted(jobs::job("prod", "talker", 1, json!({})), "echo hello from the task; exec sleep 86400"))
+            .await;
+    cluster
+        .register(&jobs::job(
+            "prod",
+            "db",
+            4,
+            json!({ "data": per_alloc("host", "data"), "logs": shared("host", "shared") }),
+        ))
+        .await;
+    cluster.running("prod", "db", 3).await;
+    let partial = cluster.token_with("partial", r#"namespace "prod" { policy = "read" }"#).await;
+    json!({
+        "nomad": cluster.url, "token": cluster.token, "partialToken": partial, "node": cluster.node_id, "dynamic": dynamic,
+        "web": web, "old": old[0], "stopped": stopped[0], "markup": markup[0], "markupName": MARKUP, "talker": talker[0],
+    })
+}
+
+async fn in_browser(version: &str, arguments: &[&str]) {
+    if !lab::has_root() {
+        return;
+    }
+    let cluster =
+        Cluster::with(Options { nomad: Some(lab::nomad(version)), hide_node: true, ..Options::default() }).await;
+    let (proxy, stock) = (proxy(&cluster.url).await, proxy_with(&cluster.url, &["--no-ui-links"]).await);
+    let neighbour = cluster.neighbour().await;
+    let remote = crate::proxy(&neighbour.url).await;
+    let lab =
+        jobs::merged(populate(&cluster).await, json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.url }));
+    let mut node = Command::new("node");
+    node.current_dir("tests/browser").args(arguments).env("LAB", lab.to_string());
+    let status =
+        tokio::process::Command::from(node).kill_on_drop(true).status().await.expect("scripts/test installs Node.js");
+    assert!(status.success());
+}
+
+#[tokio::test]
+async fn on_nomad_1_6() {
+    in_browser("1.6.3", &["--test", "--test-reporter=spec", "links.test.js"]).await;
+}
+
+#[tokio::test]
+async fn on_nomad_1_11() {
+    in_browser(
+        lab::CURRENT,
+        &["--test", "--test-reporter=spec", "--test-concurrency=1", "links.test.js", "map.test.js"],
+    )
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "scripts/screenshots runs it, to redraw the pictures in docs/images"]
+async fn screenshots() {
+    in_browser(lab::CURRENT, &["screenshots.js"]).await;
+}

@@ -1,0 +1,104 @@
+//! Starting, refusing to start, running out of descriptors, and stopping.
+
+use std::process::Command;
+
+use lab::{Mock, Proxy, Wire, WireServer, eventually, reply};
+
+use crate::{BINARY, assert_holds, command, finish, proxy, proxy_with};
+
+#[tokio::test]
+async fn the_first_line_says_where_it_listens_and_which_nomad_it_uses() {
+    let proxy = Proxy::start(command(&[]).env("NOMAD_ADDR", " 127.0.0.1:1/ ")).await;
+    assert_holds(&proxy.logged("listening").await, &[&format!("listen={}", proxy.url), "upstream=http://127.0.0.1:1"]);
+}
+
+#[tokio::test]
+async fn a_bad_start_exits_with_its_cause() {
+    let taken = WireServer::start().await;
+    for (arguments, cause) in [
+        (&["--listen", &taken.url][..], &format!("cannot listen on {}: Address already in use", &taken.url[7..])[..]),
+        (&["--config", "/no/such.toml"], "cannot read /no/such.toml"),
+        (&["--upstream", "http://me:hunter2@127.0.0.1:1"], "--upstream: a user or password"),
+        (&["--upstream", "https://127.0.0.1:1", "--ca-cert", "Cargo.toml"], "Cargo.toml holds no PEM certificate"),
+        (&["--max-upstream-connections", "2"], "--max-upstream-connections: \"2\""),
+    ] {
+        let (status, _, errors) = finish(command(arguments)).await;
+        assert_eq!(status, 1);
+        assert!(errors.starts_with(&format!("nomad-enrich: {cause}")) && !errors.contains("hunter2"), "{errors}");
+    }
+}
+
+#[tokio::test]
+async fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert_holds(&finish(command(&["completions", shell])).await.1, &["guard-volume-delete", "job-file"]);
+    }
+}
+
+#[tokio::test]
+async fn sigterm_lets_requests_finish_and_ends_streams_and_tunnels_at_the_timeout() {
+    let nomad = WireServer::start().await;
+    let proxy = proxy_with(&nomad.url, &["--drain-timeout", "3s"]).await;
+    let mut idle = Wire::get(&proxy.url, "/_enrich/health", "").await;
+    idle.until("ok\n").await;
+    let mut open = Vec::new();
+    for (target, headers, answer) in [
+        ("/v1/agent/monitor", "", "HTTP/1.1 200 OK\r\n\r\n"),
+        (
+            "/v1/client/allocation/x/exec",
+            "Connection: Upgrade\r\nUpgrade: websocket\r\n",
+            "HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\n",
+        ),
+    ] {
+        let mut caller = Wire::get(&proxy.url, target, headers).await;
+        let (mut upstream, _) = nomad.request().await;
+        upstream.send(answer).await;
+        caller.head().await;
+        open.push((caller, upstream));
+    }
+    let mut slow = Wire::get(&proxy.url, "/v1/jobs", "").await;
+    let (mut upstream, _) = nomad.request().await;
+
+    proxy.terminate();
+    assert_eq!(idle.rest().await, "");
+    assert!(std::net::TcpStream::connect(&proxy.url[7..]).is_err());
+    upstream.send("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\ndone").await;
+    assert!(slow.rest().await.ends_with("done"));
+    for (caller, upstream) in &mut open {
+        upstream.send("still here").await;
+        caller.until("still here").await;
+    }
+    for (caller, _) in &mut open {
+        caller.rest().await;
+    }
+    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+}
+
+#[tokio::test]
+async fn sigterm_does_not_wait_when_nothing_is_open() {
+    let proxy = proxy_with("127.0.0.1:1", &["--drain-timeout", "1h"]).await;
+    let _silent = Wire::connect(&proxy.url).await;
+    proxy.terminate();
+    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+}
+
+#[tokio::test]
+async fn running_out_of_descriptors_does_not_stop_the_accept_loop() {
+    let mut limited = Command::new("/bin/sh");
+    let proxy =
+        Proxy::start(limited.env_clear().args(["-c", "ulimit -n 32; exec \"$0\" --upstream 127.0.0.1:1", BINARY]))
+            .await;
+    let crowd = futures_util::future::join_all((0..64).map(|_| Wire::connect(&proxy.url))).await;
+    proxy.logged("cannot accept").await;
+    drop(crowd);
+    assert_eq!(proxy.get("/_enrich/health", "").await.status, 200);
+}
+
+#[tokio::test]
+async fn idle_connections_to_nomad_are_closed_in_time() {
+    let nomad = Mock::start(async |_| reply(200, &[], "")).await;
+    let proxy = proxy(&nomad.url).await;
+    proxy.get("/v1/jobs", "").await;
+    proxy.metric_reaches("upstream_idle_connections", 1.0).await;
+    proxy.metric_reaches("upstream_idle_connections", 0.0).await;
+}

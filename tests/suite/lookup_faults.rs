@@ -1,0 +1,169 @@
+//! Lookups against an upstream that is huge, slow or broken.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use lab::{
+    Mock, Reply, Wire, WireServer, cut, reply,
+    synthetic::{Synthetic, id},
+};
+use serde_json::Value;
+use tokio::time::sleep;
+
+use crate::{assert_holds, data_volume, items, proxy, proxy_with};
+
+fn assert_all_right(cluster: Synthetic, reply: &Reply) {
+    let list = reply.json();
+    assert_eq!(items(&list).len(), cluster.allocations);
+    items(&list)
+        .iter()
+        .enumerate()
+        .for_each(|(number, stub)| assert_eq!(*data_volume(stub), cluster.volume_name(number)));
+}
+
+/// Also returns the most lookups that ran at once.
+async fn with_slow_lookups(cluster: Synthetic, delay: Duration) -> (Mock, Arc<AtomicUsize>) {
+    let (running, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let seen_peak = peak.clone();
+    let mock = Mock::start(move |request| {
+        let (running, peak) = (running.clone(), peak.clone());
+        async move {
+            if request.lookup().is_some() {
+                peak.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
+                sleep(delay).await;
+                running.fetch_sub(1, SeqCst);
+            }
+            cluster.answer(&request)
+        }
+    });
+    (mock.await, seen_peak)
+}
+
+#[tokio::test]
+async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
+    let cluster = Synthetic { jobs: 20, allocations: 400 };
+    let (nomad, _) = with_slow_lookups(cluster, Duration::ZERO).await;
+    let proxy = proxy(&nomad.url).await;
+    let target = "/v1/allocations?index=1&wait=1s&filter=x&region=eu&stale";
+    assert_all_right(cluster, &proxy.get(target, "alice").await);
+    let lookups = nomad.take_seen().split_off(1);
+    assert_eq!(lookups.len(), 20);
+    for lookup in lookups {
+        assert_eq!(
+            (lookup.query.as_str(), lookup.header("x-nomad-token")),
+            ("namespace=default&region=eu&stale=true", Some("alice"))
+        );
+    }
+    for (target, token, lookups) in [(target, "alice", 0), (target, "bob", 20), ("/v1/allocations", "alice", 20)] {
+        assert_all_right(cluster, &proxy.get(target, token).await);
+        assert_eq!(nomad.take_lookups(), lookups);
+    }
+}
+
+#[tokio::test]
+async fn a_list_larger_than_the_window_is_whole() {
+    let cluster = Synthetic { jobs: 200, allocations: 10_000 };
+    let (nomad, _) = with_slow_lookups(cluster, Duration::ZERO).await;
+    let reply = proxy(&nomad.url).await.get("/v1/allocations", "").await;
+    assert_all_right(cluster, &reply);
+    assert!(cut(&reply.text()).0 == cluster.list(true));
+}
+
+#[tokio::test]
+async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_eight_lookups_at_once() {
+    let cluster = Synthetic { jobs: 3000, allocations: 3000 };
+    let (nomad, peak) = with_slow_lookups(cluster, Duration::from_millis(10)).await;
+    assert_all_right(cluster, &proxy(&nomad.url).await.get("/v1/allocations?task_states=false", "").await);
+    assert_eq!(peak.load(SeqCst), 8);
+}
+
+#[tokio::test]
+async fn concurrent_misses_share_a_lookup_within_one_credential() {
+    let cluster = Synthetic { jobs: 2, allocations: 6 };
+    let (nomad, _) = with_slow_lookups(cluster, Duration::from_millis(700)).await;
+    let proxy = proxy(&nomad.url).await;
+    let replies =
+        join_all(["alice", "bob"].repeat(10).into_iter().map(|token| proxy.get("/v1/allocations", token))).await;
+    replies.iter().for_each(|reply| assert_all_right(cluster, reply));
+    assert_eq!(nomad.take_lookups(), 4);
+}
+
+#[tokio::test]
+async fn time_in_our_own_queue_does_not_count() {
+    let cluster = Synthetic { jobs: 1, allocations: 1 };
+    let (nomad, _) = with_slow_lookups(cluster, Duration::from_millis(900)).await;
+    let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "3"]).await;
+    // Twelve lookups on three connections: the last waits nearly three seconds for its turn.
+    let replies = join_all((0..12).map(async |token| proxy.get("/v1/allocations", &token.to_string()).await)).await;
+    replies.iter().for_each(|reply| assert_all_right(cluster, reply));
+}
+
+#[tokio::test]
+async fn hung_and_failed_lookups_give_null_and_are_not_remembered() {
+    let cluster = Synthetic { jobs: 30, allocations: 60 };
+    let mode = Arc::new(AtomicUsize::new(0));
+    let current = mode.clone();
+    let nomad = Mock::start(move |request| {
+        let mode = request.lookup().map(|_| current.load(SeqCst));
+        async move {
+            match mode {
+                Some(0) => std::future::pending().await,
+                Some(1) => reply(500, &[], "rpc error"),
+                Some(2) => reply(403, &[], "Permission denied"),
+                Some(3) => reply(200, &[], "{}"),
+                Some(4) => lab::json(&cluster.full(99)),
+                _ => cluster.answer(&request),
+            }
+        }
+    })
+    .await;
+    let proxy = proxy(&nomad.url).await;
+    for _ in 0..5 {
+        assert_eq!(cut(&proxy.get("/v1/allocations", "").await.text()), (cluster.list(true), vec![Value::Null; 60]));
+        mode.fetch_add(1, SeqCst);
+    }
+    assert_all_right(cluster, &proxy.get("/v1/allocations", "").await);
+    for (cause, count) in [("timed_out", 60.0), ("denied", 60.0), ("failed", 180.0)] {
+        assert_eq!(proxy.metric(&format!("nulls_total{{cause=\"{cause}\"}}")).await, count);
+    }
+}
+
+#[tokio::test]
+async fn a_collected_allocation_does_not_spoil_its_siblings() {
+    let cluster = Synthetic { jobs: 1, allocations: 3 };
+    let nomad = Mock::start(move |request| async move {
+        if request.lookup() == Some(&id(2)) { reply(404, &[], "alloc not found") } else { cluster.answer(&request) }
+    })
+    .await;
+    let list = proxy(&nomad.url).await.get("/v1/allocations", "").await.json();
+    assert_eq!(
+        items(&list).iter().map(data_volume).cloned().collect::<Value>(),
+        serde_json::json!(["vol-0[0]", "vol-0[1]", null])
+    );
+}
+
+#[tokio::test]
+async fn the_first_allocations_leave_before_the_last_arrive_and_teach_the_rest() {
+    let cluster = Synthetic { jobs: 1, allocations: 2 };
+    let nomad = WireServer::start().await;
+    let proxy = proxy(&nomad.url).await;
+    let mut caller = Wire::get(&proxy.url, "/v1/allocations", "").await;
+    let (mut list, _) = nomad.request().await;
+    list.send(format!("HTTP/1.1 200 OK\r\n\r\n[{},", cluster.stub(1, false))).await;
+
+    let (mut lookup, head) = nomad.request().await;
+    assert_holds(&head, &[&id(1)]);
+    lookup.send(format!("HTTP/1.1 200 OK\r\n\r\n{}", cluster.full(1))).await;
+    drop(lookup);
+    caller.until("vol-0[1]").await;
+    list.send(format!("{}]", cluster.stub(0, false))).await;
+    drop(list);
+    caller.until("vol-0[0]").await;
+    assert!(nomad.has_no_caller().await);
+}

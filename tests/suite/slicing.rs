@@ -1,0 +1,76 @@
+//! What Nomad is asked when blocking queries are sliced or shortened.
+
+use std::time::Duration;
+
+use lab::{Mock, Seen, reply};
+
+use crate::proxy_with;
+
+/// With three connections, even the first watcher finds them scarce.
+const SCARCE: [&str; 2] = ["--max-upstream-connections", "3"];
+
+/// Waits as long as it is told, and then answers with the index in the path.
+async fn patient_nomad() -> Mock {
+    Mock::start(async |request: Seen| {
+        let millis = request.parameter("wait").and_then(|wait| wait.strip_suffix("ms")?.parse().ok());
+        tokio::time::sleep(Duration::from_millis(millis.unwrap_or(0))).await;
+        match request.path.strip_prefix("/v1/index/") {
+            Some("none") => reply(500, &[], "No cluster leader"),
+            index => reply(404, &[("x-nomad-index", index.unwrap_or("7"))], "not found"),
+        }
+    })
+    .await
+}
+
+fn waits(nomad: &Mock) -> Vec<String> {
+    nomad.take_seen().iter().map(|request| request.parameter("wait").unwrap_or("none").to_owned()).collect()
+}
+
+#[tokio::test]
+async fn slices_grow_to_eight_seconds_and_end_with_the_callers_wait() {
+    let nomad = patient_nomad().await;
+    let proxy = proxy_with(&nomad.url, &SCARCE).await;
+    let request = lab::client().post(format!("{}/v1/jobs/statuses?index=7&wait=23s&a=%20", proxy.url)).body("jobs");
+    assert_eq!(lab::send(request).await.status, 404);
+    let seen = nomad.take_seen();
+    assert!(seen.iter().all(|request| request.body == "jobs" && request.query.starts_with("index=7&a=%20&wait=")));
+    let waits: Vec<u64> =
+        seen.iter().map(|request| request.parameter("wait").unwrap().trim_end_matches("ms").parse().unwrap()).collect();
+    assert_eq!(waits[..4], [2000, 4000, 8000, 8000]);
+    assert!(waits.iter().sum::<u64>() <= 23_000, "{waits:?}");
+}
+
+#[tokio::test]
+async fn a_higher_index_or_none_is_the_answer() {
+    let nomad = patient_nomad().await;
+    let proxy = proxy_with(&nomad.url, &SCARCE).await;
+    for (target, status) in [("/v1/index/8?index=7", 404), ("/v1/index/none?index=7", 500)] {
+        assert_eq!(proxy.get(target, "").await.status, status);
+        assert_eq!(waits(&nomad), ["2000ms"]);
+    }
+}
+
+#[tokio::test]
+async fn a_query_goes_as_sent_while_there_is_room() {
+    let nomad = patient_nomad().await;
+    let proxy = proxy_with(&nomad.url, &[]).await;
+    proxy.get("/v1/jobs?wait=5m&index=7", "").await;
+    assert_eq!(nomad.take_seen()[0].query, "wait=5m&index=7");
+}
+
+#[tokio::test]
+async fn max_wait_shortens_blocking_queries_and_nothing_else() {
+    let nomad = patient_nomad().await;
+    let proxy = proxy_with(&nomad.url, &["--max-wait", "50ms"]).await;
+    for query in [
+        "jobs?index=7",
+        "jobs?index=7&wait=5m",
+        "jobs?index=7&wait=0.01s",
+        "jobs?wait=5m",
+        "jobs?index=7&wait=soon",
+        "event/stream?index=7",
+    ] {
+        proxy.get(&format!("/v1/{query}"), "").await;
+    }
+    assert_eq!(waits(&nomad), ["50ms", "50ms", "0.01s", "5m", "soon", "none"]);
+}
