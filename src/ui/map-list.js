@@ -35,11 +35,14 @@ export function toLines(rows) {
 
 /**
  * @param {Row[]} rows
- * @param {boolean} showsGaps Only a strip that no filter has thinned out has true gaps.
+ * @param {boolean} isComplete A gap in a strip that a filter has thinned out would say nothing.
  * @param {Open} open
  * @returns {HTMLElement}
  */
-function strip(rows, showsGaps, open) {
+function strip(rows, isComplete, open) {
+  // A static host volume that no job wants has no row, though it may exist.
+  const isPerAlloc = rows.some((row) => row.WantedBy.some((want) => want.Index !== null));
+  const showsGaps = isComplete && isPerAlloc && rows.every((row) => row.Namespace !== null);
   const list = element("div", { class: "strip" });
   let next = 0;
   for (const [position, row] of rows.entries()) {
@@ -61,11 +64,11 @@ function strip(rows, showsGaps, open) {
 
 /**
  * @param {Row[]} rows
- * @param {boolean} showsGaps
+ * @param {boolean} isComplete
  * @param {Open} open
  * @returns {HTMLElement}
  */
-function line(rows, showsGaps, open) {
+function line(rows, isComplete, open) {
   const [first] = rows;
   const jobs = new Set(rows.flatMap((row) => [...row.WantedBy, ...row.Allocations].map((each) => each.JobID)));
   const kind = first.Type === "csi" ? "CSI" : "host";
@@ -73,7 +76,7 @@ function line(rows, showsGaps, open) {
   const about = element("small", {}, [kind, ...node, jobs.size ? [...jobs].join(", ") : "no job"].join(" · "));
   if (first.Index !== null) {
     const name = element("div", {}, element("strong", {}, first.Source), about);
-    return element("li", { class: "line" }, name, strip(rows, showsGaps, open));
+    return element("li", { class: "line" }, name, strip(rows, isComplete, open));
   }
   const name = element("button", { class: "link" }, first.VolumeName);
   name.addEventListener("click", () => open(first));
@@ -82,16 +85,16 @@ function line(rows, showsGaps, open) {
 
 /**
  * @param {Line[]} lines
- * @param {boolean} showsGaps
+ * @param {boolean} isComplete
  * @param {Open} open
  * @returns {HTMLElement[]} A box for each namespace.
  */
-export function sections(lines, showsGaps, open) {
+export function sections(lines, isComplete, open) {
   /** @type {Map<string | null, HTMLElement>} */
   const lists = new Map();
   for (const { namespace, rows } of lines) {
     const list = lists.get(namespace) ?? element("ul", {});
-    list.append(line(rows, showsGaps, open));
+    list.append(line(rows, isComplete, open));
     lists.set(namespace, list);
   }
   return [...lists].map(([namespace, list]) => {

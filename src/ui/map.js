@@ -105,8 +105,8 @@ function draw({ Volumes, Warnings }) {
     notices.push(notice("info", "No volumes", Warnings.length && !isFiltered ? "None that this token can see." : advice));
   }
   byId("notices").replaceChildren(...notices);
-  const showsGaps = shown.length === Volumes.length && !filter("node") && !Warnings.length;
-  byId("volumes").replaceChildren(...sections(toLines(shown), showsGaps, (row) => showDetails(dialog, row, filter("namespace"))));
+  const isComplete = shown.length === Volumes.length && !filter("node") && !Warnings.length;
+  byId("volumes").replaceChildren(...sections(toLines(shown), isComplete, (row) => showDetails(dialog, row, filter("namespace"))));
 }
 
 /**

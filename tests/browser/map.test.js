@@ -17,6 +17,7 @@ test("strips show gaps, leftovers and what is missing, in words", () =>
     assert.equal(await strip(page, "webdata"), "0in-use 1in-use 2none 3unused");
     assert.equal(await strip(page, "data"), "0in-use 1in-use 2in-use 3missing");
     await button(page, "1 missing").waitFor();
+    await page.getByLabel("Namespace").selectOption("default");
     await button(page, lab.markupName).click();
     await link(page.getByRole("dialog"), "<b>job").waitFor();
     assert.deepEqual([await page.locator("img").count(), page.errors], [0, []]);

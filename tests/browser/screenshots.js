@@ -23,9 +23,9 @@ await withPage(
     await page.locator("table[data-enrich]").waitFor();
     await save(box(page, "Allocations"), "host-volume");
 
-    await page.goto("/_enrich/?namespace=prod&job=web");
+    await page.goto("/_enrich/?namespace=prod");
     await page.locator(".line").first().waitFor();
-    await page.setViewportSize({ width: 1100, height: 660 });
+    await page.setViewportSize({ width: 1100, height: 780 });
     await save(page, "map");
     await page.getByRole("button", { name: "webdata[1] in-use" }).click();
     await page.getByText("node_attach_driver").waitFor();

@@ -15,10 +15,10 @@ const MARKUP: &str = "<img src=x onerror=alert(1)>";
 /// Builds a cluster with every case, and returns what the scripts need to know about it.
 async fn populate(cluster: &Cluster) -> Value {
     cluster.start_csi().await;
-    for id in ["webdata[0]", "webdata[1]", "webdata[3]", "before[0]", "after[0]", "paused[0]", MARKUP] {
+    for id in ["webdata[0]", "webdata[1]", "webdata[3]", "before[0]", "after[0]", "paused[0]"] {
         cluster.csi_volume("prod", id, json!({ "Context": { "node_attach_driver": "smb" } })).await;
     }
-    for decoy in ["webdata[1]", "before[0]", "paused[0]"] {
+    for decoy in ["webdata[1]", "before[0]", "paused[0]", MARKUP] {
         cluster.csi_volume("default", decoy, Value::Null).await;
     }
     let mut volumes = json!({ "csi": per_alloc("csi", "webdata"), "static": per_alloc("host", "data"), "shared": shared("host", "shared") });
@@ -38,7 +38,7 @@ async fn populate(cluster: &Cluster) -> Value {
     run(with_csi("changed", "after")).await;
     let stopped = run(with_csi("paused", "paused")).await;
     cluster.stop("prod", "paused").await;
-    let markup = run(jobs::job("prod", "<b>job", 1, json!({ "csi": shared("csi", MARKUP) }))).await;
+    let markup = run(jobs::job("default", "<b>job", 1, json!({ "csi": shared("csi", MARKUP) }))).await;
     let talker =
         run(jobs::scripted(jobs::job("prod", "talker", 1, json!({})), "echo hello from the task; exec sleep 86400"))
             .await;
