@@ -98,8 +98,9 @@ impl Field {
             };
             volumes.insert(alias, volume);
         }
-        // A boxed slice has no spare capacity for the cache to carry.
-        serde_json::to_vec(&volumes).map_or(Self::NULL, |json| Self(json.into_boxed_slice().into()))
+        let mut json = Vec::with_capacity(256 * volumes.len());
+        // A copy has no spare capacity for the cache to carry.
+        serde_json::to_writer(&mut json, &volumes).map_or(Self::NULL, |()| Self(Bytes::copy_from_slice(&json)))
     }
 
     pub fn compact(&self) -> &[u8] {

@@ -10,24 +10,18 @@ use crate::route::list_header;
 
 /// RFC 9110, section 7.6.1. `Transfer-Encoding` is dealt with apart, as it frames the body.
 fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection"
-            | "keep-alive"
-            | "proxy-connection"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "te"
-            | "upgrade"
-    )
+    [CONNECTION, header::TE, UPGRADE, header::PROXY_AUTHENTICATE, header::PROXY_AUTHORIZATION].contains(name)
+        || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
 
 fn strip_hop_by_hop(headers: &mut HeaderMap, is_upgrade: bool) {
-    if !headers.keys().any(is_hop_by_hop) {
+    let mut doomed: Vec<HeaderName> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
+    if doomed.is_empty() {
         return;
     }
-    let named = list_header(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
-    let doomed: Vec<HeaderName> = named.chain(headers.keys().filter(|name| is_hop_by_hop(name)).cloned()).collect();
+    // The usual option names nothing new, so it is not worth parsing.
+    let options = list_header(headers, CONNECTION).filter(|option| *option != b"keep-alive");
+    doomed.extend(options.filter_map(|name| HeaderName::from_bytes(name).ok()));
     for name in doomed.iter().filter(|name| !(is_upgrade && *name == UPGRADE)) {
         headers.remove(name);
     }

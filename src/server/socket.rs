@@ -16,6 +16,9 @@ use crate::upstream::Transport;
 /// hyper refuses a longer target in any case.
 const MAX_FIRST_LINE: usize = 65 << 10;
 
+/// Up to this size, copying the pieces together costs less than the kernel's vectored write.
+const MAX_GATHERED: usize = 8 << 10;
+
 pub struct Socket {
     stream: Transport,
     /// What was read to see the first line, to be read again.
@@ -87,7 +90,12 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        let written = if slices.iter().map(|slice| slice.len()).sum::<usize>() <= MAX_GATHERED {
+            let slices: Vec<&[u8]> = slices.iter().map(|slice| &**slice).collect();
+            Pin::new(&mut self.stream).poll_write(cx, &slices.concat())
+        } else {
+            Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        };
         self.watch_write(cx, written)
     }
 

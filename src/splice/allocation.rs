@@ -87,7 +87,7 @@ impl Allocation {
         let [_, volumes] = self.groups.iter().find(|[name, _]| self.decode(name).as_ref() == Some(&wanted))?;
         let requests: Requests = match self.raw(volumes)? {
             b"" | b"null" => Requests::new(),
-            json => serde_json::from_slice(json).ok()?,
+            json => serde_json::from_str(str::from_utf8(json).ok()?).ok()?,
         };
         let placement = Placement {
             name: &self.text(Fact::Name)?,

@@ -46,48 +46,30 @@ impl Fact {
 
 pub const FIELD_NAME: &str = "ResolvedVolumes";
 
-const FULL: &[(&str, Node)] = &[
-    ("Name", Node::Fact(Fact::Name)),
-    ("Namespace", Node::Fact(Fact::Namespace)),
-    ("NodeID", Node::Fact(Fact::NodeId)),
-    ("TaskGroup", Node::Fact(Fact::TaskGroup)),
-    ("Job", Node::Object(&[("TaskGroups", Node::Array(&Node::Group))])),
-    (FIELD_NAME, Node::Field),
-];
-const GROUP: &[(&str, Node)] = &[("Name", Node::Fact(Fact::GroupName)), ("Volumes", Node::Fact(Fact::GroupVolumes))];
-const STUB: &[(&str, Node)] = &without_job("JobVersion");
-const EVENT: &[(&str, Node)] = &without_job("AllocModifyIndex");
-
-const fn without_job(revision: &'static str) -> [(&'static str, Node); 9] {
-    [
-        ("ID", Node::Fact(Fact::Id)),
-        ("Name", Node::Fact(Fact::Name)),
-        ("Namespace", Node::Fact(Fact::Namespace)),
-        ("NodeID", Node::Fact(Fact::NodeId)),
-        ("JobID", Node::Fact(Fact::JobId)),
-        ("TaskGroup", Node::Fact(Fact::TaskGroup)),
-        ("CreateIndex", Node::Fact(Fact::CreateIndex)),
-        (revision, Node::Fact(Fact::Revision)),
-        (FIELD_NAME, Node::Field),
-    ]
-}
+const JOB: Node = Node::Object(&[("TaskGroups", Node::Array(&Node::Group))]);
 
 impl Node {
     /// The place under this key, if it is one to visit.
-    #[inline]
+    #[inline(always)]
     pub fn member(&self, key: &[u8]) -> Option<&'static Node> {
-        #[inline(always)]
-        fn find(members: &'static [(&'static str, Node)], key: &[u8]) -> Option<&'static Node> {
-            members.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, node)| node)
-        }
-        // One call per constant table lets the compiler turn each into a few comparisons.
         match self {
-            Self::Allocation(Shape::Stub) => find(STUB, key),
-            Self::Allocation(Shape::Event) => find(EVENT, key),
-            Self::Allocation(Shape::Full) => find(FULL, key),
-            Self::Group => find(GROUP, key),
-            Self::Object(members) => find(members, key),
-            Self::Array(_) | Self::Fact(_) | Self::Field => None,
+            Self::Allocation(shape) => Some(match (key, shape) {
+                (b"Name", _) => &Self::Fact(Fact::Name),
+                (b"Namespace", _) => &Self::Fact(Fact::Namespace),
+                (b"NodeID", _) => &Self::Fact(Fact::NodeId),
+                (b"TaskGroup", _) => &Self::Fact(Fact::TaskGroup),
+                (b"Job", Shape::Full) => &JOB,
+                (b"ID", Shape::Stub | Shape::Event) => &Self::Fact(Fact::Id),
+                (b"JobID", Shape::Stub | Shape::Event) => &Self::Fact(Fact::JobId),
+                (b"CreateIndex", Shape::Stub | Shape::Event) => &Self::Fact(Fact::CreateIndex),
+                (b"JobVersion", Shape::Stub) | (b"AllocModifyIndex", Shape::Event) => &Self::Fact(Fact::Revision),
+                _ if key == FIELD_NAME.as_bytes() => &Self::Field,
+                _ => return None,
+            }),
+            Self::Group if key == b"Name" => Some(&Self::Fact(Fact::GroupName)),
+            Self::Group if key == b"Volumes" => Some(&Self::Fact(Fact::GroupVolumes)),
+            Self::Object(members) => members.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, node)| node),
+            _ => None,
         }
     }
 }

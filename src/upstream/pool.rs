@@ -57,15 +57,12 @@ impl Pool {
         Slot::take(self.budget.as_ref(), class).await
     }
 
-    /// The most recently used connection, so that the others can time out.
+    /// The most recently used connection, so that the others can time out. If it has closed
+    /// meanwhile, it hands the request back unsent.
     pub fn take_idle(&self) -> Option<Box<Connection>> {
-        loop {
-            let (mut connection, _) = self.idle.lock().pop()?;
-            METRICS.idle_connections.dec();
-            if connection.is_reusable() {
-                return Some(connection);
-            }
-        }
+        let (connection, _) = self.idle.lock().pop()?;
+        METRICS.idle_connections.dec();
+        Some(connection)
     }
 
     pub fn put_idle(&self, connection: Box<Connection>) {
