@@ -23,6 +23,8 @@ pub struct VolumeRequest {
     pub per_alloc: bool,
     #[serde(default)]
     pub read_only: bool,
+    #[serde(default)]
+    pub sticky: bool,
 }
 
 impl VolumeRequest {
@@ -152,7 +154,7 @@ mod tests {
     use super::*;
 
     fn request(kind: &str, source: &str, per_alloc: bool) -> VolumeRequest {
-        VolumeRequest { kind: kind.into(), source: source.into(), per_alloc, read_only: false }
+        VolumeRequest { kind: kind.into(), source: source.into(), per_alloc, read_only: false, sticky: false }
     }
 
     #[test]

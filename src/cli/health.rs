@@ -44,7 +44,7 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
     })?;
     let mut request = Request::new(body::empty());
     *request.uri_mut() = Uri::from_static("/_enrich/health");
-    match async { proxy.send(proxy.lease(Class::Short).await?, request, Delivery::Once).await }.await {
+    match async { proxy.send(proxy.lease(Class::Short).await?, &mut request, Delivery::Once).await }.await {
         Ok(response) if response.status() == StatusCode::OK => Ok(()),
         Ok(response) => Err(format!("it answered {}", response.status())),
         Err(Error::Unreachable(cause)) => Err(format!("cannot reach {cause}")),

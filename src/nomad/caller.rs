@@ -1,11 +1,14 @@
 //! On whose behalf, and where, a read is made.
 
 use aws_lc_rs::digest;
-use http::{HeaderMap, HeaderName, HeaderValue, header, request::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use crate::route::{Query, go_bool};
 
 pub const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");
+
+/// `Host` is no credential, but a gateway in front of Nomad may route by it.
+const KEPT: [HeaderName; 3] = [TOKEN, header::AUTHORIZATION, header::HOST];
 
 /// No `Debug`: it holds credentials.
 #[derive(Clone)]
@@ -21,18 +24,17 @@ pub type Scope = [u8; 32];
 
 impl Caller {
     pub fn new(headers: &HeaderMap, region: Option<String>) -> Self {
-        // `Host` is no credential, but a gateway in front of Nomad may route by it.
-        let kept = headers.iter().filter(|(name, _)| [TOKEN, header::AUTHORIZATION, header::HOST].contains(name));
+        let kept = headers.iter().filter(|(name, _)| KEPT.contains(name));
         Self { headers: kept.map(|(name, value)| (name.clone(), value.clone())).collect(), region, stale: false }
     }
 
     /// With the request's region, but never its `index`, `wait` or `filter`.
-    pub fn of(request: &Parts) -> Self {
-        Self::new(&request.headers, Query::of(&request.uri).value("region").map(Into::into))
+    pub fn of(uri: &Uri, headers: &HeaderMap) -> Self {
+        Self::new(headers, Query::of(uri).value("region").map(Into::into))
     }
 
-    pub fn with_staleness_of(self, request: &Parts) -> Self {
-        let stale = Query::of(&request.uri).get("stale");
+    pub fn with_staleness_of(self, uri: &Uri) -> Self {
+        let stale = Query::of(uri).get("stale");
         Self { stale: stale.is_some_and(|value| value.is_empty() || go_bool(&value) == Some(true)), ..self }
     }
 
@@ -46,7 +48,7 @@ impl Caller {
 
     pub fn scope(&self) -> Scope {
         let mut hash = digest::Context::new(&digest::SHA256);
-        for wanted in [TOKEN, header::AUTHORIZATION] {
+        for wanted in KEPT {
             // A header's value cannot hold a line break, so no two callers run together.
             for (_, value) in self.headers.iter().filter(|(name, _)| name == wanted) {
                 hash.update(value.as_bytes());
@@ -66,21 +68,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn scopes_differ_by_credentials_and_region_alone() {
+    fn scopes_differ_by_credentials_host_and_region_alone() {
         let scope = |target: &str, headers: &[(&str, &str)]| {
             let request =
                 headers.iter().fold(http::Request::get(target), |request, (name, value)| request.header(*name, *value));
-            Caller::of(&request.body(()).unwrap().into_parts().0).scope()
+            Caller::of(request.uri_ref().unwrap(), request.headers_ref().unwrap()).scope()
         };
         let scopes = [
             scope("/", &[]),
             scope("/?region=a", &[]),
+            scope("/", &[("host", "a")]),
             scope("/", &[("x-nomad-token", "a")]),
             scope("/", &[("authorization", "a")]),
             scope("/", &[("x-nomad-token", ""), ("x-nomad-token", "a")]),
             scope("/", &[("x-nomad-token", "a"), ("authorization", "b")]),
         ];
         assert_eq!(std::collections::HashSet::from(scopes).len(), scopes.len());
-        assert_eq!(scope("/?index=4", &[("host", "h"), ("cookie", "c")]), scopes[0]);
+        assert_eq!(scope("/?index=4", &[("cookie", "c")]), scopes[0]);
     }
 }

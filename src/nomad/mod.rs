@@ -104,7 +104,7 @@ impl Client {
         *request.headers_mut() = self.caller.headers();
 
         let reading = async {
-            let (head, answer) = self.upstreams.send(lease, request, Delivery::Repeatable).await?.into_parts();
+            let (head, answer) = self.upstreams.send(lease, &mut request, Delivery::Repeatable).await?.into_parts();
             let body =
                 Limited::new(answer, limit).collect().await.map_err(|error| failed(path, with_causes(&*error)))?;
             Ok::<_, ReadError>(Response::from_parts(head, body.to_bytes()))

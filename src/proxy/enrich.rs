@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use http::{
-    HeaderValue, Response, StatusCode,
+    HeaderValue, Request, Response, StatusCode,
     header::{ACCEPT_ENCODING, CONTENT_ENCODING},
-    request,
 };
 use http_body::Body as _;
 
@@ -27,19 +26,22 @@ pub struct Enrichment {
 
 impl Enrichment {
     /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
-    pub fn prepare(route: &'static Enriched, request: &mut request::Parts, upstreams: &Arc<Upstreams>) -> Self {
-        let accepts_gzip = headers::accepts_gzip(&request.headers);
+    pub fn prepare(route: &'static Enriched, request: &mut Request<Body>, upstreams: &Arc<Upstreams>) -> Self {
+        let accepts_gzip = headers::accepts_gzip(request.headers());
         let ask_for_gzip = match route.framing {
             // Nomad's gzip is slower than ours, so it pays only across a network.
             Framing::Document => !upstreams.are_local(),
             Framing::Lines => accepts_gzip,
         };
         if ask_for_gzip {
-            request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         } else {
-            request.headers.remove(ACCEPT_ENCODING);
+            request.headers_mut().remove(ACCEPT_ENCODING);
         }
-        let client = Client { upstreams: upstreams.clone(), caller: Caller::of(request).with_staleness_of(request) };
+        let client = Client {
+            upstreams: upstreams.clone(),
+            caller: Caller::of(request.uri(), request.headers()).with_staleness_of(request.uri()),
+        };
         Self { route, client, accepts_gzip }
     }
 

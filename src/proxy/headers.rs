@@ -1,12 +1,13 @@
 //! The few changes that a message undergoes between two connections.
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Uri, Version,
+    HeaderMap, HeaderName, HeaderValue, Request, Uri, Version,
     header::{self, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE, VIA},
-    request, response,
+    response,
 };
+use http_body::Body as _;
 
-use crate::route::list_header;
+use crate::{body::Body, route::list_header};
 
 /// RFC 9110, section 7.6.1. `Transfer-Encoding` is dealt with apart, as it frames the body.
 fn is_hop_by_hop(name: &HeaderName) -> bool {
@@ -48,32 +49,34 @@ impl Via {
     }
 }
 
-pub fn prepare_request(head: &mut request::Parts, via: &Via, has_body: bool, is_upgrade: bool) {
-    if head.version == Version::HTTP_2 {
-        downgrade(head);
+pub fn prepare_request(request: &mut Request<Body>, via: &Via, is_upgrade: bool) {
+    if request.version() == Version::HTTP_2 {
+        downgrade(request);
     }
-    head.version = Version::HTTP_11;
-    strip_hop_by_hop(&mut head.headers, is_upgrade);
+    *request.version_mut() = Version::HTTP_11;
+    let has_body = !request.body().is_end_stream();
+    let headers = request.headers_mut();
+    strip_hop_by_hop(headers, is_upgrade);
     // Without this, hyper would drop the body of a GET.
-    if has_body && !head.headers.contains_key(CONTENT_LENGTH) {
-        head.headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
+    if has_body && !headers.contains_key(CONTENT_LENGTH) {
+        headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
     }
-    head.headers.append(VIA, via.entry.clone());
+    headers.append(VIA, via.entry.clone());
 }
 
 /// RFC 9113, sections 8.2.3 and 8.3.1.
-fn downgrade(head: &mut request::Parts) {
-    if let Some(host) = head.uri.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
-        head.headers.insert(HOST, host);
+fn downgrade(request: &mut Request<Body>) {
+    if let Some(host) = request.uri().authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
+        request.headers_mut().insert(HOST, host);
     }
-    if let Some(target) = head.uri.path_and_query() {
-        head.uri = Uri::from(target.clone());
+    if let Some(target) = request.uri().path_and_query() {
+        *request.uri_mut() = Uri::from(target.clone());
     }
-    let cookies: Vec<&[u8]> = head.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    let cookies: Vec<&[u8]> = request.headers().get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
     if cookies.len() > 1
         && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(b"; ".as_slice()))
     {
-        head.headers.insert(COOKIE, joined);
+        request.headers_mut().insert(COOKIE, joined);
     }
 }
 

@@ -54,34 +54,35 @@ impl Proxy {
         Self { settings, upstreams, lookups, tasks, via: Via::new() }
     }
 
-    pub async fn forward(&self, mut request: Request<Body>, route: Route) -> Result<Response<Body>, Error> {
+    /// Takes the request out of its place. Passing it by value would copy it into every future.
+    pub async fn forward(&self, request: &mut Request<Body>, route: &Route) -> Result<Response<Body>, Error> {
         if self.via.is_in(request.headers()) {
             return Err(Error::Loop);
         }
-        let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut request));
-        let (mut head, body) = request.into_parts();
-        headers::prepare_request(&mut head, &self.via, !body.is_end_stream(), upgrade.is_some());
+        let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
+        headers::prepare_request(request, &self.via, upgrade.is_some());
 
         let edit = match &route.treatment {
-            Treatment::Enrich(row) => Edit::Enrich(Enrichment::prepare(row, &mut head, &self.upstreams)),
-            Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(&mut head)),
+            Treatment::Enrich(row) => Edit::Enrich(Enrichment::prepare(row, request, &self.upstreams)),
+            Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {
-                Box::pin(volumes::guard_delete(&self.upstreams, &self.lookups, &head, id)).await?;
+                Box::pin(volumes::guard_delete(&self.upstreams, &self.lookups, request.uri(), request.headers(), id))
+                    .await?;
                 Edit::None
             }
             _ => Edit::None,
         };
 
-        let response = self.send(Request::from_parts(head, body), &route).await?;
+        let response = self.send(request, route).await?;
         let response = self.relay(response, route.hold, upgrade)?;
         match edit {
             Edit::None => Ok(response),
-            Edit::Enrich(enrichment) => Ok(enrichment.apply(response, &self.lookups).await),
+            Edit::Enrich(enrichment) => Ok(Box::pin(enrichment.apply(response, &self.lookups)).await),
             Edit::Page(edit) => Box::pin(edit.apply(response)).await,
         }
     }
 
-    async fn send(&self, mut request: Request<Body>, route: &Route) -> Result<Response<Answer>, Error> {
+    async fn send(&self, request: &mut Request<Body>, route: &Route) -> Result<Response<Answer>, Error> {
         let delivery = match (route.hold, &route.treatment) {
             (Hold::Stream, Treatment::Enrich(_)) => Delivery::EventStream,
             _ if route.is_read && request.body().is_end_stream() => Delivery::Repeatable,
@@ -93,7 +94,7 @@ impl Proxy {
                 watch.wait = max_wait;
                 slicing::set_wait(request.uri_mut(), max_wait);
             }
-            if slicing::applies(&lease, &request, watch) {
+            if slicing::applies(&lease, request, watch) {
                 return Box::pin(slicing::send(&self.upstreams, lease, request, watch, delivery)).await;
             }
         }

@@ -1,22 +1,27 @@
 //! Adds the script tag to the HTML page of Nomad's UI.
 
 use http::{
-    HeaderValue, Method, Response, StatusCode,
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{self, CONTENT_LENGTH},
-    request,
 };
 use http_body::Body as _;
 use http_body_util::BodyExt;
+use percent_encoding::percent_decode_str;
 
 use super::{gzip, headers};
 use crate::{
     body::{self, Body},
     error::{Error, with_causes},
+    resolve::escape,
+    route::list_header,
     ui,
 };
 
 /// Nomad's page has 2 kB. Anything larger is not that page.
 const MAX_PAGE: u64 = 1 << 20;
+
+/// Nomad's page has only a date. Our entity tag is that date, marked as belonging to our page.
+const TAG_START: &str = "W/\"enrich-";
 
 pub struct PageEdit {
     is_head: bool,
@@ -25,12 +30,13 @@ pub struct PageEdit {
 
 impl PageEdit {
     /// Asks for the whole page, plain: a range of Nomad's page is not a range of ours.
-    pub fn prepare(request: &mut request::Parts) -> Self {
-        let accepts_gzip = headers::accepts_gzip(&request.headers);
+    pub fn prepare(request: &mut Request<Body>) -> Self {
+        let accepts_gzip = headers::accepts_gzip(request.headers());
         for name in [header::ACCEPT_ENCODING, header::RANGE, header::IF_RANGE] {
-            request.headers.remove(name);
+            request.headers_mut().remove(name);
         }
-        Self { is_head: request.method == Method::HEAD, accepts_gzip }
+        translate_conditions(request.headers_mut());
+        Self { is_head: request.method() == Method::HEAD, accepts_gzip }
     }
 
     pub async fn apply(self, response: Response<Body>) -> Result<Response<Body>, Error> {
@@ -45,12 +51,9 @@ impl PageEdit {
             return Ok(Response::from_parts(head, body));
         }
 
-        // Nomad's validators still change whenever ours would, but no longer vouch for each byte.
-        if let Some(weak) =
-            text(header::ETAG).filter(|tag| tag.starts_with('"')).and_then(|tag| format!("W/{tag}").parse().ok())
-        {
-            head.headers.insert(header::ETAG, weak);
-        }
+        let tag = text(header::LAST_MODIFIED).and_then(|date| format!("{TAG_START}{}\"", escape(date)).parse().ok());
+        head.headers.remove(header::ETAG);
+        head.headers.extend(tag.map(|tag| (header::ETAG, tag)));
         head.headers.remove(header::ACCEPT_RANGES);
         headers::describe_encoding(&mut head.headers, self.accepts_gzip);
         if self.is_head {
@@ -68,5 +71,19 @@ impl PageEdit {
         }
         head.headers.insert(CONTENT_LENGTH, page.size_hint().lower().into());
         Ok(Response::from_parts(head, page))
+    }
+}
+
+/// Nomad cannot tell our page from its own, and would call either of them current.
+fn translate_conditions(headers: &mut HeaderMap) {
+    let date_in = |tag: HeaderValue| {
+        let escaped = tag.to_str().ok()?.strip_prefix(TAG_START)?.strip_suffix('"')?;
+        HeaderValue::try_from(percent_decode_str(escaped).collect::<Vec<u8>>()).ok()
+    };
+    if let Some(date) = headers.remove(header::IF_NONE_MATCH).and_then(date_in) {
+        headers.insert(header::IF_MODIFIED_SINCE, date);
+    } else if list_header(headers, header::ACCEPT).any(|kind| kind == b"text/html") {
+        // A browser sends every validator that it has, so this one holds the page without the script.
+        headers.remove(header::IF_MODIFIED_SINCE);
     }
 }

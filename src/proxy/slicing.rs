@@ -43,12 +43,12 @@ pub fn applies(lease: &Lease, request: &Request<Body>, watch: Watch) -> bool {
 pub async fn send(
     upstreams: &Upstreams,
     mut lease: Lease,
-    request: Request<Body>,
+    request: &mut Request<Body>,
     watch: Watch,
     delivery: Delivery,
 ) -> Result<Response<Answer>, Error> {
     let deadline = Instant::now() + watch.wait;
-    let (head, body) = request.into_parts();
+    let (head, body) = std::mem::take(request).into_parts();
     let body: Bytes = body.collect().await.map_err(|error| Error::BadRequest(with_causes(&error)))?.to_bytes();
     let mut slice = FIRST_SLICE;
     loop {
@@ -56,7 +56,7 @@ pub async fn send(
         let remaining = deadline.saturating_duration_since(start);
         let mut request = Request::from_parts(head.clone(), body::full(body.clone()));
         set_wait(request.uri_mut(), slice.min(remaining));
-        let response = upstreams.send(lease, request, delivery).await?;
+        let response = upstreams.send(lease, &mut request, delivery).await?;
 
         // The status says nothing: a watched job that doesn't exist answers 404 after its wait.
         let index = response.headers().get("x-nomad-index").and_then(|index| index.to_str().ok()?.parse::<u64>().ok());

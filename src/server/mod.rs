@@ -50,14 +50,14 @@ struct Handlers {
 }
 
 impl Handlers {
-    async fn handle(self: Arc<Self>, request: Request<Body>, route: Route) -> Result<Response<Body>, Infallible> {
+    async fn handle(self: Arc<Self>, mut request: Request<Body>, route: Route) -> Result<Response<Body>, Infallible> {
         if matches!(route.treatment, Treatment::Own) {
             return Ok(Box::pin(self.own.clone().oneshot(request))
                 .await?
                 .map(|body| Body::new(body.map_err(std::io::Error::other))));
         }
         let is_http2 = request.version() == Version::HTTP_2;
-        Ok(match self.proxy.forward(request, route).await {
+        Ok(match self.proxy.forward(&mut request, &route).await {
             Ok(response) if is_http2 => response.map(stall::limit_http2_download),
             Ok(response) => response,
             Err(error) => error.into_response(),
@@ -96,8 +96,7 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
         tokio::select! {
             (stream, peer) = accept(&listener) => {
                 let accepted = Accepted { stream, peer, tls: tls.clone() };
-                // A token of its own keeps connections from contending for one lock.
-                tasks.spawn(connection::serve(accepted, service.clone(), draining.child_token()));
+                tasks.spawn(connection::serve(accepted, service.clone(), draining.clone()));
             }
             _ = hangup.recv() => reload(&settings, &mut tls, &upstreams),
             _ = terminate.recv() => break,

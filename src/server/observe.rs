@@ -5,12 +5,13 @@ use std::{
     net::SocketAddr,
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use tokio::time::Sleep;
 use tower::{Layer, Service};
 use tracing::Level;
 
@@ -25,6 +26,9 @@ use crate::{
 
 /// nginx's status for a caller who left before the answer.
 const CALLER_LEFT: u16 = 499;
+
+/// hyper drops what it has buffered when a body fails, so a failure waits this long.
+const FLUSH_TIME: Duration = Duration::from_millis(20);
 
 pub struct Call {
     pub request: Request<Body>,
@@ -88,7 +92,7 @@ impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
         let mut record = self.record.take();
         if let Some(record) = &mut record {
             record.status = Some(response.status());
-            let error = response.status().as_u16().ge(&400).then(|| response.extensions().get::<Error>()).flatten();
+            let error = if response.status().is_success() { None } else { response.extensions().get::<Error>() };
             record.problem = error.filter(|error| !error.is_callers_fault()).map(ToString::to_string);
         }
         Poll::Ready(Ok(response.map(|body| Observed { body, record, failure: None })))
@@ -139,7 +143,7 @@ impl Drop for Record {
 pub struct Observed {
     body: Body,
     record: Option<Record>,
-    failure: Option<io::Error>,
+    failure: Option<(io::Error, Pin<Box<Sleep>>)>,
 }
 
 impl HttpBody for Observed {
@@ -148,8 +152,9 @@ impl HttpBody for Observed {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Self { body, record, failure } = self.get_mut();
-        if let Some(failure) = failure.take() {
-            return Poll::Ready(Some(Err(failure)));
+        if let Some((_, pause)) = failure {
+            ready!(pause.as_mut().poll(cx));
+            return Poll::Ready(failure.take().map(|(error, _)| Err(error)));
         }
         match (ready!(Pin::new(body).poll_frame(cx)), record) {
             (Some(Ok(frame)), Some(record)) => {
@@ -158,8 +163,7 @@ impl HttpBody for Observed {
             }
             (Some(Err(error)), Some(record)) => {
                 record.problem = Some(format!("the answer was cut short: {}", with_causes(&error)));
-                // hyper drops what it has buffered when a body fails, so let it flush first.
-                *failure = Some(error);
+                *failure = Some((error, Box::pin(tokio::time::sleep(FLUSH_TIME))));
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }

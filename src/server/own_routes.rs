@@ -66,7 +66,7 @@ async fn probe(address: &Address, upstream: Upstreams) -> Result<(), String> {
     let asking = async {
         let mut request = Request::new(body::empty());
         *request.uri_mut() = http::Uri::from_static("/v1/agent/health");
-        let response = upstream.send(upstream.lease(Class::Lookup).await?, request, Delivery::Repeatable).await?;
+        let response = upstream.send(upstream.lease(Class::Lookup).await?, &mut request, Delivery::Repeatable).await?;
         let status = response.status();
         response.into_body().discard().await;
         Ok::<_, Error>(status.as_u16())
@@ -81,7 +81,7 @@ async fn probe(address: &Address, upstream: Upstreams) -> Result<(), String> {
 
 async fn volume_map(State(shared): State<Shared>, request: Parts) -> Result<impl IntoResponse, Error> {
     let selection = Selection::from_query(&request.uri)?;
-    let client = Client { upstreams: shared.upstreams, caller: Caller::of(&request) };
+    let client = Client { upstreams: shared.upstreams, caller: Caller::of(&request.uri, &request.headers) };
     let map = shared.mapper.map(&client, &selection, None).await?;
     Ok(([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], map.to_json()))
 }

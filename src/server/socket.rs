@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::{activity::Activity, stall::StallTimer};
-use crate::upstream::Transport;
+use crate::upstream::{Transport, Turn};
 
 /// hyper refuses a longer target in any case.
 const MAX_FIRST_LINE: usize = 65 << 10;
@@ -26,6 +26,7 @@ pub struct Socket {
     pub is_http2: bool,
     activity: Arc<Activity>,
     timer: StallTimer,
+    turn: Turn,
 }
 
 impl Socket {
@@ -39,7 +40,14 @@ impl Socket {
             }
         }
         let is_http2 = start.starts_with(b"PRI * HTTP/2.0");
-        Ok(Self { stream, start: escape_first_query(start).into(), is_http2, activity, timer: StallTimer::default() })
+        Ok(Self {
+            stream,
+            start: escape_first_query(start).into(),
+            is_http2,
+            activity,
+            timer: StallTimer::default(),
+            turn: Turn::default(),
+        })
     }
 
     fn watch_write<T>(&mut self, cx: &mut Context, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -90,9 +98,16 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
-        let written = if slices.iter().map(|slice| slice.len()).sum::<usize>() <= MAX_GATHERED {
-            let slices: Vec<&[u8]> = slices.iter().map(|slice| &**slice).collect();
-            Pin::new(&mut self.stream).poll_write(cx, &slices.concat())
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        let written = if length <= MAX_GATHERED {
+            ready!(self.turn.poll(cx));
+            let mut gathered = Vec::with_capacity(length);
+            slices.iter().for_each(|slice| gathered.extend_from_slice(slice));
+            let written = Pin::new(&mut self.stream).poll_write(cx, &gathered);
+            if written.is_pending() {
+                self.turn.keep();
+            }
+            written
         } else {
             Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
         };

@@ -5,6 +5,10 @@
 (() => {
   "use strict";
 
+  // Chained proxies each add the tag, and two copies would hide each other's links.
+  if (document.documentElement.dataset.enrichLoaded) return;
+  document.documentElement.dataset.enrichLoaded = "true";
+
   /**
    * @typedef {import("./api").Allocation} Allocation
    * @typedef {import("./api").Job} Job

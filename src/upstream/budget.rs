@@ -1,8 +1,8 @@
 //! Shares out the connections that Nomad allows one address.
 //!
-//! Three nested limits keep the classes from starving each other: long-lived uses fit inside what
-//! callers may take, and that fits inside the total. Only lookups may take the rest, and a lookup
-//! never waits for anything while it holds a slot, so a full house cannot deadlock.
+//! Long-lived uses have a limit of their own. Beyond it, some slots are open only to short requests
+//! and some only to lookups. A lookup never waits for anything while it holds a slot, so a full
+//! house cannot deadlock.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,7 +22,8 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Budget {
     long_limit: usize,
     long: Semaphore,
-    callers: Semaphore,
+    not_lookups: Semaphore,
+    not_short: Semaphore,
     total: Semaphore,
 }
 
@@ -34,27 +35,29 @@ pub struct Slot {
 }
 
 impl Budget {
-    /// A cap of 90 gives 80 to long-lived uses, 86 to callers, and keeps 4 for lookups.
+    /// A cap of 90 gives long-lived uses 80, and keeps 4 for short requests and 4 for lookups.
     pub fn new(cap: usize) -> Arc<Self> {
         let cap = cap.clamp(MIN_CAP, MAX_CAP);
         let reserved = cap.div_ceil(9).max(2);
-        let for_lookups = (reserved * 2 / 5).max(1);
+        let kept = (reserved * 2 / 5).max(1);
         let long_limit = cap - reserved;
         METRICS.connection_limit.inc_by(cap as i64);
         METRICS.long_limit.inc_by(long_limit as i64);
         Arc::new(Self {
             long_limit,
             long: Semaphore::new(long_limit),
-            callers: Semaphore::new(cap - for_lookups),
+            not_lookups: Semaphore::new(cap - kept),
+            not_short: Semaphore::new(cap - kept),
             total: Semaphore::new(cap),
         })
     }
 
     /// The limits that a class counts against, narrowest first.
-    fn limits(&self, class: Class) -> [Option<&Semaphore>; 3] {
+    fn limits(&self, class: Class) -> [Option<&Semaphore>; 4] {
         [
             (class == Class::Long).then_some(&self.long),
-            (class != Class::Lookup).then_some(&self.callers),
+            (class != Class::Lookup).then_some(&self.not_lookups),
+            (class != Class::Short).then_some(&self.not_short),
             Some(&self.total),
         ]
     }
@@ -70,7 +73,7 @@ impl Budget {
             METRICS.watchers_refused.inc();
             Error::TooManyWatchers(self.long_limit)
         })?;
-        let mut permits = [None, None, long];
+        let mut permits = [None, None, None, long];
         let mut deadline = None;
         for (permit, limit) in permits.iter_mut().zip(shared) {
             let Some(limit) = limit else { continue };
@@ -147,8 +150,8 @@ mod tests {
     async fn every_class_has_room_of_its_own() {
         for (cap, expected) in [(90, [80, 6, 4]), (3, [1, 1, 1]), (10, [8, 1, 1])] {
             let budget = Budget::new(cap);
-            for _round in 0..2 {
-                let slots = [Class::Long, Class::Short, Class::Lookup].map(|class| take_all(&budget, class));
+            for order in [[Class::Long, Class::Short, Class::Lookup], [Class::Long, Class::Lookup, Class::Short]] {
+                let slots = order.map(|class| take_all(&budget, class));
                 assert_eq!(slots.each_ref().map(Vec::len), expected);
             }
         }

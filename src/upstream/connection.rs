@@ -19,7 +19,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
 
-use super::transport::Transport;
+use super::transport::{Transport, Turn};
 use crate::body::Body;
 
 /// The most that one read takes in, which a connection then keeps. It also limits a response head.
@@ -40,7 +40,7 @@ impl Connection {
             .title_case_headers(true)
             .max_buf_size(MAX_BUFFER)
             // Requests are small, and the kernel takes one buffer faster than a list.
-.writev(false)
+            .writev(false)
             .handshake(TokioIo::new(transport))
             .await
             .map_err(io::Error::other)?;
@@ -49,10 +49,12 @@ impl Connection {
 
     pub async fn exchange(
         &mut self,
-        request: Request<Body>,
+        request: &mut Request<Body>,
     ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
+        let mut turn = Turn::default();
+        poll_fn(|cx| turn.poll(cx)).await;
         // Constrained, tokio could put it off and then wake nobody.
-        let mut answer = pin!(unconstrained(self.sender.try_send_request(request)));
+        let mut answer = pin!(unconstrained(self.sender.try_send_request(std::mem::take(request))));
         poll_fn(|cx| {
             self.drive(cx);
             // Only driving can complete it, so it needs no wake-up of its own.

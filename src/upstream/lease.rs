@@ -70,7 +70,7 @@ impl Lease {
     /// `None` without a connection.
     pub(super) async fn exchange(
         &mut self,
-        request: Request<Body>,
+        request: &mut Request<Body>,
     ) -> Option<Result<Response<Incoming>, TrySendError<Request<Body>>>> {
         let connection = self.connection.as_mut()?;
         self.awaits_answer = true;

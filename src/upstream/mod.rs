@@ -19,7 +19,7 @@ pub use self::{
     budget::{MAX_CAP, MIN_CAP},
     lease::{Answer, Lease},
     tls::TlsSettings,
-    transport::{Transport, tune},
+    transport::{Transport, Turn, tune},
 };
 use self::{pool::Pool, tls::Tls};
 use crate::{
@@ -116,7 +116,7 @@ impl Upstreams {
     pub async fn send(
         &self,
         mut lease: Lease,
-        mut request: Request<Body>,
+        request: &mut Request<Body>,
         delivery: Delivery,
     ) -> Result<Response<Answer>, Error> {
         let has_host = request.headers().contains_key(header::HOST);
@@ -135,14 +135,14 @@ impl Upstreams {
             if !has_host {
                 request.headers_mut().insert(header::HOST, lease.pool.address.host_header());
             }
-            let spare = (reused && delivery == Delivery::Repeatable).then(|| copy_head(&request));
+            let spare = (reused && delivery == Delivery::Repeatable).then(|| copy_head(request));
             let mut failure = match lease.exchange(request).await.ok_or_else(|| unreachable(&failed))? {
                 Ok(response) => return Ok(response.map(|body| Answer::new(body, lease))),
                 Err(failure) => failure,
             };
             let unsent = failure.take_message().filter(|_| reused);
             let error = failure.into_error();
-            request = match unsent.or(spare.filter(|_| !error.is_parse())) {
+            *request = match unsent.or(spare.filter(|_| !error.is_parse())) {
                 Some(request) => request,
                 None if error.is_user() => return Err(Error::BadRequest(with_causes(&error))),
                 None => {

@@ -9,7 +9,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -27,7 +26,7 @@ use crate::{
 };
 
 /// Nomad counts idle connections and never closes them. Others may share our address.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_IDLE_SECONDS: u8 = 10;
 /// Matters only without a cap, after thousands of watchers have woken.
 const MAX_IDLE: usize = 256;
 
@@ -35,7 +34,8 @@ pub struct Pool {
     pub address: Address,
     tls: Option<Arc<Tls>>,
     budget: Option<Arc<Budget>>,
-    idle: Mutex<Vec<(Box<Connection>, Instant)>>,
+    /// Oldest first, each with its age in seconds.
+    idle: Mutex<Vec<(Box<Connection>, u8)>>,
     is_down: AtomicBool,
 }
 
@@ -68,14 +68,16 @@ impl Pool {
     pub fn put_idle(&self, connection: Box<Connection>) {
         let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
-            idle.push((connection, Instant::now()));
+            idle.push((connection, 0));
             METRICS.idle_connections.inc();
         }
     }
 
+    /// Call it once a second.
     pub fn close_expired(&self) {
         let mut idle = self.idle.lock();
-        let expired = idle.partition_point(|(_, since)| since.elapsed() >= IDLE_TIMEOUT);
+        idle.iter_mut().for_each(|(_, age)| *age += 1);
+        let expired = idle.partition_point(|&(_, age)| age >= MAX_IDLE_SECONDS);
         idle.drain(..expired);
         METRICS.idle_connections.dec_by(expired as i64);
     }

@@ -23,6 +23,29 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 pub type Transport = Box<dyn Io>;
 
+/// Lets the other ready tasks run once before a write. Under load their writes then go out in a
+/// burst, which wakes the peer once and not for each. Alone, it costs one more poll.
+#[derive(Default)]
+pub struct Turn {
+    has_waited: bool,
+}
+
+impl Turn {
+    pub fn poll(&mut self, cx: &mut Context) -> Poll<()> {
+        self.has_waited = !self.has_waited;
+        if !self.has_waited {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// For a write that was blocked, and so has had its wait.
+    pub fn keep(&mut self) {
+        self.has_waited = true;
+    }
+}
+
 pub async fn connect(address: &Address, tls: Option<&Tls>) -> io::Result<Transport> {
     let connecting = async {
         Ok(match address {
@@ -30,6 +53,9 @@ pub async fn connect(address: &Address, tls: Option<&Tls>) -> io::Result<Transpo
             Address::Tcp { host, port, .. } => {
                 let socket = TcpStream::connect((host.as_str(), *port)).await?;
                 tune(&socket)?;
+                // Keep-alive is silent while a request is unacknowledged, which can last 15 minutes.
+                #[cfg(target_os = "linux")]
+                SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(60)))?;
                 match tls.filter(|_| address.uses_tls()) {
                     Some(tls) => Box::new(Box::pin(tls.connect(host, socket)).await?) as Transport,
                     None => Box::new(socket),

@@ -181,7 +181,9 @@ async fn fetch_job(client: &Client, namespace: &str, id: &str) -> Result<Job, Re
     struct History {
         versions: Vec<Job>,
     }
-    let (path, parameters) = (format!("job/{}", escape(id)), [("namespace", namespace)]);
+    // A job may be called `..`, which Nomad would redirect.
+    let segment = if matches!(id, "." | "..") { id.replace('.', "%2E") } else { escape(id).to_string() };
+    let (path, parameters) = (format!("job/{segment}"), [("namespace", namespace)]);
     let job = if id.contains('/') {
         let history: History = client.get(&format!("{path}/versions"), &parameters).await?;
         history.versions.into_iter().max_by_key(|job| job.version)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::request::Parts;
+use http::{HeaderMap, Uri};
 
 use super::{document::Kind, users};
 use crate::{
@@ -20,18 +20,21 @@ const SKIP_HEADER: &str = "X-Nomad-Enrich-Skip-Guard";
 pub async fn guard_delete(
     upstreams: &Arc<Upstreams>,
     lookups: &Arc<Lookups>,
-    request: &Parts,
+    uri: &Uri,
+    headers: &HeaderMap,
     id: &str,
 ) -> Result<(), Error> {
-    if request.headers.get(SKIP_HEADER).is_some_and(|value| value == "1") {
+    if headers.get(SKIP_HEADER).is_some_and(|value| value == "1") {
         return Ok(());
     }
-    let client = Client { upstreams: upstreams.clone(), caller: Caller::of(request) };
-    let namespace = Query::of(&request.uri).value("namespace").unwrap_or("default".into());
+    let client = Client { upstreams: upstreams.clone(), caller: Caller::of(uri, headers) };
+    let namespace = Query::of(uri).value("namespace").unwrap_or("default".into());
     let volume: DynamicHostVolume =
         match client.get(&format!("volume/host/{}", escape(id)), &[("namespace", &namespace)]).await {
-            // There is nothing to lose, and Nomad will say so in its own words.
-            Err(ReadError::NotFound) => return Ok(()),
+            // Not forwarded: the delete might reach an upstream that does know the volume.
+            Err(ReadError::NotFound) => {
+                return Err(Error::NotFound(format!("no such volume {id:?} in namespace {namespace:?}")));
+            }
             read => read.map_err(|error| refusal(error, "host-volume-read", &namespace))?,
         };
 

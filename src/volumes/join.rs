@@ -13,7 +13,8 @@ use crate::{
     resolve::{Page, VolumeRequest, indexed_name, split_index},
 };
 
-/// Twice Nomad's default limit for a whole job. It keeps an absurd count from exhausting memory.
+/// Twice Nomad's default limit for a whole job. It limits a group's count, and the rows of volumes
+/// that don't exist, so that an absurd job cannot exhaust memory.
 pub const MAX_COUNT: u64 = 100_000;
 
 struct Join<'a> {
@@ -37,8 +38,9 @@ pub fn join(inventory: &Inventory, region: Option<&str>) -> (Vec<Row>, Vec<Warni
         absent: HashMap::new(),
     };
     join.add_volumes(region);
-    for (kind, name, user) in inventory.live.iter().flat_map(|live| live.uses()) {
-        join.add_user(kind, name, user);
+    for live in &inventory.live {
+        let is_sticky = live.group.volumes.values().any(|request| request.sticky);
+        live.uses().for_each(|(kind, name, user)| join.add_user(kind, name, user, is_sticky));
     }
     for demand in &inventory.jobs {
         demand.requests().for_each(|(group, kind, request)| join.add_wants(demand, group, kind, request));
@@ -124,11 +126,15 @@ impl Join<'_> {
         })
     }
 
+    fn is_full(&self) -> bool {
+        self.absent.len() as u64 >= MAX_COUNT
+    }
+
     fn is_in_view(&self, namespace: Option<&str>) -> bool {
         namespace.is_some_and(|namespace| self.inventory.view.contains_key(namespace))
     }
 
-    fn add_user(&mut self, kind: Kind, name: String, user: User) {
+    fn add_user(&mut self, kind: Kind, name: String, user: User, is_sticky: bool) {
         let is_in_view = self.is_in_view(Some(&user.namespace));
         let mut positions = match kind {
             Kind::Csi => {
@@ -139,7 +145,13 @@ impl Join<'_> {
             }),
         };
         if positions.is_empty() && is_in_view {
-            positions.push(self.absent(kind, &user.namespace, &name));
+            let position = self.absent(kind, &user.namespace, &name);
+            // Only a sticky group can have mounted the volume of a namespace that we can't see.
+            let mut nodes = self.inventory.nodes.iter().flatten();
+            self.drafts[position].is_hidden |= is_sticky
+                && kind == Kind::Host
+                && nodes.any(|node| node.id == user.node_id && node.host_volumes.contains_key(&name));
+            positions.push(position);
         }
         positions.into_iter().for_each(|position| self.drafts[position].row.allocations.push(user.clone()));
     }
@@ -162,6 +174,7 @@ impl Join<'_> {
         };
         for name in names {
             match self.find(&self.by_name, (kind, name.clone()), is_reachable) {
+                found if found.is_empty() && self.is_full() => {}
                 found if found.is_empty() => wanted.push(self.absent(kind, &demand.namespace, &name)),
                 found => wanted.extend(found),
             }
@@ -202,6 +215,10 @@ impl Join<'_> {
     fn finish(mut self) -> (Vec<Row>, Vec<Warning>) {
         let judge = Judge::new(self.inventory);
         let (mut rows, mut warnings) = (Vec::new(), self.inventory.warnings.clone());
+        if self.is_full() {
+            let message = format!("Jobs want {MAX_COUNT} or more volumes that don't exist, and the rest have no row.");
+            warnings.push(Warning::new(Code::JobsUnreadable, None, message));
+        }
         for mut draft in std::mem::take(&mut self.drafts) {
             let is_of_interest = !draft.row.allocations.is_empty() || !draft.row.wanted_by.is_empty();
             let is_in_view = is_of_interest || self.is_in_view(draft.row.namespace.as_deref());
@@ -209,6 +226,13 @@ impl Join<'_> {
             if let Some(state) = draft.unready.filter(|_| status == Status::Unknown) {
                 let message = format!("Host volume {:?} is {state}, not ready.", draft.row.volume_name);
                 warnings.push(Warning::new(Code::VolumeNotReady, draft.row.namespace.as_deref(), message));
+            }
+            if draft.is_hidden {
+                let message = format!(
+                    "Host volume {:?} belongs to a namespace where this token lacks host-volume-read.",
+                    draft.row.volume_name
+                );
+                warnings.push(Warning::new(Code::HostVolumesUnreadable, draft.row.namespace.as_deref(), message));
             }
             if self.inventory.nodes.is_none() && draft.row.kind == Kind::Host && is_of_interest {
                 let message = "This token lacks node read, so it cannot tell which static host volumes exist.";

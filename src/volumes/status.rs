@@ -13,6 +13,8 @@ pub struct Draft {
     pub row: Row,
     pub is_needed: bool,
     pub is_claimed: bool,
+    /// It was not found, but a node has it.
+    pub is_hidden: bool,
     /// The state of a dynamic host volume that is not `ready`.
     pub unready: Option<String>,
 }
@@ -51,7 +53,7 @@ impl<'a> Judge<'a> {
         if !row.exists() {
             let would_have_seen_it = match row.kind {
                 Kind::Csi => sight.csi,
-                Kind::Host => sight.dynamic && self.inventory.nodes.is_some(),
+                Kind::Host => sight.dynamic && self.inventory.nodes.is_some() && !draft.is_hidden,
             };
             return match would_have_seen_it {
                 true => (draft.is_needed || has_user).then_some(Status::Missing),

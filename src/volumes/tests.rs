@@ -116,6 +116,25 @@ fn a_host_volume_can_be_in_use_across_namespaces() {
 }
 
 #[test]
+fn a_borrowed_volume_that_the_token_cannot_see_is_not_missing() {
+    let summary = |is_sticky: bool| {
+        let mut wants = group(1, "host", "d", false);
+        wants["Volumes"]["v"]["Sticky"] = json!(is_sticky);
+        cluster(json!([{ "ID": "n", "HostVolumes": { "d": { "ID": "x" } } }]))
+            .user("ns", "j.g[0]", "n", wants)
+            .summary()
+    };
+    assert_eq!([summary(true), summary(false)], [["d Unknown"], ["d Missing"]]);
+}
+
+#[test]
+fn an_absurd_count_gives_a_bounded_map_with_a_warning() {
+    let huge = |source| group(u64::MAX, "csi", source, true);
+    let (rows, warnings) = join::join(&cluster(json!([])).job("a", true, huge("x")).job("b", true, huge("y")), None);
+    assert_eq!((rows.len() as u64, warnings.len()), (MAX_COUNT, 1));
+}
+
+#[test]
 fn a_claim_is_a_use_and_an_unread_allocation_might_be() {
     let mut inventory =
         cluster(json!([])).csi("ns", &["a", "b"]).dynamic("ns", "d", "n1", "ready").dynamic("ns", "d", "n2", "ready");

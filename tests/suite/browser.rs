@@ -67,8 +67,12 @@ async fn in_browser(version: &str, arguments: &[&str]) {
     let (proxy, stock) = (proxy(&cluster.url).await, proxy_with(&cluster.url, &["--no-ui-links"]).await);
     let neighbour = cluster.neighbour().await;
     let remote = crate::proxy(&neighbour.url).await;
-    let lab =
-        jobs::merged(populate(&cluster).await, json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.url }));
+    // Two in a row, so that the page has the tag twice.
+    let remote = (crate::proxy(&remote.url).await, remote);
+    let lab = jobs::merged(
+        populate(&cluster).await,
+        json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url }),
+    );
     let mut node = Command::new("node");
     node.current_dir("tests/browser").args(arguments).env("LAB", lab.to_string());
     let status =

@@ -99,7 +99,7 @@ async fn time_in_our_own_queue_does_not_count() {
     let cluster = Synthetic { jobs: 1, allocations: 1 };
     let (nomad, _) = with_slow_lookups(cluster, Duration::from_millis(900)).await;
     let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "3"]).await;
-    // Twelve lookups on three connections: the last waits nearly three seconds for its turn.
+    // Twelve lookups on two connections: the last waits over four seconds for its turn.
     let replies = join_all((0..12).map(async |token| proxy.get("/v1/allocations", &token.to_string()).await)).await;
     replies.iter().for_each(|reply| assert_all_right(cluster, reply));
 }

@@ -31,6 +31,16 @@ async fn the_page_gains_one_tag_and_nothing_else() {
         let unchanged = ask("GET", &url, ("if-modified-since", original.header("last-modified").unwrap())).await;
         assert_eq!((unchanged.status, unchanged.body.len()), (304, 0));
     }
+    let own_tag = proxy.get("/ui/", "").await.header("etag").unwrap().to_owned();
+    let revisit = async |url: &str, tag: &str| {
+        let browser = lab::client().get(format!("{url}/ui/")).header("accept", "text/html,*/*");
+        let browser = browser.header("if-modified-since", original.header("last-modified").unwrap());
+        lab::send(if tag.is_empty() { browser } else { browser.header("if-none-match", tag) }).await.status
+    };
+    assert_eq!(revisit(&proxy.url, &own_tag).await, 304);
+    assert_eq!(revisit(&proxy.url, "").await, 200, "it has cached the page without the script");
+    assert_eq!(revisit(&untouched.url, &own_tag).await, 200, "it has cached the page with the script");
+
     let asset = expected.split('"').find(|part| part.starts_with("/ui/assets/")).unwrap();
     let part = ask("GET", &format!("{}{asset}", proxy.url), ("range", "bytes=0-9")).await;
     assert_eq!((part.status, part.body.len()), (206, 10));

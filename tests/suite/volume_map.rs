@@ -86,7 +86,7 @@ async fn rows_filters_and_hints_are_as_documented() {
     let stub =
         cluster.run(&jobs::job("default", "db/summary", 1, json!({ "data": per_alloc("host", "pg") }))).await.remove(0);
     let mistakes = json!({ "a": per_alloc("host", "plain"), "b": shared("host", "away"), "c": shared("host", "pg") });
-    cluster.register(&jobs::job("default", "typos", 1, mistakes)).await;
+    cluster.register(&jobs::job("default", "..", 1, mistakes)).await;
 
     let (id, node) = (text(&used["ID"]), cluster.node_id.as_str());
     let whole = map(&proxy, "region=global", &cluster.token).await;

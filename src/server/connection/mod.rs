@@ -12,7 +12,7 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tower::Service;
 
 use super::{
@@ -57,7 +57,7 @@ where
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder.auto_date_header(false).max_header_list_size(MAX_BUFFER as u32);
             let mut connection = Box::pin(builder.serve_connection(socket, service));
-            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, &draining).await;
+            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, draining).await;
         } else {
             let mut builder = http1::Builder::new();
             builder
@@ -66,7 +66,7 @@ where
                 .title_case_headers(true)
                 .max_buf_size(MAX_BUFFER);
             let mut connection = Box::pin(builder.serve_connection(socket, service).with_upgrades());
-            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, &draining).await;
+            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, draining).await;
         }
     })
 }
@@ -95,14 +95,16 @@ async fn open(
 async fn supervise<C: Future>(
     mut connection: Pin<&mut C>,
     close: impl Fn(Pin<&mut C>),
-    activity: &Activity,
-    draining: &CancellationToken,
+    activity: &Arc<Activity>,
+    draining: CancellationToken,
 ) {
+    // In a task of its own, its timer and token are not polled along with every request.
+    let watched = activity.clone();
+    let watchdog = tokio::spawn(draining.run_until_cancelled_owned(async move { watched.overdue().await }));
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = draining.cancelled() => {}
-        overdue = activity.overdue() => if overdue == Overdue::Head {
+        alarm = AbortOnDropHandle::new(watchdog) => if matches!(alarm, Ok(Some(Overdue::Head))) {
             return;
         },
     }
