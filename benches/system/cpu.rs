@@ -12,25 +12,23 @@ use crate::{
     time_request,
 };
 
-const ROUNDS: usize = 7;
 const TOKEN: &str = "00000000-0000-0000-0000-000000000000";
+
+/// Rounds, and wrk's flags. Many short rounds cancel a noisy neighbour best, but a script needs
+/// seconds to finish enough lists.
+fn schedule(path: &str) -> (usize, [&'static str; 2]) {
+    if path == LIST { (5, ["-c4", "-d5s"]) } else { (21, ["-c32", "-d1s"]) }
+}
 
 async fn rate(proxy: &Proxy, path: &str) -> f64 {
     let before = proxy.cpu_seconds();
-    let connections = if path == LIST { "-c8" } else { "-c32" };
+
     let mut wrk = tokio::process::Command::new("taskset");
-    wrk.args([
-        "-c",
-        LOAD_CORE,
-        "wrk",
-        "-t1",
-        connections,
-        "-d3s",
-        "--timeout=10s",
-        "-H",
-        &format!("X-Nomad-Token: {TOKEN}"),
-    ]);
-    let report = String::from_utf8(wrk.arg(format!("{}{path}", proxy.url)).output().await.unwrap().stdout).unwrap();
+    wrk.args(["-c", LOAD_CORE, "wrk", "-t1", "--timeout=10s", "-H", &format!("X-Nomad-Token: {TOKEN}")]);
+    let report = String::from_utf8(
+        wrk.args(schedule(path).1).arg(format!("{}{path}", proxy.url)).output().await.unwrap().stdout,
+    )
+    .unwrap();
     assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
     // Read at once, so that requests which wrk has abandoned count against nobody.
     let seconds = proxy.cpu_seconds() - before;
@@ -60,7 +58,7 @@ async fn race(origin: &Proxy, path: &str, ours: &Proxy, others: &[&Proxy]) -> Ve
     for (position, proxy) in all.iter().enumerate() {
         check(origin, proxy, path, position == 0).await;
     }
-    let mut rounds = vec![vec![0.0; all.len()]; ROUNDS];
+    let mut rounds = vec![vec![0.0; all.len()]; schedule(path).0];
     for (round, rates) in rounds.iter_mut().enumerate() {
         for position in (0..all.len()).map(|turn| (turn + round) % all.len()) {
             rates[position] = rate(all[position], path).await;
