@@ -38,6 +38,12 @@ pub enum Patience {
     EventLine,
 }
 
+impl Patience {
+    fn limit(self) -> Duration {
+        Duration::from_secs(if self == Self::List { 2 } else { 1 })
+    }
+}
+
 pub struct Session {
     lookups: Arc<Lookups>,
     client: Client,
@@ -124,16 +130,12 @@ impl Session {
         families
     }
 
-    fn is_out_of_patience(&self) -> bool {
-        self.stalled >= Duration::from_secs(if self.patience == Patience::List { 2 } else { 1 })
-    }
-
     async fn look_up(&mut self, batch: &mut Batch<'_>, mut families: VecDeque<Family>) {
         let mut running = FuturesUnordered::new();
         let mut sent_flags = HashMap::new();
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while !self.is_out_of_patience() {
+        while self.stalled < self.patience.limit() {
             while running.len() < MAX_AT_ONCE
                 && let Some(mut family) = families.pop_front()
             {
@@ -180,7 +182,7 @@ impl Session {
             Err(ReadError::Failed(error)) => {
                 tracing::debug!(cause = error.to_string(), "a lookup failed");
                 if matches!(error, Error::QueueTimeout(_)) {
-                    self.stalled = Duration::from_secs(3600);
+                    self.stalled = self.patience.limit();
                 }
                 family.failures += 1;
                 NullCause::Failed

@@ -102,7 +102,8 @@ fn chroot(directory: &Path) -> String {
 pub fn command(nomad: &Path, directory: &Path) -> Command {
     let mut command = Command::new(nomad);
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("HOME", directory);
-    command.env("CHECKPOINT_DISABLE", "1").stdin(Stdio::null());
+    // Its plugins leave sockets in the temporary directory.
+    command.env("TMPDIR", directory).env("CHECKPOINT_DISABLE", "1").stdin(Stdio::null());
     command
 }
 

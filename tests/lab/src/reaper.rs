@@ -70,7 +70,10 @@ pub fn kill_family(directory: &Path) {
 pub fn remove_all(directory: &Path) {
     kill_family(directory);
     let owners = entries(&directory.join("d/alloc")).chain([directory.to_owned()]);
-    let names: Vec<String> = owners.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect();
+    let mut names: HashSet<String> = owners.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect();
+    // Allocations that the client has collected are left only in its log.
+    let log = fs::read_to_string(directory.join("agent.log")).unwrap_or_default();
+    names.extend(log.split("alloc_id=").skip(1).filter_map(|rest| rest.get(..36)).map(String::from));
     remove_cgroups(Path::new("/sys/fs/cgroup"), &names, false);
     for batch in mounts_under(directory).chunks(200) {
         let _ = Command::new("umount").arg("-l").args(batch).output();
@@ -86,7 +89,7 @@ fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Only those named after this cluster or its allocations.
-fn remove_cgroups(group: &Path, names: &[String], is_ours: bool) {
+fn remove_cgroups(group: &Path, names: &HashSet<String>, is_ours: bool) {
     for child in entries(group).filter(|path| path.is_dir() && !path.is_symlink()) {
         let name = child.file_name().unwrap_or_default().to_string_lossy();
         remove_cgroups(&child, names, is_ours || names.iter().any(|ours| name.starts_with(ours)));
