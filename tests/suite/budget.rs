@@ -1,7 +1,5 @@
 //! Nomad's limit of 100 connections per address, on a stock Nomad with default flags.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use lab::{
     Cluster, Options, Proxy, Wire, crowd,
@@ -56,7 +54,7 @@ async fn watchers_take_eighty_and_a_burst_still_succeeds() {
 }
 
 #[tokio::test]
-async fn a_crowd_that_has_left_frees_sixty_slots_within_one_slice() {
+async fn a_crowd_that_has_left_frees_sixty_slots() {
     let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
     let crowd = crowd::watchers(&proxy.url, &cluster, 80).await;
@@ -66,7 +64,8 @@ async fn a_crowd_that_has_left_frees_sixty_slots_within_one_slice() {
     proxy.metric_reaches("upstream_abandoned_connections", 80.0).await;
     assert_eq!(proxy.get("/v1/jobs?index=999999", &cluster.token).await.status, 429, "abandoned queries count");
 
-    tokio::time::sleep(Duration::from_secs(9)).await;
+    // How long a slice lasts is tested apart. Unsliced, these would be held for five minutes.
+    proxy.metric_reaches(LONG, 20.0).await;
     let newcomers = crowd::watchers(&proxy.url, &cluster, 60).await;
     proxy.metric_reaches(LONG, 80.0).await;
     crowd::wake(&cluster, newcomers).await;
@@ -102,12 +101,12 @@ async fn sliced_watchers_of_missing_jobs_and_the_job_list_wait_their_time() {
     let proxy = proxy(&cluster.url).await;
     let _crowd = crowd::watchers(&proxy.url, &cluster, 20).await;
     proxy.metric_reaches(LONG, 20.0).await;
-    let statuses = lab::client().post(format!("{}/v1/jobs/statuses?index=999999&wait=3s", proxy.url));
+    let statuses = lab::client().post(format!("{}/v1/jobs/statuses?index=999999&wait=5s", proxy.url));
     let statuses = statuses
         .header("x-nomad-token", &cluster.token)
         .json(&json!({ "Jobs": [{ "ID": "web", "Namespace": "default" }] }));
     let (missing, statuses, never_blocks) = tokio::join!(
-        proxy.get("/v1/job/absent?index=999999&wait=3s", &cluster.token),
+        proxy.get("/v1/job/absent?index=999999&wait=5s", &cluster.token),
         lab::send(statuses),
         proxy.get("/v1/acl/token/self?index=999999", &cluster.token),
     );

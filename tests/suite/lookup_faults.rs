@@ -47,10 +47,10 @@ async fn with_slow_lookups(cluster: Synthetic, delay: Duration) -> (Mock, Arc<At
 
 #[tokio::test]
 async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
-    let cluster = Synthetic { jobs: 20, allocations: 400 };
+    let cluster = Synthetic { jobs: 20, allocations: 100 };
     let (nomad, _) = with_slow_lookups(cluster, Duration::ZERO).await;
     let proxy = proxy(&nomad.url).await;
-    let target = "/v1/allocations?index=1&wait=1s&filter=x&region=eu&stale";
+    let target = "/v1/allocations?index=1&wait=1s&filter=x&region=eu&stale&task_states=false";
     assert_all_right(cluster, &proxy.get(target, "alice").await);
     let lookups = nomad.take_seen().split_off(1);
     assert_eq!(lookups.len(), 20);
@@ -60,7 +60,9 @@ async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
             ("namespace=default&region=eu&stale=true", Some("alice"))
         );
     }
-    for (target, token, lookups) in [(target, "alice", 0), (target, "bob", 20), ("/v1/allocations", "alice", 20)] {
+    for (target, token, lookups) in
+        [(target, "alice", 0), (target, "bob", 20), ("/v1/allocations?task_states=false", "alice", 20)]
+    {
         assert_all_right(cluster, &proxy.get(target, token).await);
         assert_eq!(nomad.take_lookups(), lookups);
     }
