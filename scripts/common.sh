@@ -42,6 +42,12 @@ browser() {
   [[ -n ${CHROMIUM:-} ]] || command -v chromium-browser >/dev/null || program chromium
 }
 
+# Makes fuzz/ a package, with the project's versions. fuzz/manifest.toml says why it isn't one in git.
+fuzz_package() {
+  cp fuzz/manifest.toml fuzz/Cargo.toml
+  cp Cargo.lock fuzz/Cargo.lock
+}
+
 # Runs benches/system against the release binary. The driver itself needs no optimizing.
 measure() {
   cargo build --locked --release

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    Goal, Table,
+    Goal, Table, compare,
     contenders::{self, LOAD_CORE},
     median,
     recording::{FULL, LIST, LONG_LIST, SMALL},
@@ -112,17 +112,13 @@ pub async fn measure(recording: &TempDir, table: &mut Table) {
     for _ in 0..41 {
         pairs.push((time(LONG_LIST).await, time(LIST).await));
     }
-    let detail = format!(
-        "{:.1} ms and {:.1} ms",
-        median(pairs.iter().map(|pair| pair.0)),
-        median(pairs.iter().map(|pair| pair.1))
-    );
+    let [ratio, long, short] = compare(&pairs);
     table.add(
         "Time of 10,000 stubs against 1,000",
-        median(pairs.iter().map(|(long, short)| long / short)),
+        ratio,
         "×",
         Goal::AtMost(11.0),
-        detail,
+        format!("{long:.1} ms and {short:.1} ms"),
     );
     table.add("Memory, idle", idle, " MB", Goal::AtMost(10.0), String::new());
     table.add("Memory, peak in the rows above", ours.memory("VmHWM"), " MB", Goal::AtMost(32.0), String::new());

@@ -29,6 +29,12 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
+/// The medians of the pairs' ratios, of their first values and of their second.
+fn compare(pairs: &[(f64, f64)]) -> [f64; 3] {
+    let pairs = || pairs.iter().copied();
+    [median(pairs().map(|(a, b)| a / b)), median(pairs().map(|(a, _)| a)), median(pairs().map(|(_, b)| b))]
+}
+
 /// The seconds to the last byte, and the bytes received.
 async fn time_request(url: &str, headers: &[&str]) -> (f64, f64) {
     let mut curl = tokio::process::Command::new("curl");

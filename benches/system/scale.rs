@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use lab::{Mock, reply, synthetic::Synthetic};
 
-use crate::{Goal, Table, median, start_ours, time_request};
+use crate::{Goal, Table, compare, start_ours, time_request};
 
 /// Remembers its answers, so that making them up is not what gets timed.
 async fn serve(cluster: Synthetic) -> Mock {
@@ -59,19 +59,9 @@ pub async fn measure(table: &mut Table) {
         pairs.push((cold_map(&large).await, cold_map(&small).await));
     }
     // The first pair has made up the answers.
-    let pairs = &pairs[1..];
-    let detail = format!(
-        "{:.0} ms and {:.0} ms",
-        median(pairs.iter().map(|pair| pair.0)),
-        median(pairs.iter().map(|pair| pair.1))
-    );
-    table.add(
-        "Time of a cold map of ten times the cluster",
-        median(pairs.iter().map(|(a, b)| a / b)),
-        "×",
-        Goal::AtMost(12.0),
-        detail,
-    );
+    let [ratio, long, short] = compare(&pairs[1..]);
+    let detail = format!("{long:.0} ms and {short:.0} ms");
+    table.add("Time of a cold map of ten times the cluster", ratio, "×", Goal::AtMost(12.0), detail);
 
     let mut peak: f64 = 0.0;
     for (encoding, plain) in lab::synthetic::absurd_allocations() {
