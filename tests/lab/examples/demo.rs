@@ -29,7 +29,7 @@ async fn main() {
     cluster.register(&jobs::job("default", "db", 3, json!({ "data": jobs::per_alloc("host", "pg") }))).await;
     cluster.running("default", "db", 2).await;
 
-    let usual_port = std::net::TcpListener::bind("127.0.0.1:4645").map_or_else(|_| lab::free_port(), |_| 4645);
+    let usual_port = if lab::is_free(4645) { 4645 } else { lab::free_port() };
     let url = format!("http://127.0.0.1:{usual_port}");
     let mut serve = Command::new(&binary);
     let proxy =

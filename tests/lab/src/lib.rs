@@ -10,6 +10,7 @@ mod install;
 mod janitor;
 pub mod jobs;
 mod mock;
+mod ports;
 mod proxy;
 mod reaper;
 pub mod synthetic;
@@ -25,6 +26,7 @@ pub use self::{
     http::{Reply, client, cut, escape, get, gunzip, gzip, send},
     install::{CURRENT, any_nomad, nomad},
     mock::{Mock, Response, Seen, json, reply, streamed},
+    ports::{free_port, is_free},
     proxy::Proxy,
     tap::Tap,
     wire::{Wire, WireServer},
@@ -47,14 +49,4 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
 
 pub async fn in_time<T>(work: impl IntoFuture<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, work).await.expect("it hangs")
-}
-
-/// A port below the ephemeral range, where no outgoing connection can take it before its owner does.
-pub fn free_port() -> u16 {
-    static TAKEN: std::sync::Mutex<Vec<u16>> = std::sync::Mutex::new(Vec::new());
-    let mut taken = TAKEN.lock().unwrap();
-    let is_free = |port: &u16| !taken.contains(port) && std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    let port = std::iter::repeat_with(|| fastrand::u16(10_000..20_000)).find(is_free).unwrap();
-    taken.push(port);
-    port
 }

@@ -21,6 +21,8 @@ use tokio::{
     task::{JoinHandle, JoinSet},
 };
 
+use crate::ports;
+
 pub type Response = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 #[derive(Clone, Debug)]
@@ -51,6 +53,7 @@ impl Seen {
 pub struct Mock {
     pub url: String,
     seen: Arc<Mutex<Vec<Seen>>>,
+    listener: Arc<TcpListener>,
     server: JoinHandle<()>,
 }
 
@@ -65,7 +68,7 @@ impl Mock {
         port: u16,
         answer: impl Fn(Seen) -> F + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+        let listener = Arc::new(TcpListener::bind(("127.0.0.1", port)).await.unwrap());
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (seen, answer) = (Arc::new(Mutex::new(Vec::new())), Arc::new(answer));
         let log = seen.clone();
@@ -80,14 +83,15 @@ impl Mock {
                 hyper::Result::Ok(answer(seen).await)
             }
         });
+        let accepting = listener.clone();
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
+            while let Ok((stream, _)) = accepting.accept().await {
                 stream.set_nodelay(true).unwrap();
                 connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()));
             }
         });
-        Self { url, seen, server }
+        Self { url, seen, listener, server }
     }
 
     /// The requests since the last call.
@@ -103,6 +107,7 @@ impl Mock {
 
 impl Drop for Mock {
     fn drop(&mut self) {
+        ports::end(&self.listener);
         self.server.abort();
     }
 }

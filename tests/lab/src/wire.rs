@@ -7,7 +7,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::in_time;
+use crate::{in_time, ports};
 
 pub struct Wire {
     pub stream: TcpStream,
@@ -55,6 +55,12 @@ impl Wire {
         // A reset is a close too.
         let _ = in_time(self.stream.read_to_end(&mut self.unread)).await;
         String::from_utf8_lossy(&std::mem::take(&mut self.unread)).into_owned()
+    }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        ports::end(&self.stream);
     }
 }
 
