@@ -50,10 +50,10 @@ impl Mapper {
         let mut inventory = Inventory { nodes: permitted(client.list("nodes", &[]).await)?, ..Inventory::default() };
         let reads: Vec<_> = names.iter().map(|name| self.read_namespace(client, name)).collect();
         let parts: Vec<Part> = stream::iter(reads).buffered(NAMESPACES_AT_ONCE).try_collect().await?;
-        let read_something = parts.iter().any(|part| part.read_something);
+        inventory.is_blind = !parts.iter().any(|part| part.read_something);
         names.into_iter().zip(parts).for_each(|(name, part)| part.add_to(name, &mut inventory));
 
-        if !read_something && inventory.nodes.is_none() {
+        if inventory.is_blind && inventory.nodes.is_none() {
             let who = if client.caller.has_token() { "this token" } else { "a caller with no token" };
             return Err(Error::Forbidden(format!(
                 "permission denied: {who} may read nothing in namespace {namespace:?}"
@@ -66,7 +66,7 @@ impl Mapper {
         if namespace != "*" {
             // Nomad lists every namespace where the token may do anything, and reads of one that
             // doesn't exist succeed, empty.
-            if read_something && !is_listed && inventory.jobs.is_empty() && inventory.allocations.is_empty() {
+            if !inventory.is_blind && !is_listed && inventory.jobs.is_empty() && inventory.allocations.is_empty() {
                 return Err(Error::NotFound(format!("namespace {namespace:?} does not exist")));
             }
             look_beyond(client, namespace, &mut inventory).await?;
@@ -210,7 +210,8 @@ async fn read_dynamic(client: &Client, namespace: &str) -> Result<Vec<DynamicHos
 async fn look_beyond(client: &Client, namespace: &str, inventory: &mut Inventory) -> Result<(), Error> {
     let nodes: HashSet<&str> = inventory.dynamic.iter().map(|volume| volume.node_id.as_str()).collect();
     if !nodes.is_empty() {
-        let others = permitted(users::list(client, "*", None).await)?.into_iter().flatten();
+        let elsewhere = format!("Namespace != {namespace:?}");
+        let others = permitted(users::list(client, "*", Some(&elsewhere)).await)?.into_iter().flatten();
         inventory
             .allocations
             .extend(others.filter(|stub| stub.namespace != namespace && nodes.contains(stub.node_id.as_str())));

@@ -12,6 +12,8 @@ use crate::{
 pub struct Inventory {
     /// The namespaces in view. The lists below also hold what was seen of others.
     pub view: BTreeMap<String, Sight>,
+    /// Every list in every namespace in view was refused.
+    pub is_blind: bool,
     pub csi: Vec<CsiVolumeStub>,
     pub dynamic: Vec<DynamicHostVolume>,
     /// `None` without node read.

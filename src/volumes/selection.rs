@@ -88,6 +88,12 @@ impl Selection {
 
     /// A job, allocation or node that exists and has no volumes is no typo.
     pub(super) fn unmatched(&self, selected: &[Row], inventory: &Inventory) -> Option<String> {
+        if inventory.is_blind {
+            return Some(match self.namespace.as_str() {
+                "*" => "this token may read nothing in any namespace".into(),
+                name => format!("namespace {name:?} does not exist, or this token may read nothing in it"),
+            });
+        }
         let allocations = || inventory.allocations.iter().filter(|stub| inventory.view.contains_key(&stub.namespace));
         let node_ids =
             inventory.nodes.iter().flatten().map(|node| &node.id).chain(allocations().map(|stub| &stub.node_id));

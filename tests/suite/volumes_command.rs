@@ -107,6 +107,15 @@ async fn a_typo_never_passes_for_a_clean_result() {
         assert_eq!(status, 1, "{cause}");
         assert_holds(&errors, &[cause]);
     }
+    // Nomad doesn't tell a team's token whether another namespace exists.
+    let team =
+        cluster.token_with("team", "namespace \"default\" { policy = \"read\" }\nnode { policy = \"read\" }").await;
+    for (namespace, expected) in [("pord", 1), ("default", 0)] {
+        let mut command = volumes(&cluster, &["--namespace", namespace]);
+        command.env("NOMAD_TOKEN", &team);
+        let (status, _, errors) = finish(command).await;
+        assert_eq!((status, errors.contains("does not exist, or")), (expected, expected == 1), "{errors}");
+    }
     for filter in [["--job", "plain"], ["--alloc", text(&stub["ID"])], ["--node", &cluster.node_id]] {
         assert_eq!(finish(volumes(&cluster, &[&["--check"], &filter[..]].concat())).await.0, 0, "{filter:?} exists");
     }
