@@ -63,25 +63,24 @@ where
     }
 
     fn call(&mut self, Call { request, route, peer, open }: Call) -> Self::Future {
-        // The path alone is kept, because a query may hold a secret.
-        let line = tracing::enabled!(Level::INFO)
-            .then(|| Box::new((request.method().clone(), request.uri().path().to_owned(), peer)));
-        let record = Record {
+        let record = Box::new(Record {
             kind: route.kind(),
             start: Instant::now(),
-            line,
+            method: request.method().clone(),
+            path: request.uri().path().into(),
+            peer,
             status: None,
             bytes: 0,
             problem: None,
             _open: open,
-        };
+        });
         Observing { answer: Box::pin(self.0.call((request, route))), record: Some(record) }
     }
 }
 
 pub struct Observing<F> {
     answer: Pin<Box<F>>,
-    record: Option<Record>,
+    record: Option<Box<Record>>,
 }
 
 impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
@@ -103,8 +102,10 @@ impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
 struct Record {
     kind: RouteKind,
     start: Instant,
-    /// Only when requests are being logged.
-    line: Option<Box<(Method, String, SocketAddr)>>,
+    method: Method,
+    /// Without the query, which may hold a secret.
+    path: Box<str>,
+    peer: SocketAddr,
     status: Option<StatusCode>,
     bytes: u64,
     problem: Option<String>,
@@ -116,21 +117,17 @@ impl Drop for Record {
         let elapsed = self.start.elapsed();
         let status = self.status.map_or(CALLER_LEFT, |status| status.as_u16());
         METRICS.finished(self.kind, status, elapsed);
-        if self.line.is_none() && self.problem.is_none() {
-            return;
-        }
-        let line = self.line.as_deref();
         macro_rules! log {
             ($level:expr) => {
                 tracing::event!(
                     $level,
-                    method = line.map(|(method, ..)| tracing::field::display(method)),
-                    path = line.map(|(_, path, _)| tracing::field::display(printable(path))),
+                    method = %self.method,
+                    path = %printable(&self.path),
                     status,
                     ms = elapsed.as_micros() as f64 / 1000.0,
                     bytes = self.bytes,
                     kind = %self.kind.name(),
-                    peer = line.map(|(.., peer)| tracing::field::display(peer)),
+                    peer = %self.peer,
                     error = self.problem.as_deref(),
                     "request"
                 )
@@ -142,7 +139,7 @@ impl Drop for Record {
 
 pub struct Observed {
     body: Body,
-    record: Option<Record>,
+    record: Option<Box<Record>>,
     failure: Option<(io::Error, Pin<Box<Sleep>>)>,
 }
 

@@ -1,5 +1,7 @@
 //! Log lines on standard error, written by a thread of their own.
 
+use std::{sync::mpsc, thread, time::Duration};
+
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
@@ -10,6 +12,7 @@ use tracing_subscriber::{
 
 /// Lines beyond these are dropped, so that a slow reader never stalls traffic.
 const QUEUED_LINES: usize = 8192;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LogFormat {
@@ -17,8 +20,19 @@ pub enum LogFormat {
     Json,
 }
 
-/// Queued lines are written out when the guard is dropped.
-pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> WorkerGuard {
+/// Writes out the queued lines when it is dropped.
+pub struct Log(Option<WorkerGuard>);
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        // With a full queue the guard complains on standard output, which may be the same stalled pipe.
+        let (guard, (running, ended)) = (self.0.take(), mpsc::channel::<()>());
+        let _ = thread::Builder::new().spawn(move || drop((guard, running)));
+        let _ = ended.recv_timeout(FLUSH_TIMEOUT);
+    }
+}
+
+pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> Log {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
     super::METRICS.watch_dropped_lines(writer.error_counter());
     let layer = fmt::layer().with_writer(writer).with_target(false);
@@ -32,5 +46,5 @@ pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> WorkerGuard 
         .with(filter_fn(|event| event.target().starts_with(env!("CARGO_CRATE_NAME"))))
         .with(filter.unwrap_or_else(|| Targets::new().with_default(Level::INFO)))
         .init();
-    guard
+    Log(Some(guard))
 }

@@ -1,6 +1,6 @@
 //! Health, readiness, metrics and the log.
 
-use std::process::Stdio;
+use std::io::Write;
 
 use lab::{Mock, Proxy, Wire, free_port, reply, synthetic::Synthetic};
 use serde_json::Value;
@@ -76,15 +76,17 @@ async fn rust_log_filters_requests_but_not_failures() {
     let proxy = Proxy::start(command(&["--upstream", "127.0.0.1:1"]).env("RUST_LOG", "warn")).await;
     proxy.get("/_enrich/health", "").await;
     proxy.get("/v1/jobs", "").await;
-    proxy.logged("status=502").await;
+    assert_holds(&proxy.logged("status=502").await, &["method=GET", "path=/v1/jobs", "peer=127.0.0.1:"]);
     assert!(!proxy.log().contains("INFO"));
 }
 
 #[tokio::test]
-async fn a_log_that_nobody_reads_does_not_stall_traffic() {
+async fn a_log_that_nobody_reads_stalls_neither_traffic_nor_the_exit() {
     let url = format!("http://127.0.0.1:{}", free_port());
     let mut unread = tokio::process::Command::from(command(&["--listen", &url, "--upstream", "127.0.0.1:1"]));
-    let _proxy = unread.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let (_reader, pipe) = std::io::pipe().unwrap();
+    let mut proxy =
+        unread.stdout(pipe.try_clone().unwrap()).stderr(pipe.try_clone().unwrap()).kill_on_drop(true).spawn().unwrap();
     lab::eventually("the proxy", async || std::net::TcpStream::connect(&url[7..]).ok()).await;
     let mut caller = Wire::connect(&url).await;
     for _ in 0..12_000 {
@@ -92,4 +94,9 @@ async fn a_log_that_nobody_reads_does_not_stall_traffic() {
         caller.until("ok\n").await;
     }
     assert!(!lab::get(format!("{url}/_enrich/metrics"), "").await.text().contains("log_lines_dropped_total 0\n"));
+
+    // Takes the room that was too small for a line. It ends when the reader is dropped.
+    std::thread::spawn(move || while (&pipe).write_all(b" ").is_ok() {});
+    lab::terminate(proxy.id().unwrap());
+    assert!(lab::in_time(proxy.wait()).await.unwrap().success());
 }

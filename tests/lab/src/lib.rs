@@ -28,6 +28,7 @@ pub use self::{
     mock::{Mock, Response, Seen, json, reply, streamed},
     ports::{free_port, is_free},
     proxy::Proxy,
+    reaper::terminate,
     tap::Tap,
     wire::{Wire, WireServer},
 };

@@ -87,7 +87,7 @@ impl Proxy {
     }
 
     pub fn terminate(&self) {
-        reaper::signal(self.pid, Signal::TERM);
+        reaper::terminate(self.pid);
     }
 
     pub fn hang_up(&self) {

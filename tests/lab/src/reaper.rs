@@ -15,6 +15,10 @@ pub fn signal(pid: u32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
 }
 
+pub fn terminate(pid: u32) {
+    signal(pid, Signal::TERM);
+}
+
 /// The fields of `/proc/<pid>/stat` from the state on.
 pub fn stat(pid: u32) -> Option<Vec<String>> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
