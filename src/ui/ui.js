@@ -37,13 +37,16 @@
     return query.size ? `${path}?${query}` : path;
   }
 
+  /** @returns {string | null} */
+  const storedToken = () => localStorage.getItem("nomadTokenSecret");
+
   /**
    * @param {string} path
    * @param {Record<string, string>} [parameters]
    * @returns {Promise<unknown>}
    */
   async function read(path, parameters) {
-    const token = localStorage.getItem("nomadTokenSecret");
+    const token = storedToken();
     const response = await fetch(inRegion(path, parameters), { headers: token ? { "X-Nomad-Token": token } : {} });
     if (!response.ok) throw new Error(`${path} answered ${response.status}`);
     return response.json();
@@ -296,14 +299,15 @@
     }
   }
 
-  /** @type {{ address: string, isAsked: boolean, plan: Plan | null }} */
-  let page = { address: "", isAsked: false, plan: null };
+  /** @type {{ address: string, token: string | null, isAsked: boolean, plan: Plan | null }} */
+  let page = { address: "", token: null, isAsked: false, plan: null };
 
   /** @returns {void} */
   function update() {
     try {
-      const address = inRegion(location.pathname);
-      if (address !== page.address) page = { address, isAsked: false, plan: null };
+      // `nomad ui -authenticate` signs in after the page has loaded.
+      const [address, token] = [inRegion(location.pathname), storedToken()];
+      if (address !== page.address || token !== page.token) page = { address, token, isAsked: false, plan: null };
       const current = page;
       const asked = current.isAsked ? null : planForAddress();
       current.isAsked ||= asked !== null;
