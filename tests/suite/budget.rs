@@ -22,6 +22,7 @@ fn assert_nomad_refused_nobody(cluster: &Cluster) {
 }
 
 async fn burst(proxy: &Proxy, token: &str) {
+    crowd::allow_many_files();
     let client = lab::client();
     // A different bearer beside the token gives each request a cache of its own, and so a lookup.
     let request = |number: usize| {
@@ -57,7 +58,10 @@ async fn watchers_take_eighty_and_a_burst_still_succeeds() {
 async fn a_crowd_that_has_left_frees_sixty_slots() {
     let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
-    let crowd = crowd::watchers(&proxy.url, &cluster, 80).await;
+    // Apart, so that none of the first twenty finds a later one's slot taken.
+    let mut crowd = crowd::watchers(&proxy.url, &cluster, 20).await;
+    proxy.metric_reaches(LONG, 20.0).await;
+    crowd.extend(crowd::watchers(&proxy.url, &cluster, 60).await);
     // By their third slice they wait the longest.
     lab::eventually("the third slice", async || (proxy.metric("slices_total").await >= 120.0).then_some(())).await;
     drop(crowd);

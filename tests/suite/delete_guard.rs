@@ -116,7 +116,8 @@ async fn the_guard_reads_fresh_and_refuses_when_a_read_fails() {
         })
         .await;
         let proxy = proxy_with(&nomad.url, &["--guard-volume-delete"]).await;
-        proxy.get("/v1/allocations", "").await;
+        // With the delete's `Host`, which is part of the cache's key.
+        Wire::get(&proxy.url, "/v1/allocations", "Connection: close\r\n").await.rest().await;
         nomad.take_seen();
         assert_holds(&delete(&proxy.url, "/v1/volume/host/x?stale", "").await, &[&format!("HTTP/1.1 {status}")]);
         let (deletes, reads): (Vec<_>, Vec<_>) =

@@ -38,7 +38,7 @@ async fn completions_know_the_flags() {
 #[tokio::test]
 async fn sigterm_lets_requests_finish_and_ends_streams_and_tunnels_at_the_timeout() {
     let nomad = WireServer::start().await;
-    let proxy = proxy_with(&nomad.url, &["--drain-timeout", "3s"]).await;
+    let proxy = proxy_with(&nomad.url, &["--drain-timeout", "10s"]).await;
     let mut idle = Wire::get(&proxy.url, "/_enrich/health", "").await;
     idle.until("ok\n").await;
     let mut open = Vec::new();

@@ -30,9 +30,10 @@ fn allocations_in<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
 
 impl Checker<'_> {
     /// Returns how many allocations the answer holds.
-    async fn verify(&self, what: &str, answer: &str) -> usize {
+    async fn verify(&self, what: &str, answer: &str, is_whole: bool) -> usize {
         let (rest, fields) = cut(answer);
-        assert!(self.tap.bodies().iter().any(|sent| sent.starts_with(rest.as_bytes())), "{what}: not Nomad's bytes");
+        let fits = |sent: &Vec<u8>| sent.strip_prefix(rest.as_bytes()).is_some_and(|more| more.is_empty() || !is_whole);
+        assert!(self.tap.bodies().iter().any(fits), "{what}: not Nomad's bytes");
         let documents: Vec<Value> =
             serde_json::Deserializer::from_str(answer).into_iter().map(Result::unwrap).collect();
         let mut allocations = Vec::new();
@@ -62,7 +63,7 @@ impl Checker<'_> {
             let reply = lab::send(request.header("accept-encoding", encoding)).await;
             assert_eq!(reply.status, 200, "{target}: {}", reply.text());
             assert!(reply.header("x-nomad-index").is_some(), "{target}");
-            let count = self.verify(target, &reply.text()).await;
+            let count = self.verify(target, &reply.text(), true).await;
             assert!(count >= at_least, "{target} holds {count} allocations");
         }
     }
@@ -79,7 +80,7 @@ impl Checker<'_> {
         while !(stream.ends_with(b"\n") && String::from_utf8_lossy(&stream).contains(until)) {
             stream.extend(response.chunk().await.unwrap().unwrap());
         }
-        assert!(self.verify(topic, str::from_utf8(&stream).unwrap()).await > 0);
+        assert!(self.verify(topic, str::from_utf8(&stream).unwrap(), false).await > 0);
     }
 }
 
@@ -133,7 +134,7 @@ async fn every_route(version: &str) {
     }
     let job = checker.proxy.get("/v1/job/allocations", &cluster.token).await;
     assert_eq!(
-        (checker.verify("a job named allocations", &job.text()).await, &job.json()["ID"]),
+        (checker.verify("a job named allocations", &job.text(), true).await, &job.json()["ID"]),
         (0, &json!("allocations"))
     );
     let first = checker.proxy.get("/v1/allocations?namespace=prod&per_page=1", &cluster.token).await;
