@@ -25,13 +25,26 @@ program() {
   command -v "$1" >/dev/null || debian_packages "${2:-$1}"
 }
 
-javascript_tools() {
-  program node nodejs
-  program npm
-  if ! node -e 'process.exit(parseInt(process.versions.node) >= 20 ? 0 : 1)'; then
-    echo "Please install Node.js 20 or later." >&2
+has_node() {
+  command -v npm >/dev/null && printf '%s\n' v20.19.0 "$(node --version 2>/dev/null)" | sort --check=quiet --version-sort
+}
+
+# From conda-forge, because Debian 12's is too old.
+install_node() {
+  local installer prefix=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-enrich/node
+  PATH=$prefix/bin:$PATH
+  ! has_node || return 0
+  installer=$(type -P micromamba mamba conda | sed -n 1p || true)
+  if [[ -z $installer ]]; then
+    echo "Please install Node.js 20.19 or later with npm, or micromamba so that conda-forge's build can be fetched." >&2
     exit 1
   fi
+  rm -rf "$prefix"
+  "$installer" create -y -q --override-channels -c conda-forge 'nodejs>=22' -p "$prefix" >/dev/null
+}
+
+javascript_tools() {
+  has_node || install_node
   if [[ ! tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]]; then
     npm ci --prefix tests/browser --loglevel=error
   fi
