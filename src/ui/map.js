@@ -26,6 +26,9 @@ const filter = (name) => new URLSearchParams(location.search).get(name)?.trim() 
 /** @type {{ query: string, map: VolumeMap | null }} The latest request, and its answer once it is there. */
 let loaded = { query: "", map: null };
 
+/** @type {Row[]} The rows last drawn. A new answer never shares one with the old. */
+let drawn = [];
+
 /**
  * @param {Element} parent
  * @param {Iterable<string>} values
@@ -105,6 +108,9 @@ function draw({ Volumes, Warnings }) {
     notices.push(notice("info", "No volumes", Warnings.length && !isFiltered ? "None that this token can see." : advice));
   }
   byId("notices").replaceChildren(...notices);
+  // A search's first letters often match every row, and thousands are slow to draw.
+  if (shown.length === drawn.length && shown.every((row, position) => row === drawn[position])) return;
+  drawn = shown;
   const isComplete = shown.length === Volumes.length && !filter("node") && !Warnings.length;
   byId("volumes").replaceChildren(...sections(toLines(shown), isComplete, (row) => showDetails(dialog, row, filter("namespace"))));
 }

@@ -89,6 +89,9 @@ test("five thousand volumes can be drawn and searched", () =>
     await page.goto("/_enrich/");
     await page.locator(".total", { hasText: "5000" }).waitFor();
     assert.equal(await page.locator(".line").count(), 5000);
+    const first = await page.locator(".line").first().elementHandle();
+    await page.locator("[name=search]").fill("volume-");
+    assert.ok(await first.evaluate((line) => line.isConnected), "the same rows were drawn again");
     await page.locator("[name=search]").fill("volume-499");
     assert.equal(await page.locator(".line").count(), 11);
   }));
