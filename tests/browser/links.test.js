@@ -11,7 +11,8 @@ const shown = async (locator) => (await locator.innerText()).replace(/\s+/g, " "
 async function assertCsiPage(page, name, query = "") {
   await page.getByRole("heading", { name, exact: true, level: 1 }).waitFor();
   assert.ok(decodeURIComponent(page.url()).endsWith(`/${name}@prod${query}`), page.url());
-  assert.match(await shown(page.locator(".inline-definitions")), /Namespace prod/i);
+  // It tells a decoy apart. The namespace would too, but is drawn only after another request.
+  await page.locator(".inline-definitions", { hasText: `External ID ${name}` }).waitFor();
 }
 
 test("without the script, Nomad's UI has the faults that it corrects", () =>
