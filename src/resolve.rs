@@ -13,7 +13,7 @@ pub const HOST: &str = "host";
 pub type Requests = BTreeMap<String, VolumeRequest>;
 
 /// One `volume` block. Mount options hold passwords, so they are never even read.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeRequest {
     #[serde(rename = "Type")]
@@ -25,6 +25,8 @@ pub struct VolumeRequest {
     pub read_only: bool,
     #[serde(default)]
     pub sticky: bool,
+    pub access_mode: Option<String>,
+    pub attachment_mode: Option<String>,
 }
 
 impl VolumeRequest {
@@ -154,7 +156,7 @@ mod tests {
     use super::*;
 
     fn request(kind: &str, source: &str, per_alloc: bool) -> VolumeRequest {
-        VolumeRequest { kind: kind.into(), source: source.into(), per_alloc, read_only: false, sticky: false }
+        VolumeRequest { kind: kind.into(), source: source.into(), per_alloc, ..VolumeRequest::default() }
     }
 
     #[test]

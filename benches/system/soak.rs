@@ -1,8 +1,9 @@
-//! A bounded soak. Three proxies run side by side:
+//! A bounded soak. Four proxies run side by side:
 //!
 //! - one carries lists, watchers, streams and execs across a restart of Nomad;
 //! - one carries two people who browse, beside 30 watchers that stay;
-//! - one holds a 319-second blocking query and a silent tunnel.
+//! - one holds a 319-second blocking query and a silent tunnel;
+//! - one holds its volume map against the scheduler, on a random walk.
 
 use std::{
     cell::Cell,
@@ -14,11 +15,11 @@ use lab::{Cluster, Options, Proxy, Wire, WireServer, crowd, cut, jobs};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::{median, start_ours};
+use crate::{median, ours, start_ours};
 
 pub async fn run(seconds: u64) {
     let duration = Duration::from_secs(seconds);
-    tokio::join!(mixed(duration), browsing(duration), quiet(duration.min(Duration::from_secs(319))));
+    tokio::join!(mixed(duration), browsing(duration), quiet(duration.min(Duration::from_secs(319))), walk(seconds));
     println!("The soak passed.");
 }
 
@@ -213,4 +214,13 @@ async fn quiet(silence: Duration) {
     watcher.until("[]").await;
     session.until("awake").await;
     println!("quiet: a blocking query and a tunnel outlasted {silence:?} of silence");
+}
+
+async fn walk(seconds: u64) {
+    let (cluster, mut nodes) = Cluster::with_nodes(3).await;
+    let proxy = Proxy::start(ours(&cluster.url).arg("--guard-volume-delete")).await;
+    let seed = std::env::var("WALK_SEED").map_or(1, |seed| seed.parse().expect("WALK_SEED is a number"));
+    let steps = seconds as usize / 3;
+    let (started, with_holes) = lab::walk::run(&cluster, &mut nodes, &proxy, seed, steps).await;
+    println!("walk: {steps} steps, {with_holes} with a hole; {started} allocations started, none on an unused volume");
 }

@@ -78,7 +78,7 @@ pub const DRAIN_TIMEOUT: Flag =
     flag("drain-timeout", One("DURATION"), "How long requests may go on after SIGTERM [default: 10s]");
 pub const NO_UI_LINKS: Flag = flag("no-ui-links", Switch, "Leave the page of Nomad's UI untouched");
 pub const GUARD_VOLUME_DELETE: Flag =
-    flag("guard-volume-delete", Switch, "Refuse to delete a dynamic host volume that is in use");
+    flag("guard-volume-delete", Switch, "Refuse to delete a dynamic host volume that is in use or that a job needs");
 pub const THREADS: Flag = flag("threads", One("N"), "Worker threads [default: one per core]");
 pub const LOG_FORMAT: Flag = flag("log-format", One("text|json"), "The form of log lines [default: text]");
 
@@ -119,6 +119,7 @@ pub fn command() -> Command {
             text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
             switch("json", "Print the document of /_enrich/v1/volumes"),
             switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
+            switch("strict", "With --check, also exit 4 if a volume has a problem").requires("check"),
             text("job-file", "FILE", "Look at the job in this output of `nomad job run -output`; - is standard input")
                 .conflicts_with_all(["job", "alloc", "node", "volume"]),
         ]);

@@ -1,5 +1,6 @@
 //! The commands.
 
+mod check;
 mod flags;
 mod health;
 mod job_file;

@@ -5,16 +5,20 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     text::printable,
-    volumes::{Kind, Row, Status},
+    volumes::{Kind, Row, Status, VolumeMap},
 };
 
 const HEADINGS: [&str; 7] = ["NAMESPACE", "VOLUME", "TYPE", "NODE", "STATUS", "USED BY", "WANTED BY"];
+pub const HIDDEN_NAMESPACES: &str =
+    "Namespaces may be hidden from this token, and a job in one could use this host volume.";
 const STATUS_COLUMN: usize = 4;
 /// A shared volume can have hundreds of users. The details list them all.
 const MAX_LISTED: usize = 3;
 
-pub fn table(rows: &[Row], colour: bool) -> String {
-    let cells: Vec<[String; 7]> = rows.iter().map(|row| cells(row).map(|cell| printable(&cell).into_owned())).collect();
+pub fn table(map: &VolumeMap, colour: bool) -> String {
+    let rows = &map.volumes;
+    let cells: Vec<[String; 7]> =
+        rows.iter().map(|row| cells(map, row).map(|cell| printable(&cell).into_owned())).collect();
     let lines = || std::iter::once(HEADINGS).chain(cells.iter().map(|line| line.each_ref().map(String::as_str)));
     let widths: [usize; 7] = std::array::from_fn(|column| lines().map(|line| line[column].width()).max().unwrap_or(0));
 
@@ -23,7 +27,7 @@ pub fn table(rows: &[Row], colour: bool) -> String {
         for (column, cell) in line.iter().enumerate() {
             let style = match row {
                 None if colour => Style::new().bold(),
-                Some(row) if colour && column == STATUS_COLUMN => status(row.status).1,
+                Some(row) if colour && column == STATUS_COLUMN => style(row),
                 _ => Style::new(),
             };
             let gap =
@@ -34,25 +38,33 @@ pub fn table(rows: &[Row], colour: bool) -> String {
     text
 }
 
-fn status(status: Status) -> (&'static str, Style) {
-    match status {
-        Status::Missing => ("missing", AnsiColor::Red.on_default().bold()),
-        Status::InUse => ("in-use", AnsiColor::Green.on_default()),
-        Status::Idle => ("idle", AnsiColor::Blue.on_default()),
-        Status::Unused => ("unused", AnsiColor::Yellow.on_default()),
-        Status::Unknown => ("unknown", AnsiColor::Magenta.on_default()),
+fn style(row: &Row) -> Style {
+    match row.status {
+        Status::Missing => AnsiColor::Red.on_default().bold(),
+        _ if !row.problems.is_empty() => AnsiColor::Red.on_default(),
+        Status::InUse => AnsiColor::Green.on_default(),
+        Status::Idle => AnsiColor::Blue.on_default(),
+        Status::Unused => AnsiColor::Yellow.on_default(),
+        Status::Unknown => AnsiColor::Magenta.on_default(),
     }
 }
 
-fn cells(row: &Row) -> [String; 7] {
+fn status(map: &VolumeMap, row: &Row) -> String {
+    let mut codes: Vec<&str> = row.problems.iter().map(|problem| problem.code.name()).collect();
+    codes.dedup();
+    let problems = if codes.is_empty() { String::new() } else { format!(" ({})", codes.join(", ")) };
+    format!("{}{}{problems}", row.status.name(), if map.may_have_hidden_user(row) { " *" } else { "" })
+}
+
+fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
     let mut jobs: Vec<String> = row.wanted_by.iter().map(|want| want.job_id.clone()).collect();
     jobs.dedup();
     [
         row.namespace.clone().unwrap_or("-".into()),
         row.volume_name.clone(),
-        if row.kind == Kind::Csi { "csi" } else { "host" }.into(),
+        row.kind.name().into(),
         row.node_id.as_deref().map_or("-".into(), short),
-        status(row.status).0.into(),
+        status(map, row),
         some_of(row.allocations.iter().map(|user| format!("{} ({})", user.name, short(&user.id))).collect()),
         some_of(jobs),
     ]
@@ -70,10 +82,18 @@ fn some_of(items: Vec<String>) -> String {
     }
 }
 
-pub fn hints(rows: &[Row]) -> String {
-    let hints: String =
-        rows.iter().filter_map(|row| Some(format!("hint: {}\n", printable(row.hint.as_ref()?)))).collect();
-    if hints.is_empty() { hints } else { format!("\n{hints}") }
+pub fn problems(rows: &[Row]) -> impl Iterator<Item = String> {
+    rows.iter().flat_map(|row| {
+        row.problems.iter().map(|problem| format!("{}: {}: {}", row.volume_name, problem.code.name(), problem.message))
+    })
+}
+
+pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
+    let hints = map.volumes.iter().filter_map(|row| Some(format!("hint: {}", row.hint.as_ref()?)));
+    let problems = problems(&map.volumes).filter(|_| with_problems).map(|problem| format!("problem: {problem}"));
+    let hidden = map.volumes.iter().any(|row| map.may_have_hidden_user(row)).then(|| format!("* {HIDDEN_NAMESPACES}"));
+    let lines: String = hints.chain(problems).chain(hidden).map(|line| format!("{}\n", printable(&line))).collect();
+    if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
 pub fn details(row: &Row) -> String {
@@ -94,7 +114,9 @@ pub fn details(row: &Row) -> String {
         }
     }
     facts.extend(
-        row.wanted_by.iter().map(|want| ("Wanted by", format!("job {}, group {}", want.job_id, want.task_group))),
+        row.wanted_by.iter().map(|want| {
+            ("Wanted by", format!("job {}, group {}, in {}", want.job_id, want.task_group, want.namespace))
+        }),
     );
 
     let place = row.namespace.as_ref().map_or(String::new(), |namespace| format!(" in {namespace}"));
@@ -114,7 +136,8 @@ mod tests {
             status,
             ..Row::default()
         };
-        let rows = [row("数据[2]", Status::Missing), row("a\x1b[2J", Status::Unused)];
+        let volumes = vec![row("数据[2]", Status::Missing), row("a\x1b[2J", Status::Unused)];
+        let rows = VolumeMap { volumes, ..VolumeMap::default() };
         let expected = "\
 NAMESPACE  VOLUME      TYPE  NODE  STATUS   USED BY  WANTED BY
 default    数据[2]     csi   -     missing  -        -

@@ -11,17 +11,16 @@ use clap::ArgMatches;
 use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
 use indicatif::ProgressBar;
 
-use super::{Failure, flags, job_file, print, report, settings, sources::Sources, table};
+use super::{Failure, check, flags, job_file, print, report, settings, sources::Sources, table};
 use crate::{
     error::Error,
     lookup::Lookups,
     nomad::{Caller, Client, TOKEN},
     text::is_control,
     upstream::Upstreams,
-    volumes::{Code, Mapper, Selection, Status, VolumeMap},
+    volumes::{Code, Mapper, Selection, VolumeMap},
 };
 
-const SOMETHING_IS_MISSING: u8 = 3;
 const PROGRESS_AFTER: Duration = Duration::from_millis(400);
 
 pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
@@ -60,13 +59,28 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
         _ => error.to_string(),
     })?;
 
-    if map.unmatched.is_none() {
-        print(&if arguments.get_flag("json") { json(&map) } else { text(&map, &selection, colour) })?;
+    let (unmatched, warnings): (Vec<_>, Vec<_>) =
+        map.warnings.iter().partition(|warning| warning.code == Code::NoMatch);
+    if is_proposal {
+        let region =
+            client.caller.region.as_ref().map_or("the agent's own region".into(), |name| format!("region {name:?}"));
+        report(&format!(
+            "checked job {:?} in namespace {:?} of {region}",
+            selection.job.as_deref().unwrap_or_default(),
+            selection.namespace
+        ));
     }
-    map.warnings.iter().for_each(|warning| report(&format!("warning: {}", warning.message)));
-    match map.unmatched {
-        Some(problem) => Err(problem.into()),
-        None if arguments.get_flag("check") => check(&map, is_proposal),
+    if unmatched.is_empty() {
+        print(&if arguments.get_flag("json") {
+            json(&map)
+        } else {
+            text(&map, &selection, colour, !arguments.get_flag("check"))
+        })?;
+    }
+    warnings.iter().for_each(|warning| report(&format!("warning: {}", warning.message)));
+    match unmatched.first() {
+        Some(warning) => Err(warning.message.clone().into()),
+        None if arguments.get_flag("check") => check::run(&map, is_proposal, arguments.get_flag("strict")),
         None => Ok(ExitCode::SUCCESS),
     }
 }
@@ -105,26 +119,10 @@ fn json(map: &VolumeMap) -> String {
     map.to_json().chars().map(escape).chain(["\n".into()]).collect()
 }
 
-fn text(map: &VolumeMap, selection: &Selection, colour: bool) -> String {
+fn text(map: &VolumeMap, selection: &Selection, colour: bool, with_problems: bool) -> String {
     if map.volumes.is_empty() {
         return format!("No volumes to show in namespace {:?}.\n", selection.namespace);
     }
     let details: String = map.volumes.iter().filter(|_| selection.wants_details()).map(table::details).collect();
-    table::table(&map.volumes, colour) + &details + &table::hints(&map.volumes)
-}
-
-fn check(map: &VolumeMap, is_proposal: bool) -> Result<ExitCode, Failure> {
-    let count = |status| map.volumes.iter().filter(|row| row.status == status).count();
-    // A job or allocation that cannot be read may miss a volume that has no row.
-    let hides_rows = |code| !is_proposal && matches!(code, Code::JobsUnreadable | Code::AllocationsUnreadable);
-    match count(Status::Missing) {
-        0 if count(Status::Unknown) > 0 || map.warnings.iter().any(|warning| hides_rows(warning.code)) => {
-            Err("cannot tell whether a volume is missing".to_owned().into())
-        }
-        0 => Ok(ExitCode::SUCCESS),
-        missing => {
-            report(&format!("{missing} {} missing", if missing == 1 { "volume is" } else { "volumes are" }));
-            Ok(ExitCode::from(SOMETHING_IS_MISSING))
-        }
-    }
+    table::table(map, colour) + &details + &table::footnotes(map, with_problems)
 }

@@ -2,6 +2,7 @@
 
 mod caller;
 mod types;
+mod volume_types;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 pub use self::{
     caller::{Caller, Scope, TOKEN},
     types::*,
+    volume_types::*,
 };
 use crate::{
     body,
@@ -35,6 +37,17 @@ pub enum ReadError {
     Denied,
     NotFound,
     Failed(Error),
+}
+
+impl ReadError {
+    /// For a warning. `capability` is what a denied read needs.
+    pub fn cause(&self, capability: &str) -> String {
+        match self {
+            Self::Denied => format!("this token lacks {capability}"),
+            Self::NotFound => "Nomad answered 404".into(),
+            Self::Failed(error) => error.to_string(),
+        }
+    }
 }
 
 impl From<Error> for ReadError {

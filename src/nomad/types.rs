@@ -7,7 +7,9 @@ use serde::{Deserialize, Deserializer};
 use crate::resolve::Requests;
 
 /// Go writes an empty list or map as `null`, and so does a job file for what it leaves out.
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
@@ -37,6 +39,31 @@ pub struct AllocationStub {
     pub task_group: String,
     pub client_status: String,
     pub create_index: u64,
+    #[serde(default)]
+    pub desired_status: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub desired_transition: Transition,
+    #[serde(default)]
+    pub next_allocation: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub reschedule_tracker: RescheduleTracker,
+    /// Nanoseconds since 1970, as are all of Nomad's times.
+    #[serde(default)]
+    pub modify_time: u64,
+}
+
+/// What Nomad has been told to do with an allocation at its next evaluation.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Transition {
+    pub migrate: Option<bool>,
+    pub reschedule: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct RescheduleTracker {
+    pub last_reschedule: String,
 }
 
 impl AllocationStub {
@@ -118,6 +145,8 @@ pub struct VolumeMount {
 pub struct JobStub {
     #[serde(rename = "ID")]
     pub id: String,
+    #[serde(default)]
+    pub namespace: String,
     #[serde(rename = "ParentID", default)]
     pub parent_id: String,
     #[serde(rename = "Type")]
@@ -127,41 +156,31 @@ pub struct JobStub {
     pub job_modify_index: u64,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct CsiVolumeStub {
-    #[serde(rename = "ID")]
-    pub id: String,
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Evaluation {
     pub namespace: String,
-    #[serde(default)]
-    pub current_readers: u64,
-    #[serde(default)]
-    pub current_writers: u64,
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    pub status: String,
+    pub triggered_by: String,
+    pub create_index: u64,
+    pub create_time: u64,
+    #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
+    pub failed_groups: BTreeMap<String, PlacementFailure>,
 }
 
-/// It is written out as read, so a field added here becomes public.
-#[derive(Clone, Debug, Deserialize, serde::Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct CsiDetails {
-    #[serde(rename = "PluginID")]
-    pub plugin_id: String,
-    #[serde(rename = "ExternalID")]
-    pub external_id: String,
-    pub schedulable: bool,
-    #[serde(default, deserialize_with = "or_default")]
-    pub context: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct DynamicHostVolume {
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
-    pub namespace: String,
-    #[serde(rename = "NodeID")]
-    pub node_id: String,
-    pub state: String,
+/// Nomad's reasons, each with the number of nodes that it ruled out.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct PlacementFailure {
+    pub nodes_evaluated: u64,
+    #[serde(deserialize_with = "or_default")]
+    pub constraint_filtered: BTreeMap<String, u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub dimension_exhausted: BTreeMap<String, u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub quota_exhausted: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -169,15 +188,35 @@ pub struct DynamicHostVolume {
 pub struct Node {
     #[serde(rename = "ID")]
     pub id: String,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub status: String,
+    #[serde(default)]
+    pub drain: bool,
+    #[serde(default)]
+    pub scheduling_eligibility: String,
     #[serde(default, deserialize_with = "or_default")]
     pub host_volumes: BTreeMap<String, NodeVolume>,
 }
 
-#[derive(Debug, Deserialize)]
+impl Node {
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self.status.as_str(), "down" | "disconnected")
+    }
+
+    pub fn takes_work(&self) -> bool {
+        !self.is_unreachable() && !self.drain && self.scheduling_eligibility != "ineligible"
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
 pub struct NodeVolume {
     /// Empty for a static volume.
-    #[serde(rename = "ID", default)]
+    #[serde(rename = "ID")]
     pub id: String,
+    pub read_only: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -18,6 +18,7 @@ export interface User {
   JobID: string;
   ClientStatus: string;
   Alias: string;
+  Namespace: string;
   Mounts: { Task: string; Destination: string; ReadOnly: boolean }[];
 }
 
@@ -32,12 +33,14 @@ export interface Row {
   Status: Status;
   Hint: string | null;
   Allocations: User[];
-  WantedBy: { JobID: string; TaskGroup: string; Index: number | null }[];
+  WantedBy: { JobID: string; TaskGroup: string; Index: number | null; Namespace: string }[];
+  Problems: { Code: string; Message: string }[];
   UIPath: string | null;
   CSI: { PluginID: string; ExternalID: string; Schedulable: boolean; Context: Record<string, string> } | null;
 }
 
 export interface VolumeMap {
   Volumes: Row[];
+  NamespacesMayBeHidden: boolean;
   Warnings: { Code: string; Namespace: string | null; Message: string }[];
 }

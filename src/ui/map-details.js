@@ -85,6 +85,7 @@ export function showDetails(dialog, row, view) {
     element("div", { class: "title" }, element("h2", { id: "details-title" }, row.VolumeName), close),
     element("p", {}, badge(row.Status), ` ${MEANINGS[row.Status]}`),
     ...(row.Hint ? [element("p", { class: "notice warning" }, row.Hint)] : []),
+    ...row.Problems.map(({ Code, Message }) => element("p", { class: "notice error" }, element("strong", {}, Code), Message)),
     facts([
       ["Type", row.Type === "csi" ? "CSI volume" : hostKind],
       ["Namespace", row.Namespace],

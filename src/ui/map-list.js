@@ -8,6 +8,9 @@ import { badge, element } from "./map-dom.js";
  * @typedef {(row: Row) => void} Open
  */
 
+/** @type {(row: Row) => HTMLElement[]} */
+const codes = (row) => row.Problems.map(({ Code, Message }) => element("small", { class: "problem", title: Message }, Code));
+
 /**
  * Static host volumes have no namespace, but their missing siblings have the job's. They belong
  * in one strip, or the gap would not show.
@@ -55,7 +58,7 @@ function strip(rows, isComplete, open) {
     const hasTwin = [rows[position - 1], rows[position + 1]].some((other) => other?.Index === index);
     const node = hasTwin && row.NodeID ? ` on ${row.NodeID.slice(0, 8)}` : "";
     const attributes = { class: `cell ${row.Status}`, "aria-label": `${row.VolumeName} ${row.Status}${node}` };
-    const cell = element("button", attributes, element("b", {}, `${index}`), row.Status + node);
+    const cell = element("button", attributes, element("b", {}, `${index}`), row.Status + node, ...codes(row));
     cell.addEventListener("click", () => open(row));
     list.append(cell);
   }
@@ -80,7 +83,7 @@ function line(rows, isComplete, open) {
   }
   const name = element("button", { class: "link" }, first.VolumeName);
   name.addEventListener("click", () => open(first));
-  return element("li", { class: "line" }, element("div", {}, name, about), element("div", {}, badge(first.Status)));
+  return element("li", { class: "line" }, element("div", {}, name, about), element("div", {}, badge(first.Status), ...codes(first)));
 }
 
 /**

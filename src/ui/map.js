@@ -84,7 +84,7 @@ function showTotals(rows) {
  * @param {VolumeMap} map
  * @returns {void}
  */
-function draw({ Volumes, Warnings }) {
+function draw({ Volumes, Warnings, NamespacesMayBeHidden }) {
   const [search, status] = [filter("search").toLowerCase(), filter("status")];
   /** @type {(row: Row) => (string | null)[]} */
   const names = (row) => [
@@ -101,6 +101,9 @@ function draw({ Volumes, Warnings }) {
   if (Warnings.length) {
     const list = element("ul", {}, ...Warnings.map((warning) => element("li", {}, warning.Message)));
     notices.push(notice("warning", "Parts of the map are unknown", list));
+  }
+  if (NamespacesMayBeHidden && shown.some((row) => row.Type === "host" && ["idle", "unused"].includes(row.Status))) {
+    notices.push(notice("info", "Namespaces may be hidden from this token", "A job in one could use an idle or unused host volume."));
   }
   if (!shown.length) {
     const isFiltered = FILTERS.slice(1).some(filter);

@@ -1,20 +1,28 @@
 //! The volume map as it is published. Member names are fixed.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use serde::Serialize;
 
-use crate::nomad::CsiDetails;
+use crate::resolve::VolumeRequest;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeMap {
     pub volumes: Vec<Row>,
     pub warnings: Vec<Warning>,
-    /// Names a filter that fits nothing in the cluster, which is likely a typo.
+    /// A job that the token cannot see may use a host volume that reads `idle` or `unused`.
+    pub namespaces_may_be_hidden: bool,
+    /// Some volumes that don't exist have no row.
     #[serde(skip)]
-    pub unmatched: Option<String>,
+    pub is_cut_short: bool,
 }
 
 impl VolumeMap {
+    pub fn may_have_hidden_user(&self, row: &Row) -> bool {
+        self.namespaces_may_be_hidden && row.kind == Kind::Host && matches!(row.status, Status::Idle | Status::Unused)
+    }
+
     pub fn to_json(&self) -> String {
         // Its keys are all strings, so this cannot fail.
         serde_json::to_string(self).unwrap_or_default()
@@ -30,6 +38,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn name(self) -> &'static str {
+        if self == Self::Csi { crate::resolve::CSI } else { crate::resolve::HOST }
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         match text {
             crate::resolve::CSI => Some(Self::Csi),
@@ -39,15 +51,31 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Status {
-    Missing,
-    InUse,
-    Idle,
-    Unused,
-    #[default]
-    Unknown,
+/// An enum whose variants are published under these names.
+macro_rules! named {
+    ($(#[$derive:meta])* $name:ident { $($(#[$mark:meta])* $variant:ident = $text:literal,)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        $(#[$derive])*
+        pub enum $name { $($(#[$mark])* #[serde(rename = $text)] $variant,)* }
+
+        impl $name {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+    };
+}
+
+named! {
+    #[derive(Default)]
+    Status {
+        Missing = "missing",
+        InUse = "in-use",
+        Idle = "idle",
+        Unused = "unused",
+        #[default]
+        Unknown = "unknown",
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -71,11 +99,68 @@ pub struct Row {
     pub ui_path: Option<String>,
     #[serde(rename = "CSI")]
     pub csi: Option<CsiDetails>,
+    pub problems: Vec<Problem>,
+    #[serde(skip)]
+    pub notes: Notes,
+}
+
+/// What a row's status and problems depend on, and what is not published.
+#[derive(Debug, Default)]
+pub struct Notes {
+    pub claims: u64,
+    /// The plugin of a CSI volume that Nomad will not schedule.
+    pub failing_plugin: Option<String>,
+    /// A static host volume that its node offers read-only.
+    pub is_read_only: bool,
+    /// It was not found, but a node has it.
+    pub is_hidden: bool,
+    /// The state of a dynamic host volume that is not `ready`.
+    pub unready: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct CsiDetails {
+    #[serde(rename = "PluginID")]
+    pub plugin_id: String,
+    #[serde(rename = "ExternalID")]
+    pub external_id: String,
+    pub schedulable: bool,
+    pub context: BTreeMap<String, String>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Problem {
+    pub code: ProblemCode,
+    pub message: String,
+}
+
+named! {
+    ProblemCode {
+        NodeDown = "node-down",
+        NodeDraining = "node-draining",
+        NodeIneligible = "node-ineligible",
+        PluginUnhealthy = "plugin-unhealthy",
+        StaleClaim = "stale-claim",
+        Duplicate = "duplicate",
+        Shared = "shared",
+        ModeMismatch = "mode-mismatch",
+        Unplaced = "unplaced",
+    }
 }
 
 impl Row {
     pub fn exists(&self) -> bool {
         self.volume_id.is_some() || self.node_id.is_some()
+    }
+
+    pub fn is_needed(&self) -> bool {
+        self.wanted_by.iter().any(|want| want.is_needed)
+    }
+
+    pub fn is_dynamic(&self) -> bool {
+        self.kind == Kind::Host && self.volume_id.is_some()
     }
 
     /// Whether a job of this namespace may ask for it. Static host volumes are open to all.
@@ -95,8 +180,9 @@ pub struct User {
     pub client_status: String,
     pub alias: String,
     pub mounts: Vec<Mount>,
-    #[serde(skip)]
     pub namespace: String,
+    #[serde(skip)]
+    pub task_group: String,
     #[serde(skip)]
     pub node_id: String,
 }
@@ -109,13 +195,49 @@ pub struct Mount {
     pub read_only: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Want {
     #[serde(rename = "JobID")]
     pub job_id: String,
     pub task_group: String,
     pub index: Option<u64>,
+    pub namespace: String,
+    #[serde(skip)]
+    pub is_needed: bool,
+    /// It is needed, and an allocation that would use it has yet to start.
+    #[serde(skip)]
+    pub is_awaited: bool,
+    #[serde(skip)]
+    pub ask: Arc<Ask>,
+}
+
+/// How one group asks for a volume. All indexes share it.
+#[derive(Debug)]
+pub struct Ask {
+    /// More than one where the group has the same source under several aliases.
+    pub requests: Vec<VolumeRequest>,
+    /// The job's ID or, for a run of a periodic or parameterized job, its parent's.
+    pub family: String,
+    pub is_proposed: bool,
+    /// False where only a job file asks for it, so that Nomad has never tried to place it.
+    pub is_registered: bool,
+}
+
+impl Want {
+    pub fn group(&self) -> (&str, &str, &str) {
+        (&self.namespace, &self.job_id, &self.task_group)
+    }
+
+    pub fn writes(&self) -> bool {
+        self.ask.requests.iter().any(|request| !request.read_only)
+    }
+}
+
+impl User {
+    pub fn group(&self) -> (&str, &str, &str) {
+        (&self.namespace, &self.job_id, &self.task_group)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -136,6 +258,8 @@ pub enum Code {
     NodesUnreadable,
     VolumeNotReady,
     CsiDetailsUnreadable,
+    ProblemsUnreadable,
+    NoMatch,
 }
 
 impl Warning {

@@ -1,14 +1,19 @@
-//! Refuses to delete a dynamic host volume that has a user. In doubt, it refuses.
+//! Refuses to delete a dynamic host volume that has a user, or that a job needs. In doubt, it refuses.
 
 use std::sync::Arc;
 
 use http::{HeaderMap, Uri};
 
-use super::{document::Kind, users};
+use super::{
+    document::Kind,
+    inventory::Inventory,
+    read::{self, allocations, jobs},
+    wants::{Target, Wants},
+};
 use crate::{
     error::Error,
     lookup::Lookups,
-    nomad::{Caller, Client, DynamicHostVolume, ReadError},
+    nomad::{Caller, Client, DynamicHostVolume, JobStub, ReadError},
     resolve::escape,
     route::Query,
     upstream::Upstreams,
@@ -38,38 +43,68 @@ pub async fn guard_delete(
             read => read.map_err(|error| refusal(error, "host-volume-read", &namespace))?,
         };
 
+    // Jobs come first, so that an allocation which starts meanwhile is in the list that follows.
+    let stubs = client.list::<JobStub>("jobs", &[("namespace", &volume.namespace)]).await;
     // The wildcard silently leaves out what the token may not read, so the volume's own
     // namespace is asked by name.
+    let refuse = |error| refusal(error, "read-job", &volume.namespace);
+    let own = allocations::list(&client, &volume.namespace, None).await.map_err(refuse)?;
     let on_node = format!("NodeID == {:?}", volume.node_id);
-    let list = async |namespace| {
-        users::list(&client, namespace, Some(&on_node))
-            .await
-            .map_err(|error| refusal(error, "read-job", &volume.namespace))
-    };
-    let mut allocations = list(&volume.namespace).await?;
-    allocations.extend(list("*").await?.into_iter().filter(|stub| stub.namespace != volume.namespace));
-    allocations.retain(|stub| stub.node_id == volume.node_id);
-    let (live, unresolved) = users::resolve(&client, lookups, &allocations, false).await;
+    let others = allocations::list(&client, "*", Some(&on_node)).await.map_err(refuse)?;
+    let nearby = own.iter().chain(others.iter().filter(|stub| stub.namespace != volume.namespace));
+    let nearby: Vec<_> = nearby.filter(|stub| stub.node_id == volume.node_id).collect();
+    let (live, unresolved) = allocations::resolve(&client, lookups, nearby, false).await;
 
     let users = live.iter().filter(|live| live.uses().any(|(kind, name, _)| kind == Kind::Host && name == volume.name));
     let users: Vec<String> = users.map(|live| format!("{} ({})", live.stub.id, live.stub.name)).collect();
     if !users.is_empty() {
-        return Err(Error::Conflict(format!(
-            "host volume {} is in use by allocation {}; stop it first, or send {SKIP_HEADER}: 1 to delete its data anyway",
-            volume.name,
-            users.join(", ")
-        )));
+        return Err(conflict(&volume, &format!("in use by allocation {}", users.join(", "))));
     }
-    match unresolved.first() {
-        Some(stub) => Err(cannot_tell(&format!("allocation {} could not be read", stub.id))),
-        None => Ok(()),
+    if let Some(stub) = unresolved.first() {
+        return Err(cannot_tell(&format!("allocation {} could not be read", stub.id)));
     }
+
+    let nodes = read::nodes(&client).await.map_err(|error| cannot_tell(&error.to_string()))?;
+    let mut inventory = Inventory { nodes, allocations: own, ..Inventory::default() };
+    // It serves no job there, and it has to go before one can start elsewhere for good.
+    if inventory.nodes.is_some() && inventory.node(&volume.node_id).is_none_or(|node| node.status == "down") {
+        return Ok(());
+    }
+    let stubs = stubs.map_err(|error| refusal(error, "list-jobs", &volume.namespace))?;
+    for job in jobs::read_all(&client, None, &volume.namespace, &stubs).await {
+        inventory.jobs.push(job.map_err(refuse)?);
+    }
+    match groups_that_need(&volume.name, &inventory).join(", ") {
+        groups if groups.is_empty() => Ok(()),
+        groups => Err(conflict(&volume, &format!("needed by {groups}"))),
+    }
+}
+
+/// Also those that Nomad only may place on it.
+fn groups_that_need(name: &str, inventory: &Inventory) -> Vec<String> {
+    let (wants, mut groups) = (Wants::new(inventory), Vec::new());
+    for demand in inventory.jobs.iter().filter(|demand| demand.is_active()) {
+        wants.each(demand, |kind, target, want| {
+            let is_named = kind == Kind::Host && matches!(target, Target::Name(wanted) if wanted == name);
+            if is_named && (want.is_needed || want.index.is_some()) {
+                groups.push(format!("job {} (group {})", want.job_id, want.task_group));
+            }
+        });
+    }
+    groups
+}
+
+fn conflict(volume: &DynamicHostVolume, why: &str) -> Error {
+    Error::Conflict(format!(
+        "host volume {} is {why}; stop it first, or send {SKIP_HEADER}: 1 to delete its data anyway",
+        volume.name
+    ))
 }
 
 fn refusal(error: ReadError, capability: &str, namespace: &str) -> Error {
     match error {
         ReadError::Denied => Error::Forbidden(format!(
-            "not deleted: to check that the volume has no user, this token needs {capability} in namespace {namespace:?}"
+            "not deleted: to check that nothing uses or needs the volume, this token needs {capability} in namespace {namespace:?}"
         )),
         ReadError::NotFound => cannot_tell("Nomad answered 404"),
         ReadError::Failed(error) => cannot_tell(&error.to_string()),
@@ -77,5 +112,5 @@ fn refusal(error: ReadError, capability: &str, namespace: &str) -> Error {
 }
 
 fn cannot_tell(cause: &str) -> Error {
-    Error::BadAnswer(format!("not deleted: cannot tell whether the volume has a user: {cause}"))
+    Error::BadAnswer(format!("not deleted: cannot tell whether the volume is used or needed: {cause}"))
 }

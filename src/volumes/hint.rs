@@ -1,35 +1,83 @@
-//! The usual mistakes behind a missing volume.
+//! The usual mistakes behind a missing volume. Pure.
 
-use super::document::Row;
+use std::collections::{HashMap, HashSet};
 
-/// Volumes of the same kind that exist, in any namespace, under a name close to the missing one.
-pub struct NearMisses<'a> {
-    pub same_name: Vec<&'a Row>,
-    pub without_index: Vec<&'a Row>,
-    pub with_index: Vec<&'a Row>,
+use super::{
+    catalog::Catalog,
+    document::{Kind, Row},
+    inventory::Inventory,
+};
+
+pub struct Hints<'a> {
+    inventory: &'a Inventory,
+    catalog: &'a Catalog,
+    /// By namespace and name.
+    csi_ids: HashMap<(&'a str, &'a str), &'a str>,
+    /// By name, the node of each dynamic host volume that no list of the servers holds.
+    unlisted: HashMap<&'a str, &'a str>,
 }
 
-impl NearMisses<'_> {
-    pub fn hint(&self, missing: &Row, namespace: &str) -> Option<String> {
-        let (name, source) = (&missing.volume_name, &missing.source);
-        let is_wanted = |per_alloc: bool| missing.wanted_by.iter().any(|want| want.index.is_some() == per_alloc);
-        let is_here = |row: &&&Row| row.is_open_to(namespace);
+impl<'a> Hints<'a> {
+    pub fn new(inventory: &'a Inventory, catalog: &'a Catalog) -> Self {
+        let csi_ids = inventory.csi.iter().map(|volume| ((&*volume.namespace, &*volume.name), &*volume.id)).collect();
+        let listed: HashSet<&str> = inventory.dynamic.iter().map(|volume| &*volume.id).collect();
+        let mut unlisted = HashMap::new();
+        for node in inventory.each_node() {
+            let volumes =
+                node.host_volumes.iter().filter(|(_, volume)| !volume.id.is_empty() && !listed.contains(&*volume.id));
+            unlisted.extend(volumes.map(|(name, _)| (name.as_str(), node.id.as_str())));
+        }
+        Self { inventory, catalog, csi_ids, unlisted }
+    }
 
-        if is_wanted(true) && self.without_index.iter().any(|row| is_here(&row)) {
+    pub fn of(&self, missing: &Row) -> Option<String> {
+        let namespace = missing.namespace.as_deref()?;
+        let (kind, name, source) = (missing.kind, missing.volume_name.as_str(), &missing.source);
+        let is_wanted = |per_alloc: bool| missing.wanted_by.iter().any(|want| want.index.is_some() == per_alloc);
+        let is_here = |(_, row): &(usize, &Row)| row.is_open_to(namespace);
+        let exists = |kind, name| self.catalog.named(kind, name).any(|found| is_here(&found));
+        let other_kind = if kind == Kind::Csi { Kind::Host } else { Kind::Csi };
+
+        if name.contains("${") {
+            return Some(format!(
+                "Nomad takes the ${{...}} in {name} literally; for a volume per allocation, write a plain source with per_alloc = true."
+            ));
+        }
+        if let Some(id) = self.csi_ids.get(&(namespace, name)).filter(|_| kind == Kind::Csi) {
+            return Some(format!(
+                "CSI volume {id} has the name {name}, but a job's source is a volume's ID; register it with that ID."
+            ));
+        }
+        if exists(other_kind, name) {
+            return Some(format!(
+                "{name} exists as a {} volume, but the job asks for type = \"{}\".",
+                other_kind.name(),
+                kind.name()
+            ));
+        }
+        if is_wanted(true) && exists(kind, source) {
             return Some(format!(
                 "{source} exists without an index, but with per_alloc the job asks for {name}; create that, or drop per_alloc."
             ));
         }
-        if let Some(other) =
-            self.same_name.iter().filter(|row| !is_here(row)).filter_map(|row| row.namespace.as_ref()).min()
-        {
+        let elsewhere = self.catalog.named(kind, name).filter(|found| !is_here(found));
+        if let Some(other) = elsewhere.filter_map(|(_, row)| row.namespace.as_ref()).min() {
             return Some(format!("{name} exists in namespace {other}, but the job is in {namespace}."));
         }
-        let indexed =
-            self.with_index.iter().filter(is_here).min_by_key(|row| row.index).filter(|_| is_wanted(false))?;
-        Some(format!(
-            "{name} exists only with indexes, such as {}; the job may lack per_alloc = true.",
-            indexed.volume_name
-        ))
+        if let Some(node) = self.unlisted.get(name).filter(|_| kind == Kind::Host) {
+            let doubt =
+                if self.inventory.may_hide_namespaces { " in any namespace that this token can see" } else { "" };
+            return Some(format!(
+                "Node {} still reports {name}, but the servers don't know it{doubt}; its data may still be on that node.",
+                self.inventory.node_label(node)
+            ));
+        }
+        let (_, indexed) = self.catalog.indexes_of(kind, name).filter(is_here).min_by_key(|(_, row)| row.index)?;
+        is_wanted(false).then(|| {
+            format!(
+                "{name} exists only with indexes, such as {}; the job may lack per_alloc = true.",
+                indexed.volume_name
+            )
+        })
     }
 }

@@ -17,14 +17,64 @@ pub struct Inventory {
     pub csi: Vec<CsiVolumeStub>,
     pub dynamic: Vec<DynamicHostVolume>,
     /// `None` without node read.
-    pub nodes: Option<Vec<Node>>,
+    pub nodes: Option<Nodes>,
     pub jobs: Vec<Demand>,
+    /// The registered job whose place a job file has taken.
+    pub replaced: Option<Demand>,
+    /// Jobs outside the view might want our static host volumes, and could not be read.
+    pub has_unread_neighbours: bool,
+    pub may_hide_namespaces: bool,
     /// Live or not, for telling a typo from an allocation without volumes.
     pub allocations: Vec<AllocationStub>,
     pub live: Vec<Live>,
     /// Live allocations whose volumes could not be read.
     pub unresolved: Vec<AllocationStub>,
     pub warnings: Vec<Warning>,
+}
+
+/// By ID.
+pub type Nodes = BTreeMap<String, Node>;
+
+impl Inventory {
+    pub fn is_in_view(&self, namespace: &str) -> bool {
+        self.view.contains_key(namespace)
+    }
+
+    pub fn node(&self, id: &str) -> Option<&Node> {
+        self.nodes.as_ref()?.get(id)
+    }
+
+    pub fn each_node(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().flat_map(Nodes::values)
+    }
+
+    /// Whether a node is known to be losing its allocations.
+    pub fn is_leaving(&self, id: &str) -> bool {
+        self.nodes.is_some() && self.node(id).is_none_or(|node| node.drain || node.is_unreachable())
+    }
+
+    /// For messages: its name where that is known, and its short ID.
+    pub fn node_label(&self, id: &str) -> String {
+        let short: String = id.chars().take(8).collect();
+        match self.node(id).filter(|node| !node.name.is_empty()) {
+            Some(node) => format!("{} ({short})", node.name),
+            None => short,
+        }
+    }
+
+    /// The jobs whose volumes the map is about.
+    pub fn jobs_in_view(&self) -> impl Iterator<Item = &Demand> {
+        self.jobs.iter().chain(&self.replaced).filter(|demand| self.is_in_view(&demand.namespace))
+    }
+
+    /// Puts a job that is about to be submitted in the place of the registered one.
+    pub fn propose(&mut self, namespace: &str, id: &str, job: Job) {
+        let registered = self.jobs.iter().position(|demand| demand.namespace == namespace && demand.id == id);
+        self.replaced = registered.map(|position| self.jobs.remove(position));
+        let (namespace, id) = (namespace.into(), id.into());
+        // First, so that no other job's rows can crowd its own out.
+        self.jobs.insert(0, Demand { namespace, id, is_proposed: true, job: Arc::new(job), ..Demand::default() });
+    }
 }
 
 /// Which of a namespace's lists were read in full. An empty list alone proves nothing.
@@ -37,16 +87,25 @@ pub struct Sight {
 }
 
 /// A job's current version.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Demand {
     pub namespace: String,
     pub id: String,
-    /// It is neither stopped nor a finished batch job.
-    pub is_active: bool,
+    /// Empty unless it is a run of a periodic or parameterized job.
+    pub parent_id: String,
+    pub is_stopped: bool,
+    pub is_batch: bool,
+    pub is_finished: bool,
+    /// It comes from a job file.
+    pub is_proposed: bool,
     pub job: Arc<Job>,
 }
 
 impl Demand {
+    pub fn is_active(&self) -> bool {
+        !self.is_stopped && !self.is_finished
+    }
+
     pub fn requests(&self) -> impl Iterator<Item = (&Group, Kind, &VolumeRequest)> {
         self.job.task_groups.iter().flat_map(|group| {
             group.volumes.values().filter_map(|request| Some((&**group, Kind::parse(&request.kind)?, request)))
@@ -72,7 +131,8 @@ impl Live {
                     read_only: mount.read_only || request.read_only,
                 })
             });
-            let AllocationStub { id, name, job_id, client_status, namespace, node_id, .. } = self.stub.clone();
+            let AllocationStub { id, name, job_id, client_status, namespace, node_id, task_group, .. } =
+                self.stub.clone();
             let user = User {
                 id,
                 name,
@@ -81,6 +141,7 @@ impl Live {
                 alias: alias.clone(),
                 mounts: mounts.collect(),
                 namespace,
+                task_group,
                 node_id,
             };
             Some((Kind::parse(&request.kind)?, request.volume_name(&self.stub.name), user))

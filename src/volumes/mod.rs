@@ -1,41 +1,43 @@
 //! The volume map, and the delete guard.
 
+mod catalog;
 mod document;
-mod gather;
 mod guard;
 mod hint;
+mod indexes;
 mod inventory;
 mod join;
+mod problems;
+mod read;
 mod selection;
 mod status;
 #[cfg(test)]
 mod tests;
-mod users;
+mod wants;
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
-
-use self::inventory::Demand;
+use self::{
+    document::CsiDetails,
+    read::{evidence::Reader, jobs::JobCache},
+};
 pub use self::{
     document::{Code, Kind, Row, Status, VolumeMap, Warning},
     guard::guard_delete,
-    join::MAX_COUNT,
     selection::Selection,
+    wants::MAX_COUNT,
 };
 use crate::{
     error::Error,
     lookup::{Cache, Lookups},
-    nomad::{Client, Job, ReadError},
-    resolve::escape,
+    nomad::{Client, Job},
 };
 
 const JOB_CACHE_BYTES: u64 = 16 << 20;
-const DETAILS_AT_ONCE: usize = 8;
 
 pub struct Mapper {
     lookups: Arc<Lookups>,
-    jobs: Cache<gather::JobKey, Arc<Job>>,
+    jobs: JobCache,
 }
 
 impl Mapper {
@@ -49,44 +51,25 @@ impl Mapper {
 
     /// `proposal` is a job that is about to be submitted. It takes the place of the selected job.
     pub async fn map(&self, client: &Client, selection: &Selection, proposal: Option<Job>) -> Result<VolumeMap, Error> {
-        let mut inventory = self.gather(client, &selection.namespace).await?;
-        let proposed = proposal.zip(selection.job.clone());
-        let is_proposal = proposed.is_some();
-        if let Some((job, id)) = proposed {
-            inventory.jobs.retain(|demand| demand.id != id);
-            inventory.jobs.push(Demand {
-                namespace: selection.namespace.clone(),
-                id,
-                is_active: true,
-                job: Arc::new(job),
+        let inventory = self.gather(client, selection, proposal).await?;
+        let mut map = join::join(&inventory, client.caller.region.as_deref());
+        let VolumeMap { volumes, warnings, .. } = &mut map;
+        selection.apply(volumes, &inventory);
+        warnings
+            .extend(selection.unmatched(volumes, &inventory).map(|message| Warning::new(Code::NoMatch, None, message)));
+
+        let shows_csi = |row: &Row| selection.wants_details() && row.kind == Kind::Csi;
+        let evidence = Reader { client, inventory: &inventory, rows: volumes, warnings }.read(shows_csi).await;
+        problems::add_from_evidence(volumes, &inventory, &evidence);
+        for (position, details) in evidence.details {
+            let row = &mut volumes[position];
+            row.csi = shows_csi(row).then_some(CsiDetails {
+                plugin_id: details.plugin_id,
+                external_id: details.external_id,
+                schedulable: details.schedulable,
+                context: details.context,
             });
         }
-        let (mut volumes, mut warnings) = join::join(&inventory, client.caller.region.as_deref());
-        selection.apply(&mut volumes, &inventory);
-        if is_proposal {
-            // What only the running version uses says nothing about the new one.
-            volumes.retain(|row| row.wanted_by.iter().any(|want| Some(&want.job_id) == selection.job.as_ref()));
-        }
-        if selection.wants_details() {
-            let reads: Vec<_> = volumes.iter_mut().map(|row| add_csi_details(client, row)).collect();
-            let failures: Vec<_> = stream::iter(reads).buffered(DETAILS_AT_ONCE).collect().await;
-            warnings.extend(failures.into_iter().flatten());
-        }
-        Ok(VolumeMap { unmatched: selection.unmatched(&volumes, &inventory), volumes, warnings })
+        Ok(map)
     }
-}
-
-async fn add_csi_details(client: &Client, row: &mut Row) -> Option<Warning> {
-    let (id, namespace) = row.volume_id.as_ref().zip(row.namespace.as_deref()).filter(|_| row.kind == Kind::Csi)?;
-    let cause = match client.get(&format!("volume/csi/{}", escape(id)), &[("namespace", namespace)]).await {
-        Ok(details) => {
-            row.csi = Some(details);
-            return None;
-        }
-        Err(ReadError::Denied) => "this token lacks csi-read-volume".to_owned(),
-        Err(ReadError::NotFound) => "Nomad answered 404".to_owned(),
-        Err(ReadError::Failed(error)) => error.to_string(),
-    };
-    let message = format!("The details of CSI volume {id:?} could not be read: {cause}.");
-    Some(Warning::new(Code::CsiDetailsUnreadable, Some(namespace), message))
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use http::Uri;
 
 use super::{
-    document::{Kind, Row, User},
+    document::{Kind, Row, User, Want},
     inventory::Inventory,
 };
 use crate::{error::Error, route::Query};
@@ -50,24 +50,7 @@ impl Selection {
 
     pub(super) fn apply(&self, rows: &mut Vec<Row>, inventory: &Inventory) {
         if let Some(job) = &self.job {
-            let demands = inventory.jobs.iter().filter(|demand| demand.id == *job);
-            let sources: HashSet<(&str, Kind, &str)> = demands
-                .flat_map(|demand| {
-                    let per_alloc = demand.requests().filter(|(.., request)| request.per_alloc);
-                    per_alloc.map(|(_, kind, request)| (demand.namespace.as_str(), kind, request.source.as_str()))
-                })
-                .collect();
-            let is_leftover = |row: &Row| {
-                let is_of =
-                    |&(namespace, kind, source)| row.is_open_to(namespace) && row.kind == kind && row.source == source;
-                row.exists() && row.index.is_some() && sources.iter().any(is_of)
-            };
-            let is_of_job = |user: &User| user.job_id == *job && inventory.view.contains_key(&user.namespace);
-            rows.retain(|row| {
-                row.allocations.iter().any(is_of_job)
-                    || row.wanted_by.iter().any(|want| want.job_id == *job)
-                    || is_leftover(row)
-            });
+            keep_those_of(job, rows, inventory);
         }
         if let Some(prefix) = &self.alloc {
             rows.retain(|row| row.allocations.iter().any(|user| id_starts_with(&user.id, prefix)));
@@ -94,11 +77,11 @@ impl Selection {
                 name => format!("namespace {name:?} does not exist, or this token may read nothing in it"),
             });
         }
-        let allocations = || inventory.allocations.iter().filter(|stub| inventory.view.contains_key(&stub.namespace));
-        let node_ids =
-            inventory.nodes.iter().flatten().map(|node| &node.id).chain(allocations().map(|stub| &stub.node_id));
+        let allocations = || inventory.allocations.iter().filter(|stub| inventory.is_in_view(&stub.namespace));
+        let node_ids = inventory.each_node().map(|node| &node.id).chain(allocations().map(|stub| &stub.node_id));
         let mut node_ids = node_ids.chain(inventory.dynamic.iter().map(|volume| &volume.node_id));
-        let mut job_ids = inventory.jobs.iter().map(|demand| &demand.id).chain(allocations().map(|stub| &stub.job_id));
+        let mut job_ids =
+            inventory.jobs_in_view().map(|demand| &demand.id).chain(allocations().map(|stub| &stub.job_id));
 
         let job = self.job.as_ref().filter(|job| !job_ids.any(|id| id == *job));
         let alloc = self.alloc.as_ref().filter(|prefix| !allocations().any(|stub| id_starts_with(&stub.id, prefix)));
@@ -109,6 +92,30 @@ impl Selection {
             .into_iter()
             .find_map(|(what, value)| Some(format!("no {what} matches {:?} in namespace {:?}", value?, self.namespace)))
     }
+}
+
+/// What a job uses or wants, and its leftovers. Under a job file, also what the registered job had.
+fn keep_those_of(job: &str, rows: &mut Vec<Row>, inventory: &Inventory) {
+    let demands = || inventory.jobs_in_view().filter(|demand| demand.id == job);
+    let sources: HashSet<(&str, Kind, &str, bool)> = demands()
+        .flat_map(|demand| {
+            demand.requests().map(|(_, kind, request)| (&*demand.namespace, kind, &*request.source, request.per_alloc))
+        })
+        .collect();
+    let is_from_source = |row: &Row| {
+        sources.iter().any(|&(namespace, kind, source, per_alloc)| {
+            let is_named =
+                if per_alloc { row.index.is_some() && row.source == source } else { row.volume_name == source };
+            is_named && row.kind == kind && row.is_open_to(namespace) && row.exists()
+        })
+    };
+    let is_job = |(namespace, id, _): (&str, &str, &str)| id == job && inventory.is_in_view(namespace);
+    let is_proposed = demands().any(|demand| demand.is_proposed);
+    rows.retain(|row| {
+        // That the running version misses a volume says nothing about the new one.
+        let is_used = row.allocations.iter().map(User::group).any(is_job) && (row.exists() || !is_proposed);
+        is_used || row.wanted_by.iter().map(Want::group).any(is_job) || is_from_source(row)
+    });
 }
 
 fn id_starts_with(id: &str, prefix: &str) -> bool {

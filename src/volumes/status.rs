@@ -3,21 +3,9 @@
 use std::collections::HashSet;
 
 use super::{
-    document::{Kind, Row, Status},
+    document::{Code, Kind, Row, Status, Warning},
     inventory::{Inventory, Sight},
 };
-
-/// A row, and what else its status depends on.
-#[derive(Default)]
-pub struct Draft {
-    pub row: Row,
-    pub is_needed: bool,
-    pub is_claimed: bool,
-    /// It was not found, but a node has it.
-    pub is_hidden: bool,
-    /// The state of a dynamic host volume that is not `ready`.
-    pub unready: Option<String>,
-}
 
 pub struct Judge<'a> {
     inventory: &'a Inventory,
@@ -33,7 +21,7 @@ impl<'a> Judge<'a> {
         Self {
             inventory,
             everywhere: Sight {
-                jobs: all(|sight| sight.jobs),
+                jobs: all(|sight| sight.jobs) && !inventory.has_unread_neighbours,
                 allocations: all(|sight| sight.allocations),
                 ..Sight::default()
             },
@@ -43,8 +31,7 @@ impl<'a> Judge<'a> {
     }
 
     /// `None` for a volume that doesn't exist and that nothing needs or uses.
-    pub fn status(&self, draft: &Draft) -> Option<Status> {
-        let row = &draft.row;
+    pub fn status(&self, row: &Row) -> Option<Status> {
         let sight = match &row.namespace {
             Some(namespace) => self.inventory.view.get(namespace).copied().unwrap_or_default(),
             None => self.everywhere,
@@ -53,10 +40,10 @@ impl<'a> Judge<'a> {
         if !row.exists() {
             let would_have_seen_it = match row.kind {
                 Kind::Csi => sight.csi,
-                Kind::Host => sight.dynamic && self.inventory.nodes.is_some() && !draft.is_hidden,
+                Kind::Host => sight.dynamic && self.inventory.nodes.is_some() && !row.notes.is_hidden,
             };
             return match would_have_seen_it {
-                true => (draft.is_needed || has_user).then_some(Status::Missing),
+                true => (row.is_needed() || has_user).then_some(Status::Missing),
                 false => Some(Status::Unknown),
             };
         }
@@ -65,9 +52,9 @@ impl<'a> Judge<'a> {
                 (Some(node), _) => self.nodes_with_unresolved.contains(node.as_str()),
                 (None, namespace) => self.namespaces_with_unresolved.contains(namespace.as_deref().unwrap_or_default()),
             };
-        Some(if has_user || draft.is_claimed {
+        Some(if has_user || row.notes.claims > 0 {
             Status::InUse
-        } else if may_have_unseen_user || draft.unready.is_some() {
+        } else if may_have_unseen_user || row.notes.unready.is_some() {
             Status::Unknown
         } else if !row.wanted_by.is_empty() {
             Status::Idle
@@ -76,5 +63,28 @@ impl<'a> Judge<'a> {
         } else {
             Status::Unknown
         })
+    }
+
+    /// Why a row that has its status is less sure than it might be.
+    pub fn warnings(&self, row: &Row) -> Vec<Warning> {
+        let (name, namespace, mut warnings) = (&row.volume_name, row.namespace.as_deref(), Vec::new());
+        if let Some(state) = row.notes.unready.as_ref().filter(|_| row.status == Status::Unknown) {
+            warnings.push(Warning::new(
+                Code::VolumeNotReady,
+                namespace,
+                format!("Host volume {name:?} is {state}, not ready."),
+            ));
+        }
+        if row.notes.is_hidden {
+            let message =
+                format!("Host volume {name:?} belongs to a namespace where this token lacks host-volume-read.");
+            warnings.push(Warning::new(Code::HostVolumesUnreadable, namespace, message));
+        }
+        let is_asked_for = !row.allocations.is_empty() || !row.wanted_by.is_empty();
+        if self.inventory.nodes.is_none() && row.kind == Kind::Host && is_asked_for {
+            let message = "This token lacks node read, so it cannot tell which static host volumes exist, or whether a volume's node is up.";
+            warnings.push(Warning::new(Code::NodesUnreadable, None, message));
+        }
+        warnings
     }
 }

@@ -5,17 +5,23 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    inventory::{Inventory, Live, Sight},
+    inventory::{Demand, Inventory, Live, Sight},
     *,
 };
-use crate::nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume};
+use crate::nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Node};
 
 const ALL: Sight = Sight { jobs: true, allocations: true, csi: true, dynamic: true };
 
 fn cluster(nodes: Value) -> Inventory {
     Inventory {
         view: BTreeMap::from([("ns".into(), ALL)]),
-        nodes: serde_json::from_value(nodes).unwrap(),
+        nodes: Some(
+            serde_json::from_value::<Vec<Node>>(nodes)
+                .unwrap()
+                .into_iter()
+                .map(|node| (node.id.clone(), node))
+                .collect(),
+        ),
         ..Inventory::default()
     }
 }
@@ -43,7 +49,13 @@ impl Inventory {
 
     fn job(mut self, id: &str, is_active: bool, group: Value) -> Self {
         let job = serde_json::from_value(json!({ "TaskGroups": [group] })).unwrap();
-        self.jobs.push(Demand { namespace: "ns".into(), id: id.into(), is_active, job });
+        self.jobs.push(Demand {
+            namespace: "ns".into(),
+            id: id.into(),
+            is_stopped: !is_active,
+            job,
+            ..Demand::default()
+        });
         self
     }
 
@@ -55,7 +67,7 @@ impl Inventory {
     }
 
     fn rows(&self) -> Vec<Row> {
-        join::join(self, None).0
+        join::join(self, None).volumes
     }
 
     fn summary(&self) -> Vec<String> {
@@ -100,7 +112,7 @@ fn host_volumes_are_matched_by_node_and_name() {
         .user("ns", "j.g[0]", "n1", wants.clone())
         .user("ns", "j.g[1]", "n4", wants);
     assert_eq!(inventory.summary(), ["d Missing", "d@n1 InUse", "d@n2 Idle", "d@n3 Unknown"]);
-    assert_eq!(join::join(&inventory, None).1[0].code, Code::VolumeNotReady);
+    assert_eq!(join::join(&inventory, None).warnings[0].code, Code::VolumeNotReady);
 }
 
 #[test]
@@ -130,7 +142,8 @@ fn a_borrowed_volume_that_the_token_cannot_see_is_not_missing() {
 #[test]
 fn an_absurd_count_gives_a_bounded_map_with_a_warning() {
     let huge = |source| group(u64::MAX, "csi", source, true);
-    let (rows, warnings) = join::join(&cluster(json!([])).job("a", true, huge("x")).job("b", true, huge("y")), None);
+    let VolumeMap { volumes: rows, warnings, .. } =
+        join::join(&cluster(json!([])).job("a", true, huge("x")).job("b", true, huge("y")), None);
     assert_eq!((rows.len() as u64, warnings.len()), (MAX_COUNT, 1));
 }
 
@@ -153,4 +166,60 @@ fn the_usual_mistakes_get_a_hint() {
     assert_eq!(hint("prod", "x[0]", true).unwrap(), "x[0] exists in namespace prod, but the job is in ns.");
     assert!(hint("ns", "x[0]", false).unwrap().ends_with("may lack per_alloc = true."));
     assert_eq!((hint("ns", "x[1]", true), hint("prod", "x", true)), (None, None));
+}
+
+#[test]
+fn more_mistakes_get_a_hint() {
+    let hint = |inventory: Inventory, kind, source| {
+        let rows = inventory.job("j", true, group(1, kind, source, false)).rows();
+        rows.into_iter().find(|row| row.status == Status::Missing).unwrap().hint.unwrap()
+    };
+    assert!(
+        hint(cluster(json!([])), "csi", "x[${NOMAD_ALLOC_INDEX}]").ends_with("plain source with per_alloc = true.")
+    );
+    assert_eq!(
+        hint(cluster(json!([])).csi("ns", &["x"]), "host", "x"),
+        "x exists as a csi volume, but the job asks for type = \"host\"."
+    );
+    let mut renamed = cluster(json!([])).csi("ns", &["vol-1"]);
+    renamed.csi[0].name = "x".into();
+    assert!(hint(renamed, "csi", "x").starts_with("CSI volume vol-1 has the name x"));
+    let forgotten = cluster(json!([{ "ID": "n", "Name": "one", "HostVolumes": { "x": { "ID": "u" } } }]));
+    assert!(hint(forgotten, "host", "x").starts_with("Node one (n) still reports x, but the servers don't know it;"));
+}
+
+#[test]
+fn a_node_that_takes_no_work_matters_only_without_another() {
+    let codes = |second: Value| {
+        let inventory = cluster(json!([{ "ID": "a", "Drain": true }, second]))
+            .dynamic("ns", "d", "a", "ready")
+            .dynamic("ns", "d", "b", "ready");
+        let rows = inventory.job("j", true, group(1, "host", "d", false)).rows();
+        rows.iter().map(|row| row.problems.first().map_or("", |problem| problem.code.name())).collect::<Vec<_>>()
+    };
+    assert_eq!(codes(json!({ "ID": "b" })), ["", ""]);
+    assert_eq!(
+        codes(json!({ "ID": "b", "SchedulingEligibility": "ineligible" })),
+        ["node-draining", "node-ineligible"]
+    );
+    assert_eq!(codes(json!({ "ID": "b", "Status": "disconnected" })), ["node-draining", "node-down"]);
+    assert_eq!(codes(json!({ "ID": "another" })), ["node-draining", "node-down"]);
+}
+
+#[test]
+fn sharing_takes_a_writer_and_two_families() {
+    let is_shared = |read_only: [bool; 2], parent: &str| {
+        let mut inventory = cluster(json!([])).csi("ns", &["x[0]"]);
+        for (id, read_only) in ["a", "b"].into_iter().zip(read_only) {
+            let mut wants = group(1, "csi", "x", true);
+            wants["Volumes"]["v"]["ReadOnly"] = json!(read_only);
+            inventory = inventory.job(id, true, wants);
+        }
+        inventory.jobs[1].parent_id = parent.into();
+        !inventory.rows()[0].problems.is_empty()
+    };
+    assert_eq!(
+        [is_shared([true, false], ""), is_shared([true, true], ""), is_shared([false, false], "a")],
+        [true, false, false]
+    );
 }

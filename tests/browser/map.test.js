@@ -15,7 +15,7 @@ test("strips show gaps, leftovers and what is missing, in words", () =>
   withPage(async (page) => {
     await page.goto("/_enrich/?namespace=prod");
     assert.equal(await strip(page, "webdata"), "0in-use 1in-use 2none 3unused");
-    assert.equal(await strip(page, "data"), "0in-use 1in-use 2in-use 3missing");
+    assert.equal(await strip(page, "data"), "0in-useshared 1in-useshared 2in-use 3missing");
     await button(page, "1 missing").waitFor();
     await page.getByLabel("Namespace").selectOption("default");
     await button(page, lab.markupName).click();
@@ -82,7 +82,7 @@ test("five thousand volumes can be drawn and searched", () =>
   withPage(async (page) => {
     const row = (number) => ({
       Type: "csi", VolumeName: `volume-${number}`, Source: `volume-${number}`, Index: null, Namespace: "default",
-      VolumeID: `volume-${number}`, NodeID: null, Status: "unused", Allocations: [], WantedBy: [],
+      VolumeID: `volume-${number}`, NodeID: null, Status: "unused", Allocations: [], WantedBy: [], Problems: [],
     });
     const json = { Volumes: Array.from({ length: 5000 }, (_, number) => row(number)), Warnings: [] };
     await page.route("**/_enrich/v1/volumes*", (route) => route.fulfill({ json }));

@@ -103,11 +103,13 @@ async fn a_user_in_another_namespace_counts() {
 #[tokio::test]
 async fn the_guard_reads_fresh_and_refuses_when_a_read_fails() {
     let cluster = Synthetic { jobs: 1, allocations: 1 };
-    for (broken, status) in [("/v1/volume/", 502), ("/v1/allocations", 502), ("/v1/allocation/", 502), ("none", 200)] {
+    let reads = ["/v1/allocations", "/v1/allocation/", "/v1/jobs", "/v1/job/", "/v1/nodes"];
+    let faults = reads.into_iter().flat_map(|path| [(path, 500, 502), (path, 404, 502)]);
+    for (broken, fault, status) in faults.chain([("/v1/volume/", 500, 502), ("none", 0, 200)]) {
         let nomad = Mock::start(move |request| async move {
             let node = cluster.stub(0, false)["NodeID"].take();
             match request.path.as_str() {
-                path if path.starts_with(broken) => reply(500, &[], "rpc error"),
+                path if path.starts_with(broken) => reply(fault, &[], "rpc error"),
                 "/v1/volume/host/x" => lab::json(
                     &json!({ "ID": "x", "Name": "x", "Namespace": "default", "NodeID": node, "State": "ready" }),
                 ),

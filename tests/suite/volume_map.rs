@@ -113,8 +113,8 @@ async fn rows_filters_and_hints_are_as_documented() {
     let row = json!({
         "Type": "host", "VolumeName": "pg[0]", "Source": "pg", "Index": 0, "Namespace": "default", "VolumeID": id, "NodeID": node,
         "Status": "in-use", "Hint": null, "CSI": null, "UIPath": format!("/ui/storage/volumes/dynamic/{id}@default?region=global"),
-        "Allocations": [{ "ID": stub["ID"], "Name": "db/summary.app[0]", "JobID": "db/summary", "ClientStatus": "running", "Alias": "data", "Mounts": mounts }],
-        "WantedBy": [{ "JobID": "db/summary", "TaskGroup": "app", "Index": 0 }],
+        "Allocations": [{ "ID": stub["ID"], "Name": "db/summary.app[0]", "JobID": "db/summary", "ClientStatus": "running", "Alias": "data", "Mounts": mounts, "Namespace": "default" }],
+        "WantedBy": [{ "JobID": "db/summary", "TaskGroup": "app", "Index": 0, "Namespace": "default" }], "Problems": [],
     });
     assert_eq!((&whole["Volumes"][2], &whole["Warnings"]), (&row, &json!([])));
 
@@ -129,6 +129,7 @@ async fn rows_filters_and_hints_are_as_documented() {
     ] {
         assert_eq!(statuses(&map(&proxy, &query, &cluster.token).await).join(", "), expected, "{query}");
     }
+    assert_eq!(map(&proxy, "job=absent", &cluster.token).await["Warnings"][0]["Code"], "no-match");
     for (query, status, cause) in [
         ("jbo=x", 400, "\"jbo\""),
         ("namespace=absent", 404, "\"absent\""),
@@ -159,7 +160,10 @@ async fn finished_batch_jobs_need_nothing_and_finished_children_want_nothing() {
 
     let map = map(&proxy(&cluster.url).await, "", &cluster.token).await;
     assert_eq!(statuses(&map), ["shared idle"]);
-    assert_eq!(map["Volumes"][0]["WantedBy"], json!([{ "JobID": "parent", "TaskGroup": "app", "Index": null }]));
+    assert_eq!(
+        map["Volumes"][0]["WantedBy"],
+        json!([{ "JobID": "parent", "TaskGroup": "app", "Index": null, "Namespace": "default" }])
+    );
 }
 
 #[tokio::test]
@@ -219,12 +223,15 @@ async fn a_failed_read_never_makes_a_volume_look_unused() {
     for (broken, expected) in [
         ("/v1/job/", "spare unknown"),
         ("/v1/allocation/", "spare unknown"),
+        ("/v1/allocation/0", "spare unknown"),
         ("/v1/allocations", "502"),
         ("none", "spare unused"),
     ] {
         let nomad = Mock::start(move |request| async move {
             match request.parameter("type") {
-                _ if request.path.starts_with(broken) => reply(500, &[], "rpc error"),
+                _ if request.path.starts_with(broken) => {
+                    reply(if broken.ends_with('0') { 404 } else { 500 }, &[], "rpc error")
+                }
                 Some("csi") => lab::json(&json!([{ "ID": "spare", "Namespace": "default" }])),
                 _ => cluster.answer(&request),
             }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{BINARY, assert_holds, command, finish, text, volume_map::statuses};
 
-fn volumes(cluster: &Cluster, arguments: &[&str]) -> Command {
+pub fn volumes(cluster: &Cluster, arguments: &[&str]) -> Command {
     let mut command = command(&["volumes"]);
     command.args(arguments).env("NOMAD_ADDR", &cluster.url).env("NOMAD_TOKEN", &cluster.token);
     command

@@ -1,4 +1,4 @@
-//! One Nomad process, server and client at once.
+//! One Nomad process.
 //!
 //! Never use `-dev` or the defaults instead: they probe cloud metadata addresses, Consul, Vault,
 //! Docker and an update server.
@@ -6,16 +6,112 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
-use crate::{cluster::Options, free_port, jobs::sleep_binary};
+use rustix::process::Signal;
 
-/// Returns the HTTP port.
-pub fn configure(directory: &Path, options: &Options) -> u16 {
-    let (http, rpc, serf) = (free_port(), free_port(), free_port());
+use crate::{cluster::Options, free_port, janitor::Chore, jobs::sleep_binary, reaper};
+
+#[derive(Clone, Copy)]
+pub struct Ports {
+    pub http: u16,
+    pub rpc: u16,
+    pub serf: u16,
+}
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// A whole cluster in one process.
+    Both,
+    /// One of so many servers, and the one to join.
+    Server(usize, Option<Ports>),
+    /// A client of this server.
+    Client(Ports),
+}
+
+pub struct Agent {
+    pub url: String,
+    pub ports: Ports,
+    pub directory: PathBuf,
+    pub nomad: PathBuf,
+    process: Child,
+    clean_up: Option<Chore>,
+}
+
+impl Agent {
+    pub(crate) fn start(name: &str, role: Role, options: &Options) -> Self {
+        let nomad = options.nomad.clone().unwrap_or_else(|| crate::nomad(crate::CURRENT));
+        // Not under TMPDIR, which may be too long for the unix sockets inside.
+        let directory = tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap().keep();
+        let doomed = directory.clone();
+        let clean_up = Some(Chore::new(move || reaper::remove_all(&doomed)));
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
+        let ports = Ports { http: free_port(), rpc: free_port(), serf: free_port() };
+        configure(&directory, name, role, ports, options);
+        let url = format!("{}://127.0.0.1:{}", if options.tls.is_some() { "https" } else { "http" }, ports.http);
+        Self { url, ports, process: launch(&nomad, &directory), directory, nomad, clean_up }
+    }
+
+    /// Ends the agent alone, as a crash would. Its state and its tasks survive.
+    pub fn kill(&mut self) {
+        reaper::signal(self.process.id(), Signal::KILL);
+        self.process.wait().unwrap();
+    }
+
+    /// Ends the agent and its tasks, as a power cut would.
+    pub fn power_off(&mut self) {
+        reaper::kill_family(&self.directory);
+        self.process.wait().unwrap();
+    }
+
+    /// Starts it again, on the same ports.
+    pub fn revive(&mut self) {
+        self.process = launch(&self.nomad, &self.directory);
+    }
+
+    /// It still accepts connections, and answers nothing.
+    pub fn freeze(&self) {
+        reaper::signal(self.process.id(), Signal::STOP);
+    }
+
+    pub fn thaw(&self) {
+        reaper::signal(self.process.id(), Signal::CONT);
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.try_wait().unwrap().is_none()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.directory.join("agent.log")).unwrap_or_default()).into_owned()
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let complaints: Vec<&str> = log.lines().filter(|line| line.contains("[ERROR]")).collect();
+            eprintln!("Nomad's last errors:\n{}", complaints[complaints.len().saturating_sub(8)..].join("\n"));
+        }
+        drop(self.clean_up.take());
+        let _ = self.process.wait();
+    }
+}
+
+fn configure(directory: &Path, node: &str, role: Role, Ports { http, rpc, serf }: Ports, options: &Options) {
+    let join = |port: u16| format!("server_join {{\nretry_join = [\"127.0.0.1:{port}\"]\nretry_interval = \"1s\"\n}}");
+    let (server, client) = match role {
+        Role::Both => ("enabled = true\nbootstrap_expect = 1".into(), "enabled = true".into()),
+        Role::Server(count, first) => {
+            let join = first.map(|first| join(first.serf)).unwrap_or_default();
+            (format!("enabled = true\nbootstrap_expect = {count}\n{join}"), "enabled = false".into())
+        }
+        Role::Client(server) => ("enabled = false".into(), format!("enabled = true\n{}", join(server.rpc))),
+    };
     let (root, name) = (directory.display(), directory.file_name().unwrap().display());
     let mut volumes = String::new();
     for volume in &options.host_volumes {
@@ -33,6 +129,7 @@ pub fn configure(directory: &Path, options: &Options) -> u16 {
     let advertised = if options.hide_node { closed } else { http };
     let config = format!(
         r#"
+        name = "{node}"
         data_dir = "{root}/d"
         region = "{region}"
         bind_addr = "127.0.0.1"
@@ -55,11 +152,11 @@ pub fn configure(directory: &Path, options: &Options) -> u16 {
         }}
         acl {{ enabled = true }}
         server {{
-          enabled = true
-          bootstrap_expect = 1
+          {server}
         }}
+        autopilot {{ cleanup_dead_servers = false }}
         client {{
-          enabled = true
+          {client}
           network_interface = "lo"
           cpu_total_compute = 100000
           memory_total_mb = 100000
@@ -84,7 +181,6 @@ pub fn configure(directory: &Path, options: &Options) -> u16 {
     );
     fs::write(directory.join("agent.hcl"), config).unwrap();
     fs::write(directory.join("extra.hcl"), format!("log_level = \"info\"\n{}", options.extra_hcl)).unwrap();
-    http
 }
 
 /// The default chroot copies most of the machine for each task. `sleep` needs a few files.
@@ -107,8 +203,8 @@ pub fn command(nomad: &Path, directory: &Path) -> Command {
     command
 }
 
-pub fn launch(nomad: &Path, directory: &Path) -> Child {
-    let log = File::create(directory.join("agent.log")).unwrap();
+fn launch(nomad: &Path, directory: &Path) -> Child {
+    let log = File::options().create(true).append(true).open(directory.join("agent.log")).unwrap();
     let mut command = command(nomad, directory);
     command
         .arg("agent")

@@ -1,19 +1,20 @@
-//! A single-node Nomad cluster with ACLs, and the things that tests put into it.
+//! A Nomad cluster with ACLs, and the things that tests put into it. It starts as one agent.
 
 use std::{
     fs,
     io::Write,
-    os::unix::fs::PermissionsExt,
     path::PathBuf,
-    process::Child,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{Certificates, Reply, agent, csi, escape, eventually, install, janitor::Chore, reaper};
+use crate::{
+    Certificates, Reply,
+    agent::{self, Agent, Role},
+    csi, escape, eventually, install,
+};
 
 /// The same in every cluster of this process, so that one token works across federated regions.
 static TOKEN: LazyLock<String> =
@@ -56,11 +57,9 @@ pub struct Cluster {
     pub token: String,
     pub node_id: String,
     pub directory: PathBuf,
-    nomad: PathBuf,
+    pub agent: Agent,
     version: Vec<u32>,
     client: reqwest::Client,
-    agent: Child,
-    clean_up: Option<Chore>,
 }
 
 impl Cluster {
@@ -73,50 +72,49 @@ impl Cluster {
     }
 
     pub async fn with(options: Options) -> Self {
-        let nomad = options.nomad.clone().unwrap_or_else(|| crate::nomad(crate::CURRENT));
-        // Not under TMPDIR, which may be too long for the unix sockets inside.
-        let directory = tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap().keep();
-        let doomed = directory.clone();
-        let clean_up = Some(Chore::new(move || reaper::remove_all(&doomed)));
-        fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
-        let port = agent::configure(&directory, &options);
-        let (scheme, client) = match &options.tls {
-            Some(certificates) => ("https", certificates.trusting().identity(certificates.identity())),
-            None => ("http", reqwest::Client::builder().no_proxy().tls_certs_only([])),
-        };
-        let mut cluster = Self {
-            url: format!("{scheme}://127.0.0.1:{port}"),
-            token: String::new(),
-            node_id: String::new(),
-            version: install::version_of(&nomad).unwrap(),
-            // Idle connections would count against the same limit as the proxy's.
-            client: client.pool_max_idle_per_host(1).build().unwrap(),
-            agent: agent::launch(&nomad, &directory),
-            nomad,
-            directory,
-            clean_up,
-        };
+        let mut cluster = Self::around(Agent::start("main", Role::Both, &options), &options);
         // A client that registers before the server's keyring exists backs off for up to 30
         // seconds. Starting over is much quicker.
         for attempts_left in (0..6).rev() {
             if cluster.settle(attempts_left == 0).await {
                 break;
             }
-            reaper::kill_family(&cluster.directory);
-            cluster.agent.wait().unwrap();
+            cluster.agent.power_off();
             fs::remove_dir_all(cluster.directory.join("d")).unwrap();
-            cluster.agent = agent::launch(&cluster.nomad, &cluster.directory);
+            fs::remove_file(cluster.directory.join("agent.log")).unwrap();
+            cluster.agent.revive();
         }
         cluster
     }
 
-    async fn settle(&mut self, is_patient: bool) -> bool {
+    pub(crate) fn around(agent: Agent, options: &Options) -> Self {
+        let client = match &options.tls {
+            Some(certificates) => certificates.trusting().identity(certificates.identity()),
+            None => reqwest::Client::builder().no_proxy().tls_certs_only([]),
+        };
+        Self {
+            url: agent.url.clone(),
+            token: String::new(),
+            node_id: String::new(),
+            directory: agent.directory.clone(),
+            version: install::version_of(&agent.nomad).unwrap(),
+            // Idle connections would count against the same limit as the proxy's.
+            client: client.pool_max_idle_per_host(1).build().unwrap(),
+            agent,
+        }
+    }
+
+    pub(crate) async fn bootstrap(&mut self) {
         self.token.clear();
         let bootstrap = eventually("a leader", async || {
-            assert!(self.agent.try_wait().unwrap().is_none(), "Nomad exited:\n{}", self.log());
+            assert!(self.agent.is_running(), "Nomad exited:\n{}", self.log());
             self.try_api("PUT", "/v1/acl/bootstrap", json!({ "BootstrapSecret": *TOKEN })).await.ok()
         });
         self.token = bootstrap.await["SecretID"].as_str().unwrap().into();
+    }
+
+    async fn settle(&mut self, is_patient: bool) -> bool {
+        self.bootstrap().await;
         let node = eventually("a ready node", async || {
             let node = &self.try_api("GET", "/v1/nodes", Value::Null).await.ok()?[0];
             let gives_up = !is_patient && self.log().contains("client: error registering");
@@ -132,16 +130,16 @@ impl Cluster {
 
     /// Kills the agent and starts it again. Its state and its tasks survive.
     pub async fn restart(&mut self, downtime: Duration) {
-        reaper::signal(self.agent.id(), Signal::KILL);
-        self.agent.wait().unwrap();
+        self.agent.kill();
         tokio::time::sleep(downtime).await;
-        self.agent = agent::launch(&self.nomad, &self.directory);
+        self.agent.revive();
         eventually("a leader", async || self.try_api("GET", "/v1/jobs", Value::Null).await.ok()).await;
     }
 
     /// Starts an empty region, `us`, that forwards to this one.
     pub async fn neighbour(&self) -> Self {
-        let other = Self::with(Options { nomad: Some(self.nomad.clone()), region: "us", ..Options::default() }).await;
+        let other =
+            Self::with(Options { nomad: Some(self.agent.nomad.clone()), region: "us", ..Options::default() }).await;
         let port = &self.get("/v1/agent/members").await["Members"][0]["Port"];
         other.api("PUT", &format!("/v1/agent/join?address=127.0.0.1:{port}"), Value::Null).await;
         eventually("two regions", async || other.get("/v1/regions").await.get(1).map(drop)).await;
@@ -153,7 +151,7 @@ impl Cluster {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.directory.join("agent.log")).unwrap_or_default()).into_owned()
+        self.agent.log()
     }
 
     pub async fn try_api(&self, method: &str, path: &str, body: Value) -> Result<Value, String> {
@@ -182,7 +180,7 @@ impl Cluster {
 
     /// The `nomad` CLI, pointed at `url`.
     pub fn cli(&self, url: &str) -> tokio::process::Command {
-        let mut command = tokio::process::Command::from(agent::command(&self.nomad, &self.directory));
+        let mut command = tokio::process::Command::from(agent::command(&self.agent.nomad, &self.directory));
         command.env("NOMAD_ADDR", url).env("NOMAD_TOKEN", &self.token).kill_on_drop(true);
         command
     }
@@ -239,12 +237,14 @@ impl Cluster {
         self.running(namespace, id, 0).await;
     }
 
-    pub async fn start_csi(&self) {
-        self.register(&csi::start(&self.directory)).await;
+    pub async fn start_csi(&self) -> csi::Plugin {
+        let (plugin, job) = csi::start(&self.directory, &self.node_id);
+        self.register(&job).await;
         let path = format!("/v1/plugin/csi/{}", csi::PLUGIN_ID);
-        let is_healthy = |plugin: &Value| plugin["NodesHealthy"] == 1;
+        let is_healthy = |plugin: &Value| plugin["NodesHealthy"] == 1 && plugin["ControllersHealthy"] == 1;
         eventually("the CSI plugin", async || self.try_api("GET", &path, Value::Null).await.ok().filter(is_healthy))
             .await;
+        plugin
     }
 
     /// Once mounted, it holds a file `volume-id` with its ID. `extra` is merged into its definition.
@@ -260,9 +260,13 @@ impl Cluster {
 
     /// Creates a dynamic host volume with a file `volume-id`, and returns it once it is ready.
     pub async fn host_volume(&self, namespace: &str, name: &str) -> Value {
+        self.host_volume_on(&self.node_id, namespace, name).await
+    }
+
+    pub async fn host_volume_on(&self, node: &str, namespace: &str, name: &str) -> Value {
         self.namespace(namespace).await;
         let volume = json!({
-            "Name": name, "Namespace": namespace, "PluginID": "mkdir", "NodeID": self.node_id,
+            "Name": name, "Namespace": namespace, "PluginID": "mkdir", "NodeID": node,
             "RequestedCapabilities": capabilities("single-node-multi-writer"),
         });
         let made = self
@@ -292,16 +296,4 @@ fn capabilities(shared_mode: &str) -> Value {
     ["single-node-writer", shared_mode]
         .map(|mode| json!({ "AccessMode": mode, "AttachmentMode": "file-system" }))
         .into()
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let log = self.log();
-            let complaints: Vec<&str> = log.lines().filter(|line| line.contains("[ERROR]")).collect();
-            eprintln!("Nomad's last errors:\n{}", complaints[complaints.len().saturating_sub(8)..].join("\n"));
-        }
-        drop(self.clean_up.take());
-        let _ = self.agent.wait();
-    }
 }

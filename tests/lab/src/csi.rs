@@ -1,4 +1,4 @@
-//! The smallest CSI node plugin that Nomad accepts. It runs in this process, and each volume is a
+//! The smallest CSI plugin that Nomad accepts. It runs in this process, and each volume is a
 //! directory with a file that names it.
 
 use std::{convert::Infallible, fs, path::Path};
@@ -9,20 +9,34 @@ use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
-use tokio::net::UnixListener;
+use tokio::{net::UnixListener, sync::watch};
 
 use crate::jobs;
 
 pub const PLUGIN_ID: &str = "lab-csi";
 
+pub struct Plugin {
+    is_frozen: watch::Sender<bool>,
+}
+
+impl Plugin {
+    /// While it is frozen, it passes its probes and does no work.
+    pub fn freeze(&self, is_frozen: bool) {
+        self.is_frozen.send_replace(is_frozen);
+    }
+}
+
 /// Starts serving, and returns the job that makes Nomad take our socket for its task's.
-pub fn start(directory: &Path) -> Value {
+pub fn start(directory: &Path, node: &str) -> (Plugin, Value) {
     let socket = directory.join("csi.sock");
     let listener = UnixListener::bind(&socket).unwrap();
+    let plugin = Plugin { is_frozen: watch::Sender::new(false) };
+    let is_frozen = plugin.is_frozen.clone();
+    let service = service_fn(move |request| call(request, is_frozen.subscribe()));
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             tokio::spawn(
-                http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service_fn(call)),
+                http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service.clone()),
             );
         }
     });
@@ -36,16 +50,21 @@ pub fn start(directory: &Path) -> Value {
     let link = json!({ "Name": "link", "Lifecycle": { "Hook": "prestart" }, "Config": { "command": "/bin/sh", "args": ["-c", script] } });
     let link = jobs::merged(main.clone(), link);
     // raw_exec has no chroot, so the paths to publish at must be the host's own.
-    main["CSIPluginConfig"] = json!({ "ID": PLUGIN_ID, "Type": "node", "MountDir": "/csi", "StagePublishBaseDir": format!("{root}/node/{PLUGIN_ID}") });
+    main["CSIPluginConfig"] = json!({ "ID": PLUGIN_ID, "Type": "monolith", "MountDir": "/csi", "StagePublishBaseDir": format!("{root}/monolith/{PLUGIN_ID}") });
     job["TaskGroups"][0]["Tasks"] = json!([main, link]);
-    job
+    job["Constraints"] = json!([{ "LTarget": "${node.unique.id}", "Operand": "=", "RTarget": node }]);
+    (plugin, job)
 }
 
 async fn call(
     request: Request<Incoming>,
+    mut is_frozen: watch::Receiver<bool>,
 ) -> hyper::Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>> {
     let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
     let framed = request.into_body().collect().await?.to_bytes();
+    if method.ends_with("Volume") {
+        is_frozen.wait_for(|is_frozen| !is_frozen).await.map(drop).unwrap();
+    }
     let answer = answer(&method, &framed[5..]);
     let status = if answer.is_some() { "0" } else { "12" };
     let message = answer.unwrap_or_default();
@@ -67,7 +86,14 @@ fn answer(method: &str, request: &[u8]) -> Option<Vec<u8>> {
             fs::write(target.join("volume-id"), text_field(request, 1)).unwrap();
         }
         "NodeUnpublishVolume" => drop(fs::remove_dir_all(text_field(request, 2))),
-        "Probe" | "GetPluginCapabilities" | "NodeGetCapabilities" => {}
+        // The controller service, which can create and delete volumes.
+        "GetPluginCapabilities" | "ControllerGetCapabilities" => return Some(vec![10, 4, 10, 2, 8, 1]),
+        "CreateVolume" => {
+            let volume = text(2, &format!("made-{}", fastrand::u32(..)));
+            return Some([&[10, volume.len() as u8], &volume[..]].concat());
+        }
+        // It confirms whatever capabilities were asked for.
+        "Probe" | "NodeGetCapabilities" | "ValidateVolumeCapabilities" | "DeleteVolume" => {}
         _ => return None,
     }
     Some(Vec::new())

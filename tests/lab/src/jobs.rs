@@ -73,3 +73,13 @@ pub fn scripted(mut job: Value, script: &str) -> Value {
     job["TaskGroups"][0]["Tasks"] = json!([merged(task("raw_exec", &json!({})), config)]);
     job
 }
+
+/// The same job with a task that is never restarted, and is rescheduled after so many seconds.
+pub fn fragile(job: Value, delay: u64) -> Value {
+    let mut job = scripted(job, "exec sleep 86400");
+    let group = &mut job["TaskGroups"][0];
+    group["RestartPolicy"] = json!({ "Attempts": 0, "Mode": "fail" });
+    group["ReschedulePolicy"] =
+        json!({ "Unlimited": true, "DelayFunction": "constant", "Delay": delay * 1_000_000_000 });
+    job
+}

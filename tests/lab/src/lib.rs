@@ -9,22 +9,26 @@ mod http;
 mod install;
 mod janitor;
 pub mod jobs;
+mod members;
 mod mock;
 mod ports;
 mod proxy;
 mod reaper;
 pub mod synthetic;
 mod tap;
+pub mod walk;
 mod wire;
 
 use std::time::{Duration, Instant};
 
 pub use self::{
+    agent::Agent,
     certificates::Certificates,
     cluster::{Cluster, Options, has_root},
-    csi::PLUGIN_ID,
+    csi::{PLUGIN_ID, Plugin},
     http::{Reply, client, cut, escape, get, gunzip, gzip, send},
     install::{CURRENT, any_nomad, nomad},
+    members::Node,
     mock::{Mock, Response, Seen, json, reply, streamed},
     ports::{free_port, is_free},
     proxy::Proxy,

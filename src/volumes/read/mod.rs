@@ -2,29 +2,28 @@
 //!
 //! A denial leaves a gap and a warning. A list that fails for another reason fails the map.
 
-use std::{collections::HashSet, sync::Arc};
+pub mod allocations;
+mod beyond;
+pub mod evidence;
+pub mod jobs;
+mod reach;
+mod stale_claims;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::IgnoredAny;
 
 use super::{
-    Mapper,
+    Mapper, Selection,
     document::{Code, Warning},
-    inventory::{Demand, Inventory, Sight},
-    users,
+    inventory::{Inventory, Nodes, Sight},
 };
 use crate::{
     error::Error,
-    nomad::{Client, CsiVolumeStub, DynamicHostVolume, Job, JobStub, Namespace, ReadError, Scope},
-    resolve::escape,
+    nomad::{Client, DynamicHostVolume, Job, JobStub, Namespace, Node, ReadError},
 };
 
 const NAMESPACES_AT_ONCE: usize = 4;
-const JOBS_AT_ONCE: usize = 8;
 const NIL_VOLUME: &str = "volume/host/00000000-0000-0000-0000-000000000000";
-
-/// Credentials, namespace, job and `JobModifyIndex`.
-pub type JobKey = (Scope, String, String, u64);
 
 /// `None` for a denial.
 fn permitted<T>(read: Result<Vec<T>, ReadError>) -> Result<Option<Vec<T>>, Error> {
@@ -39,15 +38,22 @@ fn permitted<T>(read: Result<Vec<T>, ReadError>) -> Result<Option<Vec<T>>, Error
 }
 
 impl Mapper {
-    pub(super) async fn gather(&self, client: &Client, namespace: &str) -> Result<Inventory, Error> {
+    pub(super) async fn gather(
+        &self,
+        client: &Client,
+        selection: &Selection,
+        proposal: Option<Job>,
+    ) -> Result<Inventory, Error> {
+        let namespace = selection.namespace.as_str();
         let listed: Vec<Namespace> = permitted(client.list("namespaces", &[]).await)?.unwrap_or_default();
         let mut names: Vec<String> = listed.into_iter().map(|namespace| namespace.name).collect();
         let is_listed = names.iter().any(|name| name == namespace);
+        let has_neighbours = names != [namespace];
         if namespace != "*" {
             names = vec![namespace.into()];
         }
 
-        let mut inventory = Inventory { nodes: permitted(client.list("nodes", &[]).await)?, ..Inventory::default() };
+        let mut inventory = Inventory { nodes: nodes(client).await?, ..Inventory::default() };
         let reads: Vec<_> = names.iter().map(|name| self.read_namespace(client, name)).collect();
         let parts: Vec<Part> = stream::iter(reads).buffered(NAMESPACES_AT_ONCE).try_collect().await?;
         inventory.is_blind = !parts.iter().any(|part| part.read_something);
@@ -69,11 +75,27 @@ impl Mapper {
             if !inventory.is_blind && !is_listed && inventory.jobs.is_empty() && inventory.allocations.is_empty() {
                 return Err(Error::NotFound(format!("namespace {namespace:?} does not exist")));
             }
-            look_beyond(client, namespace, &mut inventory).await?;
+            if let Some((job, id)) = proposal.zip(selection.job.as_deref()) {
+                inventory.propose(namespace, id, job);
+            }
+            if has_neighbours {
+                beyond::look(client, namespace, &mut inventory).await?;
+            }
         }
+        // A node that has joined since its list was read is not gone.
+        if let Some(known) = &mut inventory.nodes
+            && inventory.dynamic.iter().any(|volume| !known.contains_key(&volume.node_id))
+        {
+            for (id, mut node) in nodes(client).await?.unwrap_or_default() {
+                // Its static volumes are younger than our lists of jobs, and could look unused.
+                node.host_volumes.retain(|_, volume| !volume.id.is_empty());
+                known.entry(id).or_insert(node);
+            }
+        }
+        inventory.may_hide_namespaces = !reach::sees_every_namespace(client).await;
 
         (inventory.live, inventory.unresolved) =
-            users::resolve(client, &self.lookups, &inventory.allocations, true).await;
+            allocations::resolve(client, &self.lookups, &inventory.allocations, true).await;
         for stub in &inventory.unresolved {
             let message = format!("The volumes of some allocations of job {:?} could not be read.", stub.job_id);
             inventory.warnings.push(Warning::new(Code::AllocationsUnreadable, Some(&stub.namespace), message));
@@ -89,7 +111,7 @@ impl Mapper {
             read => (permitted(read)?, true),
         };
         let job_stubs = permitted::<JobStub>(client.list("jobs", &[("namespace", namespace)]).await)?;
-        let allocations = permitted(users::list(client, namespace, None).await)?;
+        let allocations = permitted(allocations::list(client, namespace, None).await)?;
 
         let mut part = Part {
             read_something: csi.is_some()
@@ -127,71 +149,25 @@ impl Mapper {
     }
 
     async fn read_jobs(&self, client: &Client, namespace: &str, stubs: &[JobStub], part: &mut Part) {
-        let scope = client.caller.scope();
-        let reads: Vec<_> = stubs.iter().map(|stub| self.read_job(client, scope, namespace, stub)).collect();
-        let jobs: Vec<_> = stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await;
-        for (stub, job) in stubs.iter().zip(jobs) {
-            let cause = match job {
-                Ok(job) => {
-                    let is_finished = matches!(stub.kind.as_str(), "batch" | "sysbatch") && stub.status == "dead";
-                    let is_active = !stub.stop && !is_finished;
-                    part.found.jobs.push(Demand { namespace: namespace.into(), id: stub.id.clone(), is_active, job });
-                    continue;
-                }
+        for (stub, job) in stubs.iter().zip(jobs::read_all(client, Some(&self.jobs), namespace, stubs).await) {
+            match job {
+                Ok(demand) => part.found.jobs.push(demand),
                 // It was purged after the list was read.
-                Err(ReadError::NotFound) => continue,
-                Err(ReadError::Denied) => "this token lacks read-job".to_owned(),
-                Err(ReadError::Failed(error)) => error.to_string(),
-            };
-            part.sight.jobs = false;
-            let message = format!("Job {:?} could not be read: {cause}.", stub.id);
-            part.found.warnings.push(Warning::new(Code::JobsUnreadable, Some(namespace), message));
+                Err(ReadError::NotFound) => {}
+                Err(error) => {
+                    part.sight.jobs = false;
+                    let message = format!("Job {:?} could not be read: {}.", stub.id, error.cause("read-job"));
+                    part.found.warnings.push(Warning::new(Code::JobsUnreadable, Some(namespace), message));
+                }
+            }
         }
-    }
-
-    async fn read_job(
-        &self,
-        client: &Client,
-        scope: Scope,
-        namespace: &str,
-        stub: &JobStub,
-    ) -> Result<Arc<Job>, ReadError> {
-        // A finished child wants nothing; its parent speaks for it.
-        if !stub.parent_id.is_empty() && stub.status == "dead" {
-            return Ok(Arc::default());
-        }
-        let key = (scope, namespace.to_owned(), stub.id.clone(), stub.job_modify_index);
-        if let Some(job) = self.jobs.get(&key, tokio::time::Instant::now()) {
-            return Ok(job);
-        }
-        let job = Arc::new(fetch_job(client, namespace, &stub.id).await?);
-        if job.job_modify_index == Some(stub.job_modify_index) {
-            self.jobs.insert(key, job.clone(), job.task_groups.iter().map(|group| group.weight()).sum());
-        }
-        Ok(job)
     }
 }
 
-/// `job/:id` cannot name a job such as `db/summary`, whose ID ends like another route. Its
-/// versions can, and a 404 or a stranger's document from the wrong route would read as "wants
-/// nothing".
-async fn fetch_job(client: &Client, namespace: &str, id: &str) -> Result<Job, ReadError> {
-    #[derive(serde::Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct History {
-        versions: Vec<Job>,
-    }
-    // A job may be called `..`, which Nomad would redirect.
-    let segment = if matches!(id, "." | "..") { id.replace('.', "%2E") } else { escape(id).to_string() };
-    let (path, parameters) = (format!("job/{segment}"), [("namespace", namespace)]);
-    let job = if id.contains('/') {
-        let history: History = client.get(&format!("{path}/versions"), &parameters).await?;
-        history.versions.into_iter().max_by_key(|job| job.version)
-    } else {
-        Some(client.get(&path, &parameters).await?)
-    };
-    let is_that_job = |job: &Job| job.id.as_deref() == Some(id);
-    job.filter(is_that_job).ok_or_else(|| Error::BadAnswer("Nomad answered with another job".into()).into())
+/// `None` without node read.
+pub async fn nodes(client: &Client) -> Result<Option<Nodes>, Error> {
+    let nodes = permitted::<Node>(client.list("nodes", &[]).await)?;
+    Ok(nodes.map(|nodes| nodes.into_iter().map(|node| (node.id.clone(), node)).collect()))
 }
 
 /// `NotFound` from a Nomad that has no dynamic host volumes.
@@ -202,25 +178,6 @@ async fn read_dynamic(client: &Client, namespace: &str) -> Result<Vec<DynamicHos
         Ok(_) | Err(ReadError::NotFound) => Ok(volumes),
         Err(error) => Err(error),
     }
-}
-
-/// Adds what other namespaces show: their volumes, for hints, and their allocations on the nodes
-/// of our dynamic host volumes, which before Nomad 2.0.4 they can mount. These lists may be
-/// silently partial, so they only ever add.
-async fn look_beyond(client: &Client, namespace: &str, inventory: &mut Inventory) -> Result<(), Error> {
-    let nodes: HashSet<&str> = inventory.dynamic.iter().map(|volume| volume.node_id.as_str()).collect();
-    if !nodes.is_empty() {
-        let elsewhere = format!("Namespace != {namespace:?}");
-        let others = permitted(users::list(client, "*", Some(&elsewhere)).await)?.into_iter().flatten();
-        inventory
-            .allocations
-            .extend(others.filter(|stub| stub.namespace != namespace && nodes.contains(stub.node_id.as_str())));
-    }
-    let csi = client.list::<CsiVolumeStub>("volumes", &[("type", "csi"), ("namespace", "*")]).await;
-    inventory.csi.extend(csi.into_iter().flatten().filter(|volume| volume.namespace != namespace));
-    let dynamic = client.list::<DynamicHostVolume>("volumes", &[("type", "host"), ("namespace", "*")]).await;
-    inventory.dynamic.extend(dynamic.into_iter().flatten().filter(|volume| volume.namespace != namespace));
-    Ok(())
 }
 
 /// One namespace's share of the inventory.

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::inventory::Live;
 use crate::{
     lookup::{Lookups, Patience, Session, Stub},
     nomad::{AllocationStub, Client, ReadError},
-    telemetry::NullCause,
+    volumes::inventory::Live,
 };
 
 /// `filter` only saves bytes, so callers check what comes back themselves.
@@ -30,7 +29,7 @@ pub async fn resolve<'a>(
     for (stub, outcome) in allocations.into_iter().cloned().zip(outcomes) {
         match outcome {
             Ok(resolved) => live.push(Live { stub, group: resolved.group.clone() }),
-            Err(NullCause::Gone) => {}
+            // Also one that is gone: its task outlives a purge, and its replacement is not in our list.
             Err(_) => unresolved.push(stub),
         }
     }

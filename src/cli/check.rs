@@ -1,0 +1,45 @@
+//! The verdict of `volumes --check`.
+
+use std::process::ExitCode;
+
+use super::{Failure, report, table};
+use crate::volumes::{Code, MAX_COUNT, Row, Status, VolumeMap};
+
+const SOMETHING_IS_MISSING: u8 = 3;
+const SOMETHING_HAS_A_PROBLEM: u8 = 4;
+
+pub fn run(map: &VolumeMap, is_proposal: bool, is_strict: bool) -> Result<ExitCode, Failure> {
+    table::problems(&map.volumes).for_each(|problem| report(&format!("warning: {problem}")));
+    // What a job file leaves behind is shown, and not judged.
+    let is_judged = |row: &&Row| !is_proposal || row.wanted_by.iter().any(|want| want.ask.is_proposed);
+    let count = |test: fn(&Row) -> bool| map.volumes.iter().filter(is_judged).filter(|row| test(row)).count();
+    let warns = |codes: &[Code]| map.warnings.iter().any(|warning| codes.contains(&warning.code));
+    let fail = |count, [one, many]: [&str; 2], code| {
+        report(&format!("{count} {}", if count == 1 { one } else { many }));
+        Ok(ExitCode::from(code))
+    };
+
+    let (missing, troubled) = (count(|row| row.status == Status::Missing), count(|row| !row.problems.is_empty()));
+    // A job or allocation that cannot be read may miss a volume that has no row.
+    let hides_rows = !is_proposal && warns(&[Code::JobsUnreadable, Code::AllocationsUnreadable]);
+    let hides_problems = warns(&[
+        Code::NodesUnreadable,
+        Code::CsiDetailsUnreadable,
+        Code::ProblemsUnreadable,
+        Code::JobsUnreadable,
+        Code::AllocationsUnreadable,
+    ]);
+    if missing > 0 {
+        fail(missing, ["volume is missing", "volumes are missing"], SOMETHING_IS_MISSING)
+    } else if is_strict && troubled > 0 {
+        fail(troubled, ["volume has a problem", "volumes have a problem"], SOMETHING_HAS_A_PROBLEM)
+    } else if map.is_cut_short {
+        Err(format!("cannot tell whether a volume is missing: jobs want {MAX_COUNT} or more that don't exist").into())
+    } else if hides_rows || count(|row| row.status == Status::Unknown) > 0 {
+        Err("cannot tell whether a volume is missing".to_owned().into())
+    } else if is_strict && hides_problems {
+        Err("cannot tell whether a volume has a problem".to_owned().into())
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
+}

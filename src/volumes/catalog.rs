@@ -1,0 +1,100 @@
+//! The volumes that exist, in every namespace that was seen, and ways to find them. Pure.
+
+use std::collections::HashMap;
+
+use super::{
+    document::{Kind, Notes, Row},
+    inventory::Inventory,
+};
+use crate::resolve::{Page, split_index};
+
+/// Positions in the rows.
+type Index<Key> = HashMap<Key, Vec<usize>>;
+
+#[derive(Default)]
+pub struct Catalog {
+    /// Rows for volumes that don't exist may be added. No index holds those.
+    pub rows: Vec<Row>,
+    by_name: Index<String>,
+    by_source: Index<String>,
+    by_node_and_name: Index<(String, String)>,
+}
+
+pub fn row(kind: Kind, name: &str, namespace: Option<&str>) -> Row {
+    let (source, index) = split_index(name);
+    Row {
+        kind,
+        volume_name: name.into(),
+        source: source.into(),
+        index,
+        namespace: namespace.map(Into::into),
+        ..Row::default()
+    }
+}
+
+impl Catalog {
+    pub fn new(inventory: &Inventory, region: Option<&str>) -> Self {
+        let mut catalog = Self::default();
+        for volume in &inventory.csi {
+            catalog.add(Row {
+                volume_id: Some(volume.id.clone()),
+                ui_path: Some(Page::Csi { id: &volume.id, namespace: &volume.namespace }.path(region)),
+                notes: Notes {
+                    claims: volume.current_readers.saturating_add(volume.current_writers),
+                    failing_plugin: (volume.schedulable == Some(false)).then(|| volume.plugin_id.clone()),
+                    ..Notes::default()
+                },
+                ..row(Kind::Csi, &volume.id, Some(&volume.namespace))
+            });
+        }
+        for volume in &inventory.dynamic {
+            catalog.add(Row {
+                volume_id: Some(volume.id.clone()),
+                node_id: Some(volume.node_id.clone()),
+                ui_path: Some(Page::DynamicHostVolume { id: &volume.id, namespace: &volume.namespace }.path(region)),
+                notes: Notes { unready: (volume.state != "ready").then(|| volume.state.clone()), ..Notes::default() },
+                ..row(Kind::Host, &volume.name, Some(&volume.namespace))
+            });
+        }
+        for node in inventory.each_node() {
+            for (name, volume) in node.host_volumes.iter().filter(|(_, volume)| volume.id.is_empty()) {
+                catalog.add(Row {
+                    node_id: Some(node.id.clone()),
+                    ui_path: Some(Page::Node { id: &node.id }.path(region)),
+                    notes: Notes { is_read_only: volume.read_only, ..Notes::default() },
+                    ..row(Kind::Host, name, None)
+                });
+            }
+        }
+        catalog
+    }
+
+    fn add(&mut self, row: Row) {
+        let position = self.rows.len();
+        self.by_name.entry(row.volume_name.clone()).or_default().push(position);
+        if row.index.is_some() {
+            self.by_source.entry(row.source.clone()).or_default().push(position);
+        }
+        if let Some(node) = &row.node_id {
+            self.by_node_and_name.entry((node.clone(), row.volume_name.clone())).or_default().push(position);
+        }
+        self.rows.push(row);
+    }
+
+    fn at<'a>(&'a self, kind: Kind, positions: Option<&'a Vec<usize>>) -> impl Iterator<Item = (usize, &'a Row)> {
+        let rows = positions.into_iter().flatten().map(|&position| (position, &self.rows[position]));
+        rows.filter(move |(_, row)| row.kind == kind)
+    }
+
+    pub fn named<'a>(&'a self, kind: Kind, name: &str) -> impl Iterator<Item = (usize, &'a Row)> + use<'a> {
+        self.at(kind, self.by_name.get(name))
+    }
+
+    pub fn indexes_of<'a>(&'a self, kind: Kind, source: &str) -> impl Iterator<Item = (usize, &'a Row)> + use<'a> {
+        self.at(kind, self.by_source.get(source))
+    }
+
+    pub fn on_node<'a>(&'a self, node: &str, name: &str) -> impl Iterator<Item = (usize, &'a Row)> + use<'a> {
+        self.at(Kind::Host, self.by_node_and_name.get(&(node.to_owned(), name.to_owned())))
+    }
+}

@@ -1,0 +1,164 @@
+//! Which indexes a group's allocations have, or may get next. Pure.
+//!
+//! Nomad's scheduler keeps an allocation's index for as long as it counts that allocation, and hands
+//! it on to a replacement. If a replacement finds no place, the index is given up. What the count
+//! still lacks takes the lowest free indexes. So a group of two can run on `[1]` and `[2]` for good.
+
+use std::collections::BTreeSet;
+
+use crate::{nomad::AllocationStub, resolve::split_index};
+
+pub struct GroupState<'a> {
+    pub count: u64,
+    pub is_stopped: bool,
+    /// The job's version, if it is a batch job.
+    pub batch_version: Option<u64>,
+    /// All that Nomad remembers, ended ones too.
+    pub allocations: &'a [&'a AllocationStub],
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Indexes {
+    /// What the group runs on at full strength, if nothing else happens.
+    pub expected: BTreeSet<u64>,
+    /// Those, and every other that Nomad may choose while the job stays as it is.
+    pub possible: BTreeSet<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Grip {
+    Firm,
+    /// It is about to be replaced, and the replacement may find no place.
+    Loose,
+    /// Nomad no longer counts it, yet the index may come back.
+    Past,
+}
+
+/// `is_leaving` tells whether a node is losing its allocations.
+pub fn of(group: &GroupState, is_leaving: impl Fn(&str) -> bool) -> Indexes {
+    let last_version = group.allocations.iter().map(|stub| stub.job_version).max();
+    let mut holders: Vec<(Grip, u64, &AllocationStub)> = (group.allocations.iter())
+        .filter_map(|&stub| Some((grip(group, stub, last_version, &is_leaving)?, split_index(&stub.name).1?, stub)))
+        .collect();
+    // A scale-down takes those that are leaving, and then the highest.
+    holders.sort_by_key(|&(grip, index, stub)| (!stub.is_live(), grip, index));
+
+    // A disconnected allocation and its stand-in are one to the count.
+    let counted = holders.iter().filter(|(grip, _, stub)| *grip != Grip::Past && stub.next_allocation.is_empty());
+    let counted: Vec<u64> = counted.map(|&(_, index, _)| index).take(group.count as usize).collect();
+    let firm: BTreeSet<u64> =
+        holders.iter().filter(|(grip, ..)| *grip == Grip::Firm).map(|&(_, index, _)| index).collect();
+
+    let expected = filled(counted.len(), counted.into_iter().collect(), group.count);
+    let mut possible = filled(firm.len(), firm, group.count);
+    possible.extend(holders.iter().map(|&(_, index, _)| index).chain(expected.iter().copied()));
+    Indexes { expected, possible }
+}
+
+fn grip(
+    group: &GroupState,
+    stub: &AllocationStub,
+    last_version: Option<u64>,
+    is_leaving: impl Fn(&str) -> bool,
+) -> Option<Grip> {
+    let is_meant_to_run = !matches!(stub.desired_status.as_str(), "stop" | "evict");
+    let is_replaced = !stub.next_allocation.is_empty();
+    if group.is_stopped {
+        // A restart takes the lowest indexes, but the data is on those that it last ran on. And
+        // Nomad never stops a failed allocation, so that one is rescheduled under its old name.
+        let is_last = Some(stub.job_version) == last_version;
+        return (!is_replaced && (is_last || is_meant_to_run)).then_some(Grip::Past);
+    }
+    if stub.is_live() {
+        let is_told_to_move =
+            [stub.desired_transition.migrate, stub.desired_transition.reschedule].contains(&Some(true));
+        let is_loose = is_told_to_move || stub.client_status == "unknown" || is_leaving(&stub.node_id);
+        return is_meant_to_run.then_some(if is_loose { Grip::Loose } else { Grip::Firm });
+    }
+    if is_replaced || group.batch_version.is_some_and(|version| stub.job_version < version) {
+        return None;
+    }
+    match stub.client_status.as_str() {
+        "failed" if is_meant_to_run => Some(Grip::Firm),
+        // Before 1.11, Nomad stops one whose replacement found no place, and tries it again later.
+        "failed" if stub.reschedule_tracker.last_reschedule == "no placement" => Some(Grip::Loose),
+        "complete" if is_meant_to_run && group.batch_version.is_some() => Some(Grip::Firm),
+        _ => None,
+    }
+}
+
+/// Adds the lowest free indexes, for what `held` allocations leave of the count.
+fn filled(held: usize, mut indexes: BTreeSet<u64>, count: u64) -> BTreeSet<u64> {
+    let free = (0..count).filter(|index| !indexes.contains(index));
+    let added: Vec<u64> = free.take((count as usize).saturating_sub(held)).collect();
+    indexes.extend(added);
+    indexes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each word is an index, a colon, and what is special about its allocation.
+    fn indexes(count: u64, job: &str, allocations: &str) -> (Vec<u64>, Vec<u64>) {
+        let stub = |word: &str| {
+            let (index, traits) = word.split_once(':').unwrap_or((word, ""));
+            let has = |name: &str| traits.split(',').any(|each| each == name);
+            let mut stub = AllocationStub {
+                name: format!("j.g[{index}]"),
+                client_status: ["failed", "complete", "lost", "unknown"]
+                    .into_iter()
+                    .find(|status| has(status))
+                    .unwrap_or("running")
+                    .into(),
+                desired_status: if has("stop") { "stop" } else { "run" }.into(),
+                next_allocation: if has("replaced") { "next" } else { "" }.into(),
+                node_id: if has("leaving") { "bad" } else { "good" }.into(),
+                job_version: u64::from(!has("old")),
+                ..AllocationStub::default()
+            };
+            stub.desired_transition.migrate = Some(has("migrate"));
+            stub.reschedule_tracker.last_reschedule = if has("unplaced") { "no placement" } else { "" }.into();
+            stub
+        };
+        let stubs: Vec<AllocationStub> = allocations.split_whitespace().map(stub).collect();
+        let allocations = &stubs.iter().collect::<Vec<_>>();
+        let group = GroupState {
+            count,
+            is_stopped: job == "stopped",
+            batch_version: (job == "batch").then_some(1),
+            allocations,
+        };
+        let found = of(&group, |node| node == "bad");
+        (found.expected.into_iter().collect(), found.possible.into_iter().collect())
+    }
+
+    #[test]
+    fn indexes_follow_the_allocations_that_nomad_counts() {
+        for (count, job, allocations, expected, possible) in [
+            (2, "", "", &[0, 1][..], &[0, 1][..]),
+            (2, "", "0:stop,complete 1 2", &[1, 2], &[1, 2]),
+            (2, "", "1 2:failed", &[1, 2], &[1, 2]),
+            (2, "", "1 2:failed,replaced", &[0, 1], &[0, 1]),
+            (2, "", "1 2:stop,lost", &[0, 1], &[0, 1]),
+            (3, "", "1 4", &[0, 1, 4], &[0, 1, 4]),
+            (2, "", "1 2:migrate", &[1, 2], &[0, 1, 2]),
+            (2, "", "1 2:leaving", &[1, 2], &[0, 1, 2]),
+            (2, "", "1 2:stop,failed,unplaced", &[1, 2], &[0, 1, 2]),
+            (2, "", "1 2:unknown,replaced 2", &[1, 2], &[1, 2]),
+            (2, "", "0 1 2", &[0, 1], &[0, 1, 2]),
+            (2, "", "0:failed 1 2", &[1, 2], &[0, 1, 2]),
+            (2, "", "1 1", &[1], &[0, 1]),
+            (2, "stopped", "1:stop,complete 2:stop,complete 3:stop,complete,old", &[0, 1], &[0, 1, 2]),
+            (1, "stopped", "0:stop,complete 3:failed,old", &[0], &[0, 3]),
+            (2, "batch", "1:complete 2", &[1, 2], &[1, 2]),
+            (2, "batch", "1:complete,old 2:failed,old", &[0, 1], &[0, 1]),
+        ] {
+            assert_eq!(
+                indexes(count, job, allocations),
+                (expected.into(), possible.into()),
+                "{count} {job} {allocations}"
+            );
+        }
+    }
+}

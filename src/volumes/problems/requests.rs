@@ -1,0 +1,71 @@
+//! Problems with how jobs ask for a volume.
+
+use super::{job_label, problem};
+use crate::{
+    nomad::{Capability, VolumeDetails},
+    resolve::VolumeRequest,
+    volumes::document::{Kind, Problem, ProblemCode, Row, Want},
+};
+
+pub fn shared(row: &Row) -> Option<Problem> {
+    row.wanted_by.iter().find(|want| want.index.is_some())?;
+    let writer = row.wanted_by.iter().find(|want| want.writes())?;
+    // The runs of a periodic or parameterized job are one job.
+    let is_other = |want: &&Want| {
+        (&want.namespace, &want.ask.family, &want.task_group)
+            != (&writer.namespace, &writer.ask.family, &writer.task_group)
+    };
+    let other = row.wanted_by.iter().find(is_other)?;
+    let message = format!(
+        "It is written by {} and also wanted by {}; give each its own source.",
+        job_label(writer),
+        job_label(other)
+    );
+    problem(ProblemCode::Shared, message)
+}
+
+pub fn read_only(row: &Row) -> Option<Problem> {
+    let writer = row.wanted_by.iter().find(|want| row.notes.is_read_only && want.writes())?;
+    let message = format!(
+        "Its node offers it read-only, but {} writes; set read_only in the job, or drop it on the node.",
+        job_label(writer)
+    );
+    problem(ProblemCode::ModeMismatch, message)
+}
+
+pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
+    let offered = &details.requested_capabilities;
+    // A CSI volume from before Nomad 1.1 lists none.
+    if offered.is_empty() && row.kind == Kind::Csi {
+        return None;
+    }
+    let mut asked = row
+        .wanted_by
+        .iter()
+        .flat_map(|want| want.ask.requests.iter().filter_map(move |request| Some((want, modes(row.kind, request)?))));
+    let (want, lacking) = asked.find(|(_, modes)| !offered.contains(modes))?;
+    let describe = |modes: &Capability| format!("{} with {}", modes.access_mode, modes.attachment_mode);
+    let offered = if offered.is_empty() {
+        "no capability".into()
+    } else {
+        offered.iter().map(describe).collect::<Vec<_>>().join(" or ")
+    };
+    let message = format!(
+        "It has {offered}, but {} asks for {}; change the job's modes, or add that capability to the volume.",
+        job_label(want),
+        describe(&lacking)
+    );
+    problem(ProblemCode::ModeMismatch, message)
+}
+
+/// With Nomad's defaults for a host volume. A CSI request has none.
+pub fn modes(kind: Kind, request: &VolumeRequest) -> Option<Capability> {
+    let or = |mode: &Option<String>, default: &str| {
+        mode.clone().filter(|mode| !mode.is_empty()).or((kind == Kind::Host).then(|| default.into()))
+    };
+    let access = if request.read_only { "single-node-reader-only" } else { "single-node-writer" };
+    Some(Capability {
+        access_mode: or(&request.access_mode, access)?,
+        attachment_mode: or(&request.attachment_mode, "file-system")?,
+    })
+}

@@ -1,0 +1,133 @@
+//! What a job wants follows the indexes that Nomad really gives it, and nothing is left out.
+
+use lab::{
+    Cluster, Options,
+    jobs::{self, per_alloc},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    assert_holds, finish, items,
+    scene::{Scene, summary},
+    text,
+    volumes_command::volumes,
+};
+
+#[tokio::test]
+async fn a_job_with_a_hole_wants_the_indexes_that_it_runs_on() {
+    let scene = Scene::with_nodes(2).await;
+    let (cluster, first) = (&scene.cluster, &scene.nodes[0].id);
+    let mut k = Vec::new();
+    for (index, node) in [first, &scene.nodes[1].id, &cluster.node_id].into_iter().enumerate() {
+        k.push(cluster.host_volume_on(node, "default", &format!("k[{index}]")).await);
+    }
+    let job = |count| jobs::fragile(jobs::job("default", "k", count, json!({ "data": per_alloc("host", "k") })), 3600);
+    let stubs = cluster.run(&job(3)).await;
+    cluster.set_eligible(first, false).await;
+    cluster.api("PUT", &format!("/v1/allocation/{}/stop", text(&stubs[0]["ID"])), Value::Null).await;
+    scene.shows("", "k[0] idle node-ineligible, k[1] in-use, k[2] in-use").await;
+    assert_holds(&scene.delete(&k[0]).await.text(), &["needed by job k (group app)"]);
+
+    cluster.run(&job(2)).await;
+    let map = scene.shows("", "k[0] unused, k[1] in-use, k[2] in-use").await;
+    let wants: Vec<usize> = items(&map["Volumes"]).iter().map(|row| items(&row["WantedBy"]).len()).collect();
+    assert_eq!(wants, [0, 1, 1]);
+
+    assert_eq!(scene.delete(&k[0]).await.status, 200);
+    assert_eq!(summary(&scene.map("").await), "k[1] in-use, k[2] in-use");
+    assert_eq!(
+        (scene.command("--check --strict").await.0, scene.with_file(&job(2), "--check --strict").await.0),
+        (0, 0)
+    );
+    assert_eq!(scene.with_file(&job(3), "--check").await.0, 3);
+
+    cluster.crash(&stubs[2]).await;
+    assert_eq!(summary(&scene.map("").await), "k[1] in-use, k[2] idle");
+    assert_eq!(scene.delete(&k[2]).await.status, 409);
+    scene.delete_unguarded(&k[2]).await;
+    assert_eq!(summary(&scene.map("").await), "k[1] in-use, k[2] missing");
+    assert_eq!(scene.command("--check").await.0, 3);
+
+    cluster.stop("default", "k").await;
+    assert_eq!(summary(&scene.map("").await), "k[1] idle");
+    assert_eq!(scene.delete(&k[1]).await.status, 200, "a stopped job's volume may go");
+}
+
+#[tokio::test]
+async fn the_scheduler_never_starts_an_allocation_on_an_unused_volume() {
+    let Scene { cluster, mut nodes, proxy } = Scene::with_nodes(3).await;
+    let (started, with_holes) = lab::walk::run(&cluster, &mut nodes, &proxy, 7, 16).await;
+    assert!(started > 4 && with_holes > 0, "the walk showed nothing: {started} started, {with_holes} with a hole");
+}
+
+#[tokio::test]
+async fn static_leftovers_have_rows_and_other_namespaces_count() {
+    for version in ["1.6.3", lab::CURRENT] {
+        let host_volumes = vec!["data[0]", "data[1]", "data[2]", "data[3]", "other[0]", "unasked[0]"];
+        let options = Options { nomad: Some(lab::nomad(version)), host_volumes, ..Options::default() };
+        let scene = Scene::around(Cluster::with(options).await).await;
+        let job =
+            |namespace, count, source| jobs::job(namespace, "db", count, json!({ "data": per_alloc("host", source) }));
+        scene.cluster.run(&job("prod", 2, "data")).await;
+        let map = scene.map("namespace=prod").await;
+        assert_eq!(summary(&map), "data[0] in-use, data[1] in-use, data[2] unused, data[3] unused");
+        assert_eq!((&map["NamespacesMayBeHidden"], &map["Warnings"]), (&json!(false), &json!([])));
+
+        for (count, source, wanted) in [(1, "data", [1, 0, 0, 0].as_slice()), (1, "other", &[0, 0, 0, 0, 1])] {
+            let (status, output, errors) =
+                scene.with_file(&job("prod", count, source), "--check --strict --json").await;
+            let rows = serde_json::from_str::<Value>(&output).unwrap()["Volumes"].take();
+            let wants: Vec<usize> = items(&rows).iter().map(|row| items(&row["WantedBy"]).len()).collect();
+            assert_eq!((status, wants.as_slice()), (0, wanted), "{errors}");
+            assert_holds(&errors, &["namespace \"prod\" of the agent's own region"]);
+        }
+
+        scene.cluster.run(&job("staging", 3, "data")).await;
+        let map = scene.map("namespace=prod").await;
+        assert_eq!(summary(&map), "data[0] in-use shared, data[1] in-use shared, data[2] in-use, data[3] unused");
+        for list in ["WantedBy", "Allocations"] {
+            let mut namespaces: Vec<&str> =
+                items(&map["Volumes"][0][list]).iter().map(|each| text(&each["Namespace"])).collect();
+            namespaces.sort();
+            assert_eq!(namespaces, ["prod", "staging"]);
+        }
+        scene.cluster.stop("staging", "db").await;
+        assert_eq!(scene.map("namespace=prod").await["Volumes"][2]["Status"], "idle");
+
+        let (all, node) = (r#"namespace "*" { policy = "read" }"#, r#"node { policy = "read" }"#);
+        for (name, rules, may_hide) in [
+            ("all", format!("{all}\n{node}"), false),
+            ("denied", format!("{all}\n{node}\nnamespace \"staging\" {{ policy = \"deny\" }}"), true),
+            ("one", format!("{}\n{node}", all.replace('*', "prod")), true),
+        ] {
+            let token = scene.cluster.token_with(name, &rules).await;
+            let map = scene.proxy.get("/_enrich/v1/volumes?namespace=prod", &token).await.json();
+            assert_eq!(map["NamespacesMayBeHidden"], may_hide, "{version} {name}");
+            let mut command = volumes(&scene.cluster, &["--namespace", "prod"]);
+            command.env("NOMAD_TOKEN", token);
+            let table = finish(command).await.1;
+            assert_eq!([table.contains("unused *"), table.contains("may be hidden")], [may_hide; 2], "{table}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_job_file_cannot_pass_once_the_map_is_cut_short() {
+    let huge = json!({ "ID": "job-0", "TaskGroups": [jobs::group("app", 100_000, json!({ "data": per_alloc("csi", "absent") }))] });
+    let nomad = lab::Mock::start(move |request| {
+        let is_job = request.path == "/v1/job/job-0";
+        std::future::ready(if is_job {
+            lab::json(&huge)
+        } else {
+            lab::synthetic::Synthetic { jobs: 1, allocations: 1 }.answer(&request)
+        })
+    })
+    .await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, jobs::job("default", "new", 1, json!({ "data": per_alloc("csi", "vol-0") })).to_string())
+        .unwrap();
+    let arguments = ["volumes", "--upstream", &nomad.url, "--check", "--job-file", file.path().to_str().unwrap()];
+    let (status, _, errors) = finish(crate::command(&arguments)).await;
+    assert_eq!(status, 1);
+    assert_holds(&errors, &["cannot tell whether a volume is missing: jobs want 100000 or more"]);
+}
