@@ -37,7 +37,7 @@ job "app" {
 
       resources {
         cpu    = 100
-        memory = 128
+        memory = 512
       }
     }
 

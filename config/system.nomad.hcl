@@ -63,7 +63,7 @@ job "nomad-enrich" {
 
       resources {
         cpu    = 200
-        memory = 256
+        memory = 512
       }
     }
   }

@@ -20,10 +20,12 @@ pub enum Error {
     #[error("{0}")]
     Conflict(String),
     #[error(
-        "all {0} connections for blocking queries, streams and tunnels are taken; to allow more, \
+        "the {0} connections for streams are taken, or this caller has its share of them; to allow more, \
          raise Nomad's limits.http_max_conns_per_client, then --max-upstream-connections"
     )]
-    TooManyWatchers(usize),
+    TooManyStreams(usize),
+    #[error("this proxy holds its limit of {limit} {what}; raise its limit on open files, or run another proxy")]
+    Full { limit: usize, what: &'static str },
     #[error(
         "no connection to Nomad came free within {0} seconds; Nomad is slow, or \
          --max-upstream-connections is too low for this load"
@@ -50,8 +52,8 @@ impl Error {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
-            Self::TooManyWatchers(_) => StatusCode::TOO_MANY_REQUESTS,
-            Self::QueueTimeout(_) | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::TooManyStreams(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::QueueTimeout(_) | Self::Full { .. } | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Unreachable(_) | Self::BadAnswer(_) => StatusCode::BAD_GATEWAY,
             Self::Loop => StatusCode::LOOP_DETECTED,
         }
@@ -59,7 +61,7 @@ impl Error {
 
     /// A caller's mistake is no news for the operator, and its text may quote a query string.
     pub fn is_callers_fault(&self) -> bool {
-        self.status().is_client_error() && !matches!(self, Self::TooManyWatchers(_))
+        self.status().is_client_error() && !matches!(self, Self::TooManyStreams(_))
     }
 
     /// Plain text like Nomad's errors, saying who speaks. The error rides along for the log.
@@ -70,7 +72,8 @@ impl Error {
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        if matches!(self, Self::TooManyWatchers(_) | Self::QueueTimeout(_)) {
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if matches!(self, Self::TooManyStreams(_) | Self::QueueTimeout(_) | Self::Full { .. }) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
         }
         response.extensions_mut().insert(self);

@@ -7,7 +7,10 @@
 mod body;
 mod cli;
 mod error;
+mod headers;
 mod lookup;
+mod memory;
+mod net;
 mod nomad;
 mod proxy;
 mod resolve;

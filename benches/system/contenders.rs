@@ -34,7 +34,7 @@ async fn start(core: &str, template: &str, home: &Path, values: &[(&str, &str)])
     let file = home.join(format!("{listen}-{template}"));
     fs::write(&file, values.iter().chain(&common).fold(text, |text, (name, value)| text.replace(name, value))).unwrap();
 
-    let (program, flag) = if template == "haproxy.cfg" { ("haproxy", "-f") } else { ("nginx", "-c") };
+    let (program, flag) = if template.starts_with("haproxy") { ("haproxy", "-f") } else { ("nginx", "-c") };
     Proxy::start_at(&mut pinned(core, Command::new(program).arg(flag).arg(file)), format!("http://{listen}")).await
 }
 
@@ -59,4 +59,9 @@ pub async fn peer(name: &str, origin: &Proxy, home: &Path) -> Proxy {
     let values =
         [("@UPSTREAM@", &origin.url[7..]), ("@MODULES@", &modules), ("@SCRIPT@", script), ("@LOCATION@", &location)];
     start(PROXY_CORE, if name == "HAProxy" { "haproxy.cfg" } else { "nginx.conf" }, home, &values).await
+}
+
+pub async fn checking_haproxy([first, second, third]: [&str; 3], home: &Path) -> Proxy {
+    let values = [("@FIRST@", &first[7..]), ("@SECOND@", &second[7..]), ("@THIRD@", &third[7..])];
+    start(PROXY_CORE, "haproxy-checking.cfg", home, &values).await
 }

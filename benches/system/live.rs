@@ -61,7 +61,13 @@ async fn watchers(cluster: &Cluster, table: &mut Table) {
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     let each = (proxy.memory("VmRSS") - before) * 1000.0 / WATCHERS as f64;
     crowd::wake(cluster, watchers).await;
-    table.add("Memory per watcher, of 5,000", each, " kB", Goal::AtMost(40.0), String::new());
+    table.add(
+        "Memory per watcher, of 5,000 with no cap on connections",
+        each,
+        " kB",
+        Goal::AtMost(40.0),
+        String::new(),
+    );
 }
 
 async fn map_requests(cluster: &Cluster, table: &mut Table) {

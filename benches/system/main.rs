@@ -2,10 +2,13 @@
 
 mod contenders;
 mod cpu;
+mod failover;
 mod live;
+mod pressure;
 mod recording;
 mod scale;
 mod soak;
+mod watchers;
 
 use std::process::Command;
 
@@ -24,9 +27,13 @@ async fn start_ours(upstream: &str) -> Proxy {
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    percentile(values, 50)
+}
+
+fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values[values.len() * percent / 100]
 }
 
 /// The medians of the pairs' ratios, of their first values and of their second.
@@ -81,18 +88,36 @@ impl Table {
 async fn main() {
     lab::crowd::allow_many_files();
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [command, seconds] = &arguments[..] {
-        assert_eq!(command, "soak");
-        return soak::run(seconds.parse().expect("a number of seconds")).await;
+    let (command, parts) = arguments.split_first().expect("run this through scripts/bench or scripts/soak");
+    if command == "soak" {
+        return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
+    const PARTS: [&str; 6] = ["cpu", "live", "scale", "watchers", "failover", "pressure"];
+    assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "the parts are {PARTS:?}");
+    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
+
     let (mut table, mut live_rows) = (Table::default(), Table::default());
-    let cluster = recording::cluster().await;
-    let recording = recording::record(&cluster).await;
-    live::measure(&cluster, &mut live_rows).await;
-    // It would compete for the two cores.
-    drop(cluster);
-    cpu::measure(&recording, &mut table).await;
+    if is_wanted("cpu") || is_wanted("live") {
+        let cluster = recording::cluster().await;
+        let recording = recording::record(&cluster).await;
+        if is_wanted("live") {
+            live::measure(&cluster, &mut live_rows).await;
+        }
+        // It would compete for the two cores.
+        drop(cluster);
+        if is_wanted("cpu") {
+            cpu::measure(&recording, &mut table).await;
+        }
+    }
     table.0.extend(live_rows.0);
-    scale::measure(&mut table).await;
+    for part in PARTS.into_iter().filter(|part| is_wanted(part)) {
+        match part {
+            "scale" => scale::measure(&mut table).await,
+            "watchers" => watchers::measure(&mut table).await,
+            "failover" => failover::measure(&mut table).await,
+            "pressure" => pressure::measure(&mut table).await,
+            _ => {}
+        }
+    }
     println!("\n| Work | Result | Goal | Detail |\n|---|---|---|---|\n{}", table.0.join("\n"));
 }

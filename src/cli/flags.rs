@@ -73,6 +73,11 @@ pub const MAX_UPSTREAM_CONNECTIONS: Flag = flag(
 
 pub const LEND_CLIENT_CERT: Flag =
     flag("lend-client-cert", Switch, "Let everyone who can reach the listener use --client-cert");
+pub const CREDENTIAL_HEADER: Flag = flag(
+    "credential-header",
+    Many("NAME"),
+    "A header that a gateway between the proxy and Nomad wants on every read; repeat it for more",
+);
 pub const MAX_WAIT: Flag = flag("max-wait", One("DURATION"), "Shorten blocking queries to this, such as 50s");
 pub const DRAIN_TIMEOUT: Flag =
     flag("drain-timeout", One("DURATION"), "How long requests may go on after SIGTERM [default: 10s]");
@@ -89,8 +94,16 @@ pub const REGION: Flag = flag("region", One("NAME"), "The region").or("NOMAD_REG
 const LISTENER: &[Flag] = &[LISTEN, LISTEN_CERT, LISTEN_KEY, LISTEN_CLIENT_CA];
 const CONNECTION: &[Flag] =
     &[UPSTREAM, CA_CERT, CA_PATH, CLIENT_CERT, CLIENT_KEY, TLS_SERVER_NAME, TLS_SKIP_VERIFY, MAX_UPSTREAM_CONNECTIONS];
-const SERVING: &[Flag] =
-    &[LEND_CLIENT_CERT, MAX_WAIT, DRAIN_TIMEOUT, NO_UI_LINKS, GUARD_VOLUME_DELETE, THREADS, LOG_FORMAT];
+const SERVING: &[Flag] = &[
+    LEND_CLIENT_CERT,
+    CREDENTIAL_HEADER,
+    MAX_WAIT,
+    DRAIN_TIMEOUT,
+    NO_UI_LINKS,
+    GUARD_VOLUME_DELETE,
+    THREADS,
+    LOG_FORMAT,
+];
 const VIEW: &[Flag] = &[NAMESPACE, REGION];
 
 /// The keys of the config file.
@@ -117,6 +130,8 @@ pub fn command() -> Command {
             text("alloc", "ID", "Keep what this allocation uses, with details; a prefix will do"),
             text("node", "ID", "Keep this node's volumes; a prefix will do"),
             text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
+            text("header", "NAME: VALUE", "Send this header with every read; repeat it for more")
+                .action(ArgAction::Append),
             switch("json", "Print the document of /_enrich/v1/volumes"),
             switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
             switch("strict", "With --check, also exit 4 if a volume has a problem").requires("check"),

@@ -11,8 +11,7 @@ use super::{Failure, flags, settings, sources::Sources};
 use crate::{
     body,
     error::Error,
-    telemetry::Class,
-    upstream::{self, Address, Delivery, TlsSettings, Upstreams},
+    upstream::{self, Address, Delivery, Need, TlsSettings, Upstreams},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,10 +40,11 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
         // Nothing secret is sent, and the certificate rarely names the address that we dial.
         tls: TlsSettings { skip_verify: true, ..TlsSettings::default() },
         max_connections: Some(0),
+        credential_headers: Vec::new(),
     })?;
     let mut request = Request::new(body::empty());
     *request.uri_mut() = Uri::from_static("/_enrich/health");
-    match async { proxy.send(proxy.lease(Class::Short).await?, &mut request, Delivery::Once).await }.await {
+    match proxy.send(Need::Short, 0, &mut request, Delivery::Once).await {
         Ok(response) if response.status() == StatusCode::OK => Ok(()),
         Ok(response) => Err(format!("it answered {}", response.status())),
         Err(Error::Unreachable(cause)) => Err(format!("cannot reach {cause}")),

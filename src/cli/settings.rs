@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use http::HeaderName;
 use rustls::pki_types::ServerName;
 use tracing_subscriber::filter::Targets;
 
@@ -13,10 +14,11 @@ use super::{
     sources::Sources,
 };
 use crate::{
+    net::pem::KeyPair,
     proxy,
     server::{self, ListenerTls},
     telemetry::LogFormat,
-    upstream::{self, Address, MAX_CAP, MIN_CAP, TlsSettings, pem::KeyPair},
+    upstream::{self, Address, MAX_CAP, MIN_CAP, TlsSettings},
 };
 
 const MAX_THREADS: usize = 1024;
@@ -101,6 +103,21 @@ pub fn upstream_settings(sources: &mut Sources) -> upstream::Settings {
             skip_verify: sources.switch(&flags::TLS_SKIP_VERIFY),
         },
         max_connections: sources.parsed(&flags::MAX_UPSTREAM_CONNECTIONS, connections),
+        credential_headers: sources.all(&flags::CREDENTIAL_HEADER, credential_header),
+    }
+}
+
+/// A header that shapes the message would make our reads fail, or their answers unreadable.
+pub fn credential_header(text: &str) -> Result<HeaderName, String> {
+    const NOT_CREDENTIALS: [&str; 8] =
+        ["accept-encoding", "connection", "content-length", "expect", "range", "te", "transfer-encoding", "upgrade"];
+    // The text is not repeated, in case it has the value too.
+    let name: HeaderName =
+        text.parse().map_err(|_| "that is not a header's name; write it like X-Auth-Request-Token")?;
+    if NOT_CREDENTIALS.contains(&name.as_str()) {
+        Err(format!("{name} describes the message, and is no credential"))
+    } else {
+        Ok(name)
     }
 }
 

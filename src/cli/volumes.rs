@@ -8,7 +8,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::ArgMatches;
-use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
+use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use indicatif::ProgressBar;
 
 use super::{Failure, check, flags, job_file, print, report, settings, sources::Sources, table};
@@ -26,7 +26,7 @@ const PROGRESS_AFTER: Duration = Duration::from_millis(400);
 pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
     let argument = |name| arguments.get_one::<String>(name).cloned();
     let upstream = settings::upstream_settings(&mut sources);
-    let credentials = credentials(&mut sources);
+    let credentials = credentials(&mut sources, arguments);
     let colour =
         stdout().is_terminal() && sources.variable("NO_COLOR").is_none() && sources.variable("TERM") != Some("dumb");
     let mut region = sources.value(&flags::REGION);
@@ -85,7 +85,7 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
     }
 }
 
-fn credentials(sources: &mut Sources) -> HeaderMap {
+fn credentials(sources: &mut Sources, arguments: &ArgMatches) -> HeaderMap {
     let basic = sources.variable("NOMAD_HTTP_AUTH").map(|auth| {
         let (user, password) = auth.split_once(':').unwrap_or((auth, ""));
         format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
@@ -97,7 +97,20 @@ fn credentials(sources: &mut Sources) -> HeaderMap {
         Some(Err(_)) => sources.complain("NOMAD_TOKEN holds a control character"),
         None => {}
     }
+    let given = arguments.get_many::<String>("header").into_iter().flatten().map(|line| header(line));
+    match given.collect::<Result<HeaderMap, String>>() {
+        Ok(given) => headers.extend(given),
+        Err(problem) => sources.complain(format!("--header: {problem}")),
+    }
     headers
+}
+
+/// No message repeats the value.
+fn header(line: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let (name, value) = line.split_once(':').ok_or("write it like 'Name: value'")?;
+    let name = settings::credential_header(name.trim())?;
+    let value = value.trim().parse().map_err(|_| format!("the value of {name} holds a control character"))?;
+    Ok((name, value))
 }
 
 /// The spinner draws itself only on a terminal.

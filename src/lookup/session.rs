@@ -1,33 +1,27 @@
 //! Resolves one response's stubs, with about one lookup per job version.
 
-use std::{
-    cmp::Ordering,
-    collections::{HashMap, VecDeque},
-    sync::{Arc, atomic},
-    time::Duration,
-};
+use std::{cmp::Ordering, collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::Instant;
 
 use super::{
-    Fetched, Flight, Key, Lookups,
-    stub::{JobVersion, Resolved, Revision, Stub},
+    Lookups, NullCause,
+    flight::{Fetched, Flight},
+    planner::{Lookup, Member, Planner},
+    stub::{Family, Groups, Revision, Sample, Stub},
 };
 use crate::{
     error::Error,
-    nomad::{Allocation, Client, ReadError, Scope},
-    telemetry::{METRICS, NullCause},
+    nomad::{Client, Group, ReadError, Scope},
+    telemetry::METRICS,
 };
 
-const MAX_AT_ONCE: usize = 8;
-/// After this many failed lookups, a job version's other stubs are not tried.
-const MAX_FAILURES: usize = 3;
-/// Keeps memory flat on a list of any length.
-const MAX_LEARNED: usize = 10_000;
-const TICK: Duration = Duration::from_millis(25);
+/// What a response may remember for itself, where the cache is closed to it.
+const MAX_LEARNED_BYTES: usize = 4 << 20;
 
-pub type Outcome = Result<Arc<Resolved>, NullCause>;
+/// The allocation's group, from its own job.
+pub type Outcome = Result<Arc<Group>, NullCause>;
 
 /// How long Nomad may keep us waiting without one successful lookup.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,29 +45,24 @@ pub struct Session {
     patience: Patience,
     /// Whether seeing a stub proves the right to read its job. Seeing an event always does.
     stubs_prove_access: bool,
-    learned: HashMap<JobVersion, Vec<Arc<Allocation>>>,
+    learned: HashMap<Family<Box<str>>, Vec<Sample>>,
+    learned_bytes: usize,
     stalled: Duration,
-}
-
-/// Stubs that one lookup may answer for, as positions in the batch.
-#[derive(Default)]
-struct Family {
-    /// Oldest first. The youngest is looked up, because it can speak for the most.
-    untried: Vec<usize>,
-    /// Their own lookup failed, but a sibling's may still serve them.
-    tried: Vec<usize>,
-    failures: usize,
-}
-
-struct Batch<'a> {
-    stubs: &'a [Stub],
-    outcomes: Vec<Outcome>,
 }
 
 impl Session {
     pub fn new(lookups: Arc<Lookups>, client: Client, patience: Patience, stubs_prove_access: bool) -> Self {
-        let scope = client.caller.scope();
-        Self { lookups, client, scope, patience, stubs_prove_access, learned: HashMap::new(), stalled: Duration::ZERO }
+        let (scope, learned) = (client.caller.scope(), HashMap::new());
+        Self {
+            lookups,
+            client,
+            scope,
+            patience,
+            stubs_prove_access,
+            learned,
+            learned_bytes: 0,
+            stalled: Duration::ZERO,
+        }
     }
 
     /// What others learned with these credentials is safe only while the caller still has access.
@@ -81,151 +70,140 @@ impl Session {
         self.stubs_prove_access || matches!(revision, Revision::AllocModifyIndex(_))
     }
 
-    fn key(&self, stub: &Stub) -> Key {
-        Key { scope: self.scope, id: stub.id.as_str().into(), revision: stub.revision }
+    /// The groups of the stub's job, if an earlier lookup has shown them.
+    pub fn known(&self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Groups> {
+        if self.may_reuse(stub.revision) {
+            return self.lookups.knowledge.groups_of(self.scope, stub, now).inspect(|_| _ = METRICS.cache_hits.inc());
+        }
+        let samples = self.learned.get(&stub.family().owned())?;
+        samples.iter().find(|sample| sample.covers.contains(&stub.create_index)).map(|sample| sample.groups.clone())
     }
 
-    pub fn cached(&self, id: &str, revision: Revision, now: Instant) -> Option<Arc<Resolved>> {
-        let key = self.may_reuse(revision).then_some(Key { scope: self.scope, id, revision })?;
-        self.lookups.cache.get(&key, now).inspect(|_| _ = METRICS.cache_hits.inc())
+    pub fn learned_bytes(&self) -> usize {
+        self.learned_bytes
+    }
+
+    pub fn forget(&mut self) {
+        (self.learned, self.learned_bytes) = (HashMap::new(), 0);
+    }
+
+    fn learn(&mut self, stub: &Stub, sample: &Sample) {
+        if self.may_reuse(stub.revision) {
+            self.lookups.knowledge.learn(self.scope, stub.family(), sample);
+        // A stream outlives permissions, so it keeps nothing from line to line.
+        } else if self.patience == Patience::List && self.learned_bytes < MAX_LEARNED_BYTES {
+            self.learned_bytes += sample.weight() + stub.family().weight();
+            self.learned.entry(stub.family().owned()).or_default().push(sample.clone());
+        }
     }
 
     /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
     pub async fn resolve(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
-        if self.patience == Patience::EventLine {
-            self.stalled = Duration::ZERO;
-            // A stream outlives permissions, so it keeps nothing from line to line.
-            self.learned.clear();
+        let mut outcomes = vec![Err(NullCause::TimedOut); stubs.len()];
+        let stalled = if self.patience == Patience::List { self.stalled } else { Duration::ZERO };
+        let mut planner =
+            Planner::new(self.families(stubs, &mut outcomes), self.patience.limit(), stalled, Instant::now());
+
+        let watch = async |lookup: Lookup, mut flight: Flight| (flight.next_event().await, lookup, flight);
+        let mut running = FuturesUnordered::new();
+        loop {
+            running.extend(
+                std::iter::from_fn(|| planner.next()).map(|lookup| watch(lookup, self.flight(&stubs[lookup.member]))),
+            );
+            let event = match planner.deadline() {
+                Some(deadline) => tokio::time::timeout_at(deadline, running.next()).await.ok().flatten(),
+                None => running.next().await,
+            };
+            match event {
+                None => break,
+                Some((None, lookup, flight)) => {
+                    planner.moved(flight.is_at_nomad, Instant::now());
+                    running.push(watch(lookup, flight));
+                }
+                Some((Some(fetched), lookup, flight)) => {
+                    if flight.is_at_nomad {
+                        planner.moved(false, Instant::now());
+                    }
+                    self.apply(&mut planner, stubs, &mut outcomes, lookup, fetched, flight.is_borrowed);
+                }
+            }
         }
-        let mut batch = Batch { stubs, outcomes: vec![Err(NullCause::TimedOut); stubs.len()] };
-        let families = self.families(&mut batch);
-        self.look_up(&mut batch, families).await;
-        METRICS.cache_bytes.set(self.lookups.cache.bytes() as i64);
-        batch.outcomes
+        self.stalled = planner.stalled_at(Instant::now());
+        METRICS.cache_bytes.set(self.lookups.knowledge.bytes() as i64);
+        outcomes
     }
 
     /// Answers what is already known, and groups the rest in the order of first appearance.
-    fn families(&self, batch: &mut Batch) -> VecDeque<Family> {
-        let (mut families, mut places) = (VecDeque::<Family>::new(), HashMap::new());
-        let now = Instant::now();
-        for (position, stub) in batch.stubs.iter().enumerate() {
-            let version = stub.job_version();
-            let mut learned = version.as_ref().and_then(|version| self.learned.get(version)).into_iter().flatten();
-            if let Some(resolved) = self.cached(&stub.id, stub.revision, now) {
-                batch.outcomes[position] = Ok(resolved);
-            } else if let Some(sibling) = learned.find(|sibling| stub.shares_job_with(sibling)) {
-                batch.outcomes[position] = self.answer(stub, sibling, true);
-            } else {
-                let place = version.map_or(families.len(), |version| *places.entry(version).or_insert(families.len()));
-                if place == families.len() {
-                    families.push_back(Family::default());
-                }
-                families[place].untried.push(position);
+    fn families(&self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
+        let (mut families, mut places, now) = (Vec::<Vec<Member>>::new(), HashMap::new(), Instant::now());
+        for (member, stub) in stubs.iter().enumerate() {
+            if let Some(groups) = self.known(stub, now) {
+                outcomes[member] = outcome(stub, &groups);
+                continue;
             }
+            let place = *places.entry(stub.family()).or_insert(families.len());
+            families.resize_with(families.len().max(place + 1), Vec::new);
+            families[place].push(member);
         }
-        for family in &mut families {
-            // Ties fall the same way for every response, so that they share their lookups.
-            family.untried.sort_by_key(|&position| (batch.stubs[position].create_index, &batch.stubs[position].id));
-        }
+        // Ties fall the same way for every response, so that they share their lookups.
+        families
+            .iter_mut()
+            .for_each(|family| family.sort_by_key(|&member| (stubs[member].create_index, &stubs[member].id)));
         families
     }
 
-    async fn look_up(&mut self, batch: &mut Batch<'_>, mut families: VecDeque<Family>) {
-        let mut running = FuturesUnordered::new();
-        let mut sent_flags = HashMap::new();
-        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while self.stalled < self.patience.limit() {
-            while running.len() < MAX_AT_ONCE
-                && let Some(mut family) = families.pop_front()
-            {
-                let Some(position) = family.untried.pop() else { continue };
-                let Flight { fetch, is_sent, is_joined } = self.flight(&batch.stubs[position]);
-                sent_flags.insert(position, is_sent);
-                running.push(async move { (family, position, is_joined, fetch.await) });
-            }
-            tokio::select! {
-                biased;
-                finished = running.next() => {
-                    let Some((mut family, position, is_joined, fetched)) = finished else { return };
-                    sent_flags.remove(&position);
-                    if is_joined && matches!(fetched, Err(ReadError::Failed(_))) && family.failures == 0 {
-                        // Another caller's bad luck is not this one's answer.
-                        family.failures += 1;
-                        family.untried.push(position);
-                    } else {
-                        self.apply(batch, &mut family, position, fetched);
-                    }
-                    families.push_front(family);
-                }
-                // Time counts only while Nomad has a lookup, not while all wait in our own queue.
-                _ = ticks.tick() => if sent_flags.values().any(|is_sent| is_sent.load(atomic::Ordering::Relaxed)) {
-                    self.stalled += TICK;
-                }
-            }
-        }
-    }
-
     fn flight(&self, stub: &Stub) -> Flight {
-        if self.may_reuse(stub.revision) {
-            self.lookups.join_or_start(&self.client, self.key(stub), stub)
-        } else {
-            Flight::start(&self.client, stub)
+        match self.may_reuse(stub.revision) {
+            true => self.lookups.flights.join_or_start(&self.client, self.scope, stub),
+            false => Flight::start(&self.client, stub),
         }
     }
 
-    fn apply(&mut self, batch: &mut Batch, family: &mut Family, position: usize, fetched: Fetched) {
-        let cause = match fetched {
-            Ok(full) => return self.apply_success(batch, family, position, full),
-            Err(ReadError::NotFound) => NullCause::Gone,
-            Err(ReadError::Denied) => NullCause::Denied,
-            Err(ReadError::Failed(error)) => {
-                tracing::debug!(cause = error.to_string(), "a lookup failed");
-                if matches!(error, Error::QueueTimeout(_)) {
-                    self.stalled = self.patience.limit();
+    fn apply(
+        &mut self,
+        planner: &mut Planner,
+        stubs: &[Stub],
+        outcomes: &mut [Outcome],
+        lookup: Lookup,
+        fetched: Fetched,
+        is_borrowed: bool,
+    ) {
+        let full = match fetched {
+            Ok(full) => full,
+            Err(error) => {
+                if matches!(error, ReadError::Failed(Error::QueueTimeout(_))) {
+                    planner.give_up();
                 }
-                family.failures += 1;
-                NullCause::Failed
+                let cause = match error {
+                    ReadError::NotFound => NullCause::Gone,
+                    ReadError::Denied => NullCause::Denied,
+                    ReadError::Failed(_) => NullCause::Failed,
+                };
+                return planner
+                    .failed(lookup, cause, is_borrowed)
+                    .into_iter()
+                    .for_each(|member| outcomes[member] = Err(cause));
             }
         };
-        batch.outcomes[position] = Err(cause);
-        family.tried.push(position);
-        if cause == NullCause::Denied || family.failures >= MAX_FAILURES {
-            family.untried.drain(..).for_each(|position| batch.outcomes[position] = Err(cause));
-        }
-    }
-
-    fn apply_success(&mut self, batch: &mut Batch, family: &mut Family, position: usize, full: Arc<Allocation>) {
-        self.stalled = Duration::ZERO;
-        let stub = &batch.stubs[position];
+        let (stub, sample) = (&stubs[lookup.member], Sample::of(&full));
         let order = stub.compare(&full);
-        batch.outcomes[position] = match order {
+        outcomes[lookup.member] = match order {
             // A follower that lags may show volumes that the allocation no longer has.
             Some(Ordering::Less) if self.client.caller.stale => Err(NullCause::Failed),
             // If it has changed since, its job still speaks for itself, but for nothing else.
-            _ => self.answer(stub, &full, order == Some(Ordering::Equal)),
+            _ => outcome(stub, &sample.groups),
         };
-        let Some(version) = stub.job_version().filter(|_| order == Some(Ordering::Equal)) else { return };
-        for members in [&mut family.untried, &mut family.tried] {
-            for position in members.extract_if(.., |position| batch.stubs[*position].shares_job_with(&full)) {
-                batch.outcomes[position] = self.answer(&batch.stubs[position], &full, true);
-            }
+        let speaks_for_family = order == Some(Ordering::Equal) && !sample.covers.is_empty();
+        if speaks_for_family {
+            self.learn(stub, &sample);
         }
-        if self.learned.len() >= MAX_LEARNED {
-            self.learned.clear();
+        let serves = speaks_for_family.then_some(|member: Member| sample.covers.contains(&stubs[member].create_index));
+        for member in planner.succeeded(lookup, serves, Instant::now()) {
+            outcomes[member] = outcome(&stubs[member], &sample.groups);
         }
-        let siblings = self.learned.entry(version).or_default();
-        // A younger sibling with the same job covers all that an older one did.
-        siblings
-            .retain(|older| older.job.create_index != full.job.create_index || older.create_index > full.create_index);
-        siblings.push(full);
     }
+}
 
-    fn answer(&self, stub: &Stub, full: &Allocation, matches_revision: bool) -> Outcome {
-        let resolved = stub.resolve(&full.job, self.client.caller.region.as_deref()).ok_or(NullCause::Malformed)?;
-        if matches_revision && self.may_reuse(stub.revision) {
-            self.lookups.store(self.key(stub), &resolved);
-        }
-        Ok(resolved)
-    }
+fn outcome(stub: &Stub, groups: &Groups) -> Outcome {
+    stub.group_in(groups).cloned().ok_or(NullCause::Malformed)
 }

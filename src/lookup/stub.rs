@@ -1,6 +1,6 @@
 //! An allocation without its job, and which other allocation's job may speak for it. Pure.
 
-use std::sync::Arc;
+use std::{borrow::Cow, cmp::Ordering, ops::RangeInclusive, sync::Arc};
 
 use crate::{
     nomad::{self, AllocationStub, Group},
@@ -24,47 +24,105 @@ impl Revision {
 }
 
 #[derive(Debug)]
-pub struct Stub {
-    pub id: String,
+pub struct Stub<Text = String> {
+    pub id: Text,
     pub revision: Revision,
     pub create_index: u64,
-    name: String,
-    namespace: String,
-    node_id: String,
-    job_id: String,
-    task_group: String,
+    pub namespace: Text,
+    name: Text,
+    node_id: Text,
+    job_id: Text,
+    task_group: Text,
 }
 
-/// Namespace, job and version. Over time it is not unique: a purged job starts again at 0.
-pub type JobVersion = (String, String, u64);
-
-pub struct Resolved {
-    pub field: Field,
-    pub group: Arc<Group>,
+/// The stubs that one lookup may answer for: those of one job version, or one event's allocation.
+/// Over time a job version is not unique, because a purged job starts again at 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Family<Text> {
+    namespace: Text,
+    id: Text,
+    revision: Revision,
 }
 
-impl Stub {
-    pub fn scanned(allocation: &splice::Allocation) -> Option<Self> {
-        let text = |fact| allocation.text(fact).map(String::from);
+impl Family<&str> {
+    pub fn owned(self) -> Family<Box<str>> {
+        Family { namespace: self.namespace.into(), id: self.id.into(), revision: self.revision }
+    }
+
+    pub fn weight(self) -> usize {
+        self.namespace.len() + self.id.len() + 64
+    }
+}
+
+impl Family<Box<str>> {
+    pub fn borrowed(&self) -> Family<&str> {
+        Family { namespace: &self.namespace, id: &self.id, revision: self.revision }
+    }
+}
+
+pub type Groups = Arc<[Arc<Group>]>;
+
+/// The job of one allocation, as far as it speaks for its family.
+#[derive(Clone)]
+pub struct Sample {
+    /// The `CreateIndex` of those that it speaks for. One created before that job belongs to a
+    /// purged predecessor, and one created after the allocation might belong to a successor.
+    pub covers: RangeInclusive<u64>,
+    pub groups: Groups,
+}
+
+impl Sample {
+    pub fn of(full: &nomad::Allocation) -> Self {
+        // One that a new job has adopted is older than its job, and speaks for nobody else.
+        Self {
+            covers: full.job.create_index.unwrap_or(u64::MAX)..=full.create_index,
+            groups: full.job.task_groups.iter().cloned().collect(),
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.groups.iter().map(|group| group.weight()).sum()
+    }
+}
+
+impl<'a> Stub<Cow<'a, str>> {
+    pub fn scanned(allocation: &'a splice::Allocation) -> Option<Self> {
         Some(Self {
-            id: text(Fact::Id)?,
+            id: allocation.text(Fact::Id)?,
             revision: Revision::of(allocation)?,
             create_index: allocation.number(Fact::CreateIndex)?,
-            name: text(Fact::Name)?,
-            namespace: text(Fact::Namespace)?,
-            node_id: text(Fact::NodeId)?,
-            job_id: text(Fact::JobId)?,
-            task_group: text(Fact::TaskGroup)?,
+            name: allocation.text(Fact::Name)?,
+            namespace: allocation.text(Fact::Namespace)?,
+            node_id: allocation.text(Fact::NodeId)?,
+            job_id: allocation.text(Fact::JobId)?,
+            task_group: allocation.text(Fact::TaskGroup)?,
         })
     }
 
+    pub fn into_owned(self) -> Stub {
+        let [id, name, namespace, node_id, job_id, task_group] =
+            [self.id, self.name, self.namespace, self.node_id, self.job_id, self.task_group].map(String::from);
+        Stub {
+            id,
+            revision: self.revision,
+            create_index: self.create_index,
+            name,
+            namespace,
+            node_id,
+            job_id,
+            task_group,
+        }
+    }
+}
+
+impl Stub {
     pub fn listed(stub: &AllocationStub) -> Self {
-        let AllocationStub { id, name, namespace, node_id, job_id, job_version, task_group, create_index, .. } =
-            stub.clone();
+        let [id, name, namespace, node_id, job_id, task_group] =
+            [&stub.id, &stub.name, &stub.namespace, &stub.node_id, &stub.job_id, &stub.task_group].map(String::clone);
         Self {
             id,
-            revision: Revision::JobVersion(job_version),
-            create_index,
+            revision: Revision::JobVersion(stub.job_version),
+            create_index: stub.create_index,
             name,
             namespace,
             node_id,
@@ -79,34 +137,28 @@ impl Stub {
         size_of::<Self>() + texts.iter().map(|text| text.len() + 16).sum::<usize>()
     }
 
-    pub fn namespace(&self) -> &str {
-        &self.namespace
-    }
-
-    pub fn job_version(&self) -> Option<JobVersion> {
-        let Revision::JobVersion(version) = self.revision else { return None };
-        Some((self.namespace.clone(), self.job_id.clone(), version))
-    }
-
     /// Whether `full` shows this allocation's state (`Equal`), a later one or an earlier one.
-    pub fn compare(&self, full: &nomad::Allocation) -> Option<std::cmp::Ordering> {
+    pub fn compare(&self, full: &nomad::Allocation) -> Option<Ordering> {
         match self.revision {
             Revision::JobVersion(version) => full.job.version.map(|full| full.cmp(&version)),
             Revision::AllocModifyIndex(index) => Some(full.alloc_modify_index.cmp(&index)),
         }
     }
+}
 
-    /// Whether this stub has the job of `sibling`, which has the same [`JobVersion`].
-    ///
-    /// One created before that job belongs to a purged predecessor. One created after the sibling
-    /// might belong to a successor.
-    pub fn shares_job_with(&self, sibling: &nomad::Allocation) -> bool {
-        sibling.job.create_index.is_some_and(|job| (job..=sibling.create_index).contains(&self.create_index))
+impl<Text: AsRef<str>> Stub<Text> {
+    pub fn family(&self) -> Family<&str> {
+        let id = if matches!(self.revision, Revision::JobVersion(_)) { &self.job_id } else { &self.id };
+        Family { namespace: self.namespace.as_ref(), id: id.as_ref(), revision: self.revision }
     }
 
-    pub fn resolve(&self, job: &nomad::Job, region: Option<&str>) -> Option<Arc<Resolved>> {
-        let group = job.task_groups.iter().find(|group| group.name == self.task_group)?.clone();
-        let placement = Placement { name: &self.name, namespace: &self.namespace, node_id: &self.node_id };
-        Some(Arc::new(Resolved { field: Field::new(&group.volumes, &placement, region), group }))
+    pub fn group_in<'a>(&self, groups: &'a Groups) -> Option<&'a Arc<Group>> {
+        groups.iter().find(|group| group.name == self.task_group.as_ref())
+    }
+
+    pub fn field(&self, group: &Group, region: Option<&str>) -> Field {
+        let placement =
+            Placement { name: self.name.as_ref(), namespace: self.namespace.as_ref(), node_id: self.node_id.as_ref() };
+        Field::new(&group.volumes, &placement, region)
     }
 }

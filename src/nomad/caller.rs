@@ -1,20 +1,30 @@
 //! On whose behalf, and where, a read is made.
 
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::IpAddr,
+    sync::LazyLock,
+};
+
 use aws_lc_rs::digest;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
-use crate::route::{Query, go_bool};
+use crate::{
+    route::{Query, go_bool},
+    upstream::CallerId,
+};
 
 pub const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");
 
-/// `Host` is no credential, but a gateway in front of Nomad may route by it.
-const KEPT: [HeaderName; 3] = [TOKEN, header::AUTHORIZATION, header::HOST];
+/// A gateway between us and Nomad may want a cookie. `Host` is no credential, but it may route by it.
+static KEPT: [HeaderName; 4] = [TOKEN, header::AUTHORIZATION, header::COOKIE, header::HOST];
 
 /// No `Debug`: it holds credentials.
 #[derive(Clone)]
 pub struct Caller {
     /// Passed on as they came, so that Nomad decides which of them counts.
     headers: Vec<(HeaderName, HeaderValue)>,
+    pub id: CallerId,
     pub region: Option<String>,
     pub stale: bool,
 }
@@ -22,40 +32,55 @@ pub struct Caller {
 /// Stands for a set of credentials in a region, so that caches need not keep tokens.
 pub type Scope = [u8; 32];
 
+/// Tells callers apart, to share connections fairly: by their strongest credential, or else by address.
+pub fn caller_id(headers: &HeaderMap, extra: &[HeaderName], peer: IpAddr) -> CallerId {
+    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let mut names = KEPT[..2].iter().chain(extra).chain([&header::COOKIE]);
+    match names.find_map(|name| headers.get(name).filter(|value| !value.is_empty())) {
+        Some(credential) => KEYS.hash_one(credential.as_bytes()),
+        None => KEYS.hash_one(peer),
+    }
+}
+
 impl Caller {
-    pub fn new(headers: &HeaderMap, region: Option<String>) -> Self {
-        let kept = headers.iter().filter(|(name, _)| KEPT.contains(name));
-        Self { headers: kept.map(|(name, value)| (name.clone(), value.clone())).collect(), region, stale: false }
+    /// It keeps every one of these headers.
+    pub fn new<'a>(
+        headers: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+        region: Option<String>,
+    ) -> Self {
+        let headers = headers.into_iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+        Self { headers, id: 0, region, stale: false }
     }
 
-    /// With the request's region, but never its `index`, `wait` or `filter`.
-    pub fn of(uri: &Uri, headers: &HeaderMap) -> Self {
-        Self::new(headers, Query::of(uri).value("region").map(Into::into))
+    /// With the request's credentials and region, but never its `index`, `wait` or `filter`.
+    pub fn of(uri: &Uri, headers: &HeaderMap, extra: &[HeaderName], id: CallerId) -> Self {
+        let kept = headers.iter().filter(|(name, _)| KEPT.contains(name) || extra.contains(name));
+        Self { id, ..Self::new(kept, Query::of(uri).value("region").map(Into::into)) }
     }
 
-    pub fn with_staleness_of(self, uri: &Uri) -> Self {
-        let stale = Query::of(uri).get("stale");
-        Self { stale: stale.is_some_and(|value| value.is_empty() || go_bool(&value) == Some(true)), ..self }
+    pub fn take_staleness_of(&mut self, uri: &Uri) {
+        self.stale = Query::of(uri).get("stale").is_some_and(|value| value.is_empty() || go_bool(&value) == Some(true));
     }
 
     pub fn has_token(&self) -> bool {
-        self.headers.iter().any(|(name, _)| name != header::HOST)
+        self.headers.iter().any(|(name, _)| KEPT[..2].contains(name))
     }
 
     pub fn headers(&self) -> HeaderMap {
-        self.headers.iter().cloned().collect()
+        let mut headers = self.headers.iter().cloned().collect();
+        crate::headers::join_cookies(&mut headers);
+        headers
     }
 
     pub fn scope(&self) -> Scope {
+        let mut headers: Vec<_> = self.headers.iter().collect();
+        headers.sort_by_key(|(name, _)| name.as_str());
         let mut hash = digest::Context::new(&digest::SHA256);
-        for wanted in KEPT {
-            // A header's value cannot hold a line break, so no two callers run together.
-            for (_, value) in self.headers.iter().filter(|(name, _)| name == wanted) {
-                hash.update(value.as_bytes());
-                hash.update(b"\n");
-            }
-            hash.update(b"\r");
+        // Neither a name nor a value can hold a line break, so no two callers run together.
+        for (name, value) in headers {
+            [name.as_ref(), b"\n".as_slice(), value.as_bytes(), b"\n"].into_iter().for_each(|part| hash.update(part));
         }
+        hash.update(b"\r");
         hash.update(self.region.as_deref().unwrap_or_default().as_bytes());
         let mut scope = Scope::default();
         scope.copy_from_slice(hash.finish().as_ref());
@@ -72,7 +97,13 @@ mod tests {
         let scope = |target: &str, headers: &[(&str, &str)]| {
             let request =
                 headers.iter().fold(http::Request::get(target), |request, (name, value)| request.header(*name, *value));
-            Caller::of(request.uri_ref().unwrap(), request.headers_ref().unwrap()).scope()
+            Caller::of(
+                request.uri_ref().unwrap(),
+                request.headers_ref().unwrap(),
+                &[HeaderName::from_static("x-gateway")],
+                0,
+            )
+            .scope()
         };
         let scopes = [
             scope("/", &[]),
@@ -80,10 +111,12 @@ mod tests {
             scope("/", &[("host", "a")]),
             scope("/", &[("x-nomad-token", "a")]),
             scope("/", &[("authorization", "a")]),
+            scope("/", &[("cookie", "a")]),
+            scope("/", &[("x-gateway", "a")]),
             scope("/", &[("x-nomad-token", ""), ("x-nomad-token", "a")]),
             scope("/", &[("x-nomad-token", "a"), ("authorization", "b")]),
         ];
         assert_eq!(std::collections::HashSet::from(scopes).len(), scopes.len());
-        assert_eq!(scope("/?index=4", &[("cookie", "c")]), scopes[0]);
+        assert_eq!(scope("/?index=4", &[("accept", "c")]), scopes[0]);
     }
 }

@@ -6,22 +6,21 @@ mod volume_types;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, Limited};
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
 pub use self::{
-    caller::{Caller, Scope, TOKEN},
+    caller::{Caller, Scope, TOKEN, caller_id},
     types::*,
     volume_types::*,
 };
 use crate::{
     body,
     error::{Error, with_causes},
+    memory::{MEMORY, SMALL_LOOKUP},
     resolve::escape,
-    telemetry::Class,
-    upstream::{Delivery, Lease, Upstreams},
+    upstream::{CallerId, Delivery, Need, Upstreams},
 };
 
 /// Twenty times the size at which Nomad warns about a Raft entry, and so about a job.
@@ -31,6 +30,8 @@ const MAX_PAGE: usize = 512 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Parameters<'a> = &'a [(&'a str, &'a str)];
+
+type Report<'a> = &'a (dyn Fn(bool) + Sync);
 
 #[derive(Clone, Debug)]
 pub enum ReadError {
@@ -63,18 +64,25 @@ pub struct Client {
 }
 
 impl Client {
-    /// `path` is below `/v1/`, and already escaped.
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<T, ReadError> {
-        self.get_on(self.upstreams.lease(Class::Short).await?, path, parameters).await
+    /// For whoever sent this request.
+    pub fn of(upstreams: &Arc<Upstreams>, uri: &Uri, headers: &HeaderMap, id: CallerId) -> Self {
+        Self { upstreams: upstreams.clone(), caller: Caller::of(uri, headers, &upstreams.credential_headers, id) }
     }
 
-    pub async fn get_on<T: DeserializeOwned>(
+    /// `path` is below `/v1/`, and already escaped.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<T, ReadError> {
+        parse(path, self.read(path, parameters, MAX_OBJECT, None).await?.body())
+    }
+
+    /// A read that a response waits for. `report` hears whether it waits for Nomad, or for us.
+    pub async fn look_up<T: DeserializeOwned>(
         &self,
-        lease: Lease,
         path: &str,
         parameters: Parameters<'_>,
+        report: Report<'_>,
     ) -> Result<T, ReadError> {
-        parse(path, self.read(lease, path, parameters, MAX_OBJECT).await?.body())
+        let _room = MEMORY.for_lookup().await;
+        parse(path, self.read(path, parameters, MAX_OBJECT, Some(report)).await?.body())
     }
 
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry
@@ -85,7 +93,7 @@ impl Client {
         loop {
             let mut parameters = parameters.to_vec();
             parameters.extend(token.as_deref().map(|token| ("next_token", token)));
-            let page = self.read(self.upstreams.lease(Class::Short).await?, path, &parameters, MAX_PAGE).await?;
+            let page = self.read(path, &parameters, MAX_PAGE, None).await?;
             // A Nomad that doesn't know this kind of volume answers with no body at all.
             if page.body().is_empty() && path == "volumes" {
                 return Err(ReadError::NotFound);
@@ -104,11 +112,11 @@ impl Client {
 
     async fn read(
         &self,
-        lease: Lease,
         path: &str,
         parameters: Parameters<'_>,
         limit: usize,
-    ) -> Result<Response<Bytes>, ReadError> {
+        lookup: Option<Report<'_>>,
+    ) -> Result<Response<Vec<u8>>, ReadError> {
         let region = self.caller.region.as_deref().map(|region| ("region", region));
         let all = parameters.iter().copied().chain(region).chain(self.caller.stale.then_some(("stale", "true")));
         let query: Vec<String> = all.map(|(name, value)| format!("{name}={}", escape(value))).collect();
@@ -116,11 +124,26 @@ impl Client {
         let mut request = Request::get(target).body(body::empty()).map_err(|error| failed(path, error))?;
         *request.headers_mut() = self.caller.headers();
 
+        let (need, report) = lookup.map_or((Need::Short, &(|_| {}) as Report), |report| (Need::Lookup, report));
         let reading = async {
-            let (head, answer) = self.upstreams.send(lease, &mut request, Delivery::Repeatable).await?.into_parts();
-            let body =
-                Limited::new(answer, limit).collect().await.map_err(|error| failed(path, with_causes(&*error)))?;
-            Ok::<_, ReadError>(Response::from_parts(head, body.to_bytes()))
+            let sending =
+                self.upstreams.send_reporting(need, self.caller.id, &mut request, Delivery::Repeatable, report);
+            let (head, mut answer) = sending.await?.into_parts();
+            let (mut body, mut room) = (Vec::new(), None);
+            while let Some(frame) = answer.frame().await {
+                body.extend_from_slice(
+                    &frame.map_err(|error| failed(path, with_causes(&error)))?.into_data().unwrap_or_default(),
+                );
+                if body.len() > limit {
+                    return Err(failed(path, format_args!("it is larger than {} MB", limit >> 20)));
+                }
+                if lookup.is_some() && body.len() > SMALL_LOOKUP && room.is_none() {
+                    report(false);
+                    room = MEMORY.for_large_lookup().await;
+                    report(true);
+                }
+            }
+            Ok(Response::from_parts(head, body))
         };
         let response =
             tokio::time::timeout(READ_TIMEOUT, reading).await.map_err(|_| failed(path, "it timed out"))??;
@@ -128,7 +151,7 @@ impl Client {
     }
 }
 
-fn refusal(path: &str, response: &Response<Bytes>) -> ReadError {
+fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
     let text: String = String::from_utf8_lossy(response.body()).trim().chars().take(200).collect();
     // Nomad hides a forbidden allocation behind a 500, and old versions other denials too.
     let means_denied = ["Unknown allocation", "Permission denied", "ACL token not found", "ACL token expired"];

@@ -108,7 +108,7 @@ impl Group {
 
     /// Roughly its size in memory, for caches.
     pub fn weight(&self) -> usize {
-        let volumes = self.volumes.iter().map(|(alias, volume)| 900 + alias.len() + volume.source.len());
+        let volumes = self.volumes.iter().map(|(alias, volume)| 1500 + alias.len() + volume.source.len());
         let mounts = self.tasks.iter().flat_map(|task| &task.volume_mounts).map(|mount| 128 + mount.destination.len());
         128 + self.tasks.len() * 96 + volumes.chain(mounts).sum::<usize>()
     }

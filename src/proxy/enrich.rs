@@ -9,14 +9,7 @@ use http::{
 use http_body::Body as _;
 
 use super::{gzip, headers, pipeline};
-use crate::{
-    body::Body,
-    lookup::Lookups,
-    nomad::{Caller, Client},
-    route::Enriched,
-    splice::Framing,
-    upstream::Upstreams,
-};
+use crate::{body::Body, lookup::Lookups, nomad::Client, route::Enriched, splice::Framing};
 
 pub struct Enrichment {
     route: &'static Enriched,
@@ -26,11 +19,11 @@ pub struct Enrichment {
 
 impl Enrichment {
     /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
-    pub fn prepare(route: &'static Enriched, request: &mut Request<Body>, upstreams: &Arc<Upstreams>) -> Self {
+    pub fn prepare(route: &'static Enriched, request: &mut Request<Body>, mut client: Client) -> Self {
         let accepts_gzip = headers::accepts_gzip(request.headers());
         let ask_for_gzip = match route.framing {
             // Nomad's gzip is slower than ours, so it pays only across a network.
-            Framing::Document => !upstreams.are_local(),
+            Framing::Document => !client.upstreams.are_local(),
             Framing::Lines => accepts_gzip,
         };
         if ask_for_gzip {
@@ -38,10 +31,7 @@ impl Enrichment {
         } else {
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
-        let client = Client {
-            upstreams: upstreams.clone(),
-            caller: Caller::of(request.uri(), request.headers()).with_staleness_of(request.uri()),
-        };
+        client.caller.take_staleness_of(request.uri());
         Self { route, client, accepts_gzip }
     }
 

@@ -2,12 +2,15 @@
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Uri, Version,
-    header::{self, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE, VIA},
+    header::{self, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE, VIA},
     response,
 };
 use http_body::Body as _;
 
-use crate::{body::Body, route::list_header};
+use crate::{
+    body::Body,
+    headers::{join_cookies, list_header},
+};
 
 /// RFC 9110, section 7.6.1. `Transfer-Encoding` is dealt with apart, as it frames the body.
 fn is_hop_by_hop(name: &HeaderName) -> bool {
@@ -64,7 +67,7 @@ pub fn prepare_request(request: &mut Request<Body>, via: &Via, is_upgrade: bool)
     headers.append(VIA, via.entry.clone());
 }
 
-/// RFC 9113, sections 8.2.3 and 8.3.1.
+/// RFC 9113, section 8.3.1.
 fn downgrade(request: &mut Request<Body>) {
     if let Some(host) = request.uri().authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
         request.headers_mut().insert(HOST, host);
@@ -72,12 +75,7 @@ fn downgrade(request: &mut Request<Body>) {
     if let Some(target) = request.uri().path_and_query() {
         *request.uri_mut() = Uri::from(target.clone());
     }
-    let cookies: Vec<&[u8]> = request.headers().get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-    if cookies.len() > 1
-        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(b"; ".as_slice()))
-    {
-        request.headers_mut().insert(COOKIE, joined);
-    }
+    join_cookies(request.headers_mut());
 }
 
 pub fn prepare_response(head: &mut response::Parts, is_upgrade: bool) {

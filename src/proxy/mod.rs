@@ -3,26 +3,34 @@
 mod enrich;
 mod gzip;
 mod headers;
+mod occupancy;
 mod page;
 mod pipeline;
-mod slicing;
+mod send;
 mod tunnel;
+mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use http::{Request, Response, StatusCode};
-use http_body::Body as _;
+use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{enrich::Enrichment, headers::Via, page::PageEdit};
+use self::{
+    enrich::Enrichment,
+    headers::Via,
+    occupancy::{Occupancy, Place},
+    page::PageEdit,
+};
 use crate::{
     body::{self, Body},
     error::Error,
     lookup::Lookups,
+    nomad::{Client, caller_id},
     route::{Hold, Route, Treatment},
-    telemetry::Class,
-    upstream::{Answer, Delivery, Upstreams},
+    telemetry::Load,
+    upstream::{Answer, Upstreams},
     volumes,
 };
 
@@ -39,6 +47,8 @@ pub struct Proxy {
     lookups: Arc<Lookups>,
     /// Tunnels outlive their HTTP connection, so a drain waits for them here.
     tasks: TaskTracker,
+    draining: CancellationToken,
+    occupancy: Occupancy,
     via: Via,
 }
 
@@ -50,31 +60,55 @@ enum Edit {
 }
 
 impl Proxy {
-    pub fn new(settings: Settings, upstreams: Arc<Upstreams>, lookups: Arc<Lookups>, tasks: TaskTracker) -> Self {
-        Self { settings, upstreams, lookups, tasks, via: Via::new() }
+    pub fn new(
+        settings: Settings,
+        upstreams: Arc<Upstreams>,
+        lookups: Arc<Lookups>,
+        tasks: TaskTracker,
+        draining: CancellationToken,
+    ) -> Self {
+        let max_files =
+            rlimit::Resource::NOFILE.get_soft().map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
+        let occupancy = Occupancy::new(max_files, upstreams.are_capped());
+        Self { settings, upstreams, lookups, tasks, draining, occupancy, via: Via::new() }
+    }
+
+    pub fn load(&self) -> Load {
+        Load { uncounted: self.occupancy.uncounted.taken(), ..self.upstreams.load() }
     }
 
     /// Takes the request out of its place. Passing it by value would copy it into every future.
-    pub async fn forward(&self, request: &mut Request<Body>, route: &Route) -> Result<Response<Body>, Error> {
+    pub async fn forward(
+        &self,
+        request: &mut Request<Body>,
+        route: &Route,
+        peer: IpAddr,
+    ) -> Result<Response<Body>, Error> {
         if self.via.is_in(request.headers()) {
             return Err(Error::Loop);
         }
+        let place =
+            matches!(route.hold, Hold::Events | Hold::Tunnel).then(|| self.occupancy.uncounted.enter()).transpose()?;
         let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
         headers::prepare_request(request, &self.via, upgrade.is_some());
+        let caller = caller_id(request.headers(), &self.upstreams.credential_headers, peer);
 
         let edit = match &route.treatment {
-            Treatment::Enrich(row) => Edit::Enrich(Enrichment::prepare(row, request, &self.upstreams)),
+            Treatment::Enrich(row) => {
+                let client = Client::of(&self.upstreams, request.uri(), request.headers(), caller);
+                Edit::Enrich(Enrichment::prepare(row, request, client))
+            }
             Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {
-                Box::pin(volumes::guard_delete(&self.upstreams, &self.lookups, request.uri(), request.headers(), id))
-                    .await?;
+                let client = Client::of(&self.upstreams, request.uri(), request.headers(), caller);
+                Box::pin(volumes::guard_delete(client, &self.lookups, request.uri(), request.headers(), id)).await?;
                 Edit::None
             }
             _ => Edit::None,
         };
 
-        let response = self.send(request, route).await?;
-        let response = self.relay(response, route.hold, upgrade)?;
+        let response = self.send(request, route, caller).await?;
+        let response = self.relay(response, route.hold, upgrade, place)?;
         match edit {
             Edit::None => Ok(response),
             Edit::Enrich(enrichment) => Ok(Box::pin(enrichment.apply(response, &self.lookups)).await),
@@ -82,43 +116,32 @@ impl Proxy {
         }
     }
 
-    async fn send(&self, request: &mut Request<Body>, route: &Route) -> Result<Response<Answer>, Error> {
-        let delivery = match (route.hold, &route.treatment) {
-            (Hold::Stream, Treatment::Enrich(_)) => Delivery::EventStream,
-            _ if route.is_read && request.body().is_end_stream() => Delivery::Repeatable,
-            _ => Delivery::Once,
-        };
-        let lease = self.upstreams.lease(if route.hold == Hold::Brief { Class::Short } else { Class::Long }).await?;
-        if let Hold::Watch(mut watch) = route.hold {
-            if let Some(max_wait) = self.settings.max_wait.filter(|&max_wait| max_wait < watch.wait) {
-                watch.wait = max_wait;
-                slicing::set_wait(request.uri_mut(), max_wait);
-            }
-            if slicing::applies(&lease, request, watch) {
-                return Box::pin(slicing::send(&self.upstreams, lease, request, watch, delivery)).await;
-            }
-        }
-        self.upstreams.send(lease, request, delivery).await
-    }
-
     fn relay(
         &self,
         response: Response<Answer>,
         hold: Hold,
         upgrade: Option<OnUpgrade>,
+        place: Option<Place>,
     ) -> Result<Response<Body>, Error> {
-        let (mut head, answer) = response.into_parts();
+        let place = place.filter(|_| send::is_hijacked(&response, hold));
+        let (mut head, mut answer) = response.into_parts();
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         headers::prepare_response(&mut head, is_upgrade);
-        if hold == Hold::Stream && head.status == StatusCode::OK {
+        if matches!(hold, Hold::Stream | Hold::Events) && head.status == StatusCode::OK {
             headers::mark_as_stream(&mut head.headers);
         }
-        if !is_upgrade {
-            return Ok(Response::from_parts(head, Body::new(answer)));
-        }
-        let unasked = || Error::BadAnswer("Nomad switched protocols without being asked".into());
-        let (caller, nomad) = upgrade.zip(answer.into_tunnel()).ok_or_else(unasked)?;
-        self.tasks.spawn(tunnel::run(caller, nomad));
-        Ok(Response::from_parts(head, body::empty()))
+        let body = if is_upgrade {
+            let unasked = || Error::BadAnswer("Nomad switched protocols without being asked".into());
+            let (caller, nomad) = upgrade.zip(answer.into_tunnel()).ok_or_else(unasked)?;
+            self.tasks.spawn(tunnel::run(caller, nomad, place));
+            body::empty()
+        } else if let Some(place) = place {
+            answer.leave_budget();
+            // The closure keeps the place for as long as the body lives.
+            Body::new(answer.map_frame(move |frame| (frame, &place).0))
+        } else {
+            Body::new(answer)
+        };
+        Ok(Response::from_parts(head, body))
     }
 }

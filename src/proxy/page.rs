@@ -12,8 +12,8 @@ use super::{gzip, headers};
 use crate::{
     body::{self, Body},
     error::{Error, with_causes},
+    headers::list_header,
     resolve::escape,
-    route::list_header,
     ui,
 };
 

@@ -7,15 +7,18 @@ use futures_util::stream;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
 
 use crate::{
     body::Body,
-    lookup::{Lookups, Patience, Revision, Session, Stub},
+    lookup::{Lookups, NullCause, Patience, Session, Stub},
+    memory::{MEMORY, Share},
     nomad::Client,
     resolve::Field,
     route::Enriched,
-    splice::{Allocation, Fact, Framing, Shape, Splicer},
-    telemetry::{METRICS, NullCause},
+    splice::{Allocation, Framing, Shape, Splicer},
+    telemetry::METRICS,
 };
 
 /// The more of a list we see at once, the fewer lookups it takes.
@@ -30,8 +33,17 @@ pub fn enrich(source: Body, route: &'static Enriched, client: Client, lookups: A
         unread: Bytes::new(),
         failure: None,
         splicer: Splicer::new(route.root, route.framing),
-        fields: Fields { route, client, lookups, session: None, waiting: Vec::new(), waiting_bytes: 0 },
+        fields: Fields {
+            route,
+            client,
+            lookups,
+            session: None,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            span: Span::current(),
+        },
         window_closes: None,
+        share: MEMORY.share(),
     });
     Body::new(StreamBody::new(stream::unfold(pipeline, |mut pipeline| async {
         Some((pipeline.next().await?.map(Frame::data), pipeline))
@@ -52,12 +64,14 @@ struct Pipeline {
     splicer: Splicer,
     fields: Fields,
     window_closes: Option<Instant>,
+    share: Share,
 }
 
 impl Pipeline {
     async fn next(&mut self) -> Option<io::Result<Bytes>> {
         loop {
             let output = self.splicer.take();
+            self.note_memory();
             if !output.is_empty() {
                 return Some(Ok(output));
             }
@@ -75,9 +89,18 @@ impl Pipeline {
         }
     }
 
+    /// Text that passes straight on is part of each connection's own cost.
+    fn note_memory(&mut self) {
+        let Some(session) = &mut self.fields.session else { return };
+        if !self.share.may_grow() {
+            session.forget();
+        }
+        self.share.set(self.splicer.held() + self.fields.waiting_bytes + session.learned_bytes());
+    }
+
     fn is_window_complete(&self) -> bool {
         let line_ended = self.fields.route.framing == Framing::Lines && self.splicer.is_between_documents();
-        let is_full = self.splicer.held() + self.fields.waiting_bytes >= WINDOW;
+        let is_full = self.splicer.held() + self.fields.waiting_bytes >= WINDOW || !self.share.may_grow();
         !self.fields.waiting.is_empty() && (self.source.is_none() || line_ended || is_full)
     }
 
@@ -121,14 +144,14 @@ struct Fields {
     /// One for each of the splicer's gaps.
     waiting: Vec<Stub>,
     waiting_bytes: usize,
+    /// The request's, which has been left by the time its body is read.
+    span: Span,
 }
 
 impl Fields {
-    fn session(&mut self) -> &mut Session {
-        self.session.get_or_insert_with(|| {
-            let patience = if self.route.framing == Framing::Lines { Patience::EventLine } else { Patience::List };
-            Session::new(self.lookups.clone(), self.client.clone(), patience, self.route.proves_read_job)
-        })
+    fn new_session(&self) -> Session {
+        let patience = if self.route.framing == Framing::Lines { Patience::EventLine } else { Patience::List };
+        Session::new(self.lookups.clone(), self.client.clone(), patience, self.route.proves_read_job)
     }
 
     /// `None` if it has to wait for a lookup.
@@ -136,26 +159,42 @@ impl Fields {
         if allocation.shape == Shape::Full {
             return Some(counted(allocation.field(self.client.caller.region.as_deref()).ok_or(NullCause::Malformed)));
         }
-        if let Some((id, revision)) = allocation.text(Fact::Id).zip(Revision::of(allocation))
-            && let Some(resolved) = self.session().cached(&id, revision, now)
-        {
-            return Some(counted(Ok(resolved.field.clone())));
-        }
         let Some(stub) = Stub::scanned(allocation) else { return Some(counted(Err(NullCause::Malformed))) };
+        if self.session.is_none() {
+            self.session = Some(self.new_session());
+        }
+        if let Some(groups) = self.session.as_ref().and_then(|session| session.known(&stub, now)) {
+            let field = stub.group_in(&groups).map(|group| stub.field(group, self.client.caller.region.as_deref()));
+            return Some(counted(field.ok_or(NullCause::Malformed)));
+        }
+        let stub = stub.into_owned();
         self.waiting_bytes += stub.weight();
         self.waiting.push(stub);
         None
     }
 
     async fn look_up_waiting(&mut self) -> Vec<Field> {
-        let waiting = std::mem::take(&mut self.waiting);
+        let (waiting, region) = (std::mem::take(&mut self.waiting), self.client.caller.region.clone());
+        let (count, mut session) = (waiting.len(), self.session.take().unwrap_or_else(|| self.new_session()));
+        // In a task of their own: nobody polls this body while its reader stalls, and they hold connections.
+        let lookups = async move {
+            let outcomes = waiting.iter().zip(session.resolve(&waiting).await);
+            let fields =
+                outcomes.map(|(stub, group)| counted(group.map(|group| stub.field(&group, region.as_deref()))));
+            (fields.collect(), session)
+        };
+        let finished = AbortOnDropHandle::new(tokio::spawn(lookups.instrument(self.span.clone()))).await;
         self.waiting_bytes = 0;
-        let outcomes = self.session().resolve(&waiting).await;
-        outcomes.into_iter().map(|outcome| counted(outcome.map(|resolved| resolved.field.clone()))).collect()
+        let Ok((fields, session)) = finished else { return vec![Field::NULL; count] };
+        self.session = Some(session);
+        fields
     }
 }
 
 fn counted(outcome: Result<Field, NullCause>) -> Field {
-    outcome.as_ref().map_or_else(|&cause| METRICS.nulls(cause), |_| &METRICS.enriched).inc();
+    match outcome {
+        Ok(_) => _ = METRICS.enriched.inc(),
+        Err(cause) => METRICS.count_nulls(cause.name(), 1),
+    }
     outcome.unwrap_or(Field::NULL)
 }

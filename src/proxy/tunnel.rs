@@ -7,13 +7,14 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::upstream::{Lease, Transport};
+use super::occupancy::Place;
+use crate::net::Transport;
 
-/// How long one side may go on after the other has closed, so that no tunnel keeps its slot forever.
+/// How long one side may go on after the other has closed, so that no tunnel keeps its place forever.
 const HALF_CLOSED_LIMIT: Duration = Duration::from_secs(30);
 
-/// `early` is what Nomad sent right behind its 101. The lease is held to the end.
-pub async fn run(caller: OnUpgrade, (nomad, early, _lease): (Transport, Bytes, Lease)) {
+/// `early` is what Nomad sent right behind its 101. The place is held to the end.
+pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _place: Option<Place>) {
     let Ok(caller) = caller.await else { return };
     let (mut from_caller, mut to_caller) = tokio::io::split(TokioIo::new(caller));
     let (from_nomad, mut to_nomad) = tokio::io::split(nomad);

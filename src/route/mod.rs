@@ -7,7 +7,7 @@ mod tests;
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, Method, Request, Version, header};
+use http::{Method, Request, Version, header};
 use percent_encoding::percent_decode_str;
 
 #[cfg(any(test, feature = "internals"))]
@@ -16,7 +16,7 @@ pub use self::{
     query::{Query, go_bool},
     table::Enriched,
 };
-use crate::telemetry::RouteKind;
+use crate::{headers::list_header, telemetry::RouteKind};
 
 /// Nomad's default and longest wait, before its jitter of up to a sixteenth.
 pub const NOMAD_MAX_WAIT: Duration = Duration::from_secs(300);
@@ -49,7 +49,11 @@ pub enum Hold {
     Brief,
     /// A blocking query.
     Watch(Watch),
+    /// A download or a profile, which may take minutes.
+    Transfer,
     Stream,
+    /// The event stream, which only some versions of Nomad count.
+    Events,
     Tunnel,
 }
 
@@ -72,8 +76,12 @@ impl Route {
 
         let hold = if is_upgrade(request) {
             Hold::Tunnel
+        } else if api_path == "event/stream" {
+            Hold::Events
         } else if is_stream(api_path, query) {
             Hold::Stream
+        } else if is_transfer(api_path) {
+            Hold::Transfer
         } else if (reads && method == Method::GET) || (method == Method::POST && api_path == "jobs/statuses") {
             watch(query).map_or(Hold::Brief, Hold::Watch)
         } else {
@@ -94,20 +102,14 @@ impl Route {
     pub fn kind(&self) -> RouteKind {
         match (self.hold, &self.treatment) {
             (Hold::Tunnel, _) => RouteKind::Tunnel,
-            (Hold::Stream, _) => RouteKind::Stream,
+            (Hold::Stream | Hold::Events, _) => RouteKind::Stream,
             (Hold::Watch(_), _) => RouteKind::Blocking,
-            (Hold::Brief, Treatment::Own) => RouteKind::Own,
-            (Hold::Brief, Treatment::Enrich(_)) => RouteKind::Enriched,
-            (Hold::Brief, Treatment::UiPage) => RouteKind::UiPage,
-            (Hold::Brief, Treatment::None | Treatment::DeleteHostVolume { .. }) => RouteKind::Passthrough,
+            (_, Treatment::Own) => RouteKind::Own,
+            (_, Treatment::Enrich(_)) => RouteKind::Enriched,
+            (_, Treatment::UiPage) => RouteKind::UiPage,
+            (_, Treatment::None | Treatment::DeleteHostVolume { .. }) => RouteKind::Passthrough,
         }
     }
-}
-
-/// The elements of a comma-separated header, over all of its lines (RFC 9110, section 5.6.1).
-pub fn list_header(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all(name).into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
 /// Some clients offer `h2c` with every request. Nomad never takes it, so it makes no tunnel.
@@ -120,9 +122,16 @@ fn is_upgrade<B>(request: &Request<B>) -> bool {
 /// Streams are known by path, because Nomad types them like any other JSON.
 fn is_stream(path: &str, query: Query) -> bool {
     let follow = || query.get("follow").and_then(|value| go_bool(&value));
-    matches!(path, "event/stream" | "agent/monitor" | "agent/monitor/export")
+    matches!(path, "agent/monitor" | "agent/monitor/export")
         || (path.starts_with("client/fs/logs/") && follow() == Some(true))
         || (path.starts_with("client/fs/stream/") && follow() != Some(false))
+}
+
+/// Those that are slow before their answer's head. Any other large answer shows itself there.
+fn is_transfer(path: &str) -> bool {
+    path == "operator/snapshot"
+        || path.starts_with("agent/pprof/")
+        || (path.starts_with("client/allocation/") && path.ends_with("/snapshot"))
 }
 
 /// Routes where Nomad acts whatever the method is.

@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::Notify;
+
 /// From the first byte of a request's head to its last, and for a new connection's first line.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// Longer than the 60 seconds of most load balancers, so that they close first.
@@ -22,6 +24,8 @@ pub struct Activity {
     open_requests: AtomicUsize,
     had_request: AtomicBool,
     head_begun: AtomicBool,
+    has_served: AtomicBool,
+    first_request: Notify,
 }
 
 /// One request, from its head to the end of its answer.
@@ -37,7 +41,16 @@ impl Activity {
     pub fn open_request(self: &Arc<Self>) -> OpenRequest {
         self.open_requests.fetch_add(1, Relaxed);
         self.head_begun.store(false, Relaxed);
+        if !self.has_served.load(Relaxed) {
+            self.has_served.store(true, Relaxed);
+            self.first_request.notify_one();
+        }
         OpenRequest(self.clone())
+    }
+
+    /// Returns once the connection has brought a request. Only one may wait for it, once.
+    pub async fn first_request(&self) {
+        self.first_request.notified().await;
     }
 
     /// For HTTP/1, where bytes between requests can only be the start of the next.

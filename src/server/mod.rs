@@ -8,12 +8,17 @@ mod socket;
 mod stall;
 mod tls;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use http::{Request, Response, Version};
 use http_body_util::BodyExt;
 use tokio::{
-    net::{TcpListener, TcpSocket},
+    net::{TcpListener, TcpSocket, TcpStream},
     signal::unix::{SignalKind, signal},
 };
 use tokio_rustls::TlsAcceptor;
@@ -25,6 +30,7 @@ use self::{connection::Accepted, observe::ObserveLayer};
 use crate::{
     body::Body,
     lookup::Lookups,
+    net,
     proxy::{self, Proxy},
     route::{Route, Treatment},
     telemetry::METRICS,
@@ -45,19 +51,25 @@ pub struct Settings {
 }
 
 struct Handlers {
-    proxy: Proxy,
+    proxy: Arc<Proxy>,
     own: axum::Router,
 }
 
 impl Handlers {
-    async fn handle(self: Arc<Self>, mut request: Request<Body>, route: Route) -> Result<Response<Body>, Infallible> {
+    async fn handle(
+        self: Arc<Self>,
+        mut request: Request<Body>,
+        route: Route,
+        peer: IpAddr,
+    ) -> Result<Response<Body>, Infallible> {
         if matches!(route.treatment, Treatment::Own) {
+            request.extensions_mut().insert(peer);
             return Ok(Box::pin(self.own.clone().oneshot(request))
                 .await?
                 .map(|body| Body::new(body.map_err(std::io::Error::other))));
         }
         let is_http2 = request.version() == Version::HTTP_2;
-        Ok(match self.proxy.forward(&mut request, &route).await {
+        Ok(match self.proxy.forward(&mut request, &route, peer).await {
             Ok(response) if is_http2 => response.map(stall::limit_http2_download),
             Ok(response) => response,
             Err(error) => error.into_response(),
@@ -82,29 +94,31 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     let mapper = Arc::new(Mapper::new(lookups.clone()));
     tokio::spawn(upstreams.clone().keep_up());
     tokio::spawn(sweep_caches(lookups.clone(), mapper.clone()));
-    let handlers = Arc::new(Handlers {
-        proxy: Proxy::new(proxy, upstreams.clone(), lookups, tasks.clone()),
-        own: own_routes::router(upstreams.clone(), mapper),
-    });
+    let proxy = Arc::new(Proxy::new(proxy, upstreams.clone(), lookups, tasks.clone(), draining.clone()));
+    let own = own_routes::router(own_routes::Shared { proxy: proxy.clone(), upstreams: upstreams.clone(), mapper });
+    let handlers = Arc::new(Handlers { proxy, own });
     let service = ServiceBuilder::new()
         .layer(ObserveLayer)
-        .service_fn(move |(request, route)| handlers.clone().handle(request, route));
+        .service_fn(move |(request, route, peer)| handlers.clone().handle(request, route, peer));
 
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(listen = %format_args!("{scheme}://{address}"), upstream = %addresses.join(","), "listening");
+    let serve = |(stream, peer): (TcpStream, SocketAddr), tls: &Option<TlsAcceptor>| {
+        // It fails only for a caller who has already gone, which the first read shows.
+        let _ = net::tune(&stream);
+        let accepted = Accepted { stream: Box::new(stream), peer, tls: tls.clone() };
+        tasks.spawn(connection::serve(accepted, service.clone(), draining.clone()));
+    };
     loop {
         tokio::select! {
-            (stream, peer) = accept(&listener) => {
-                let accepted = Accepted { stream, peer, tls: tls.clone() };
-                tasks.spawn(connection::serve(accepted, service.clone(), draining.clone()));
-            }
+            accepted = accept(&listener) => serve(accepted, &tls),
             _ = hangup.recv() => reload(&settings, &mut tls, &upstreams),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
 
-    drop(listener);
+    backlog(listener).into_iter().for_each(|accepted| serve(accepted, &tls));
     tracing::info!(connections = tasks.len(), "draining");
     draining.cancel();
     tasks.close();
@@ -126,15 +140,11 @@ fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
 }
 
 /// Outlasts any error, such as running out of file descriptors.
-async fn accept(listener: &TcpListener) -> (upstream::Transport, SocketAddr) {
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     let mut has_warned = false;
     loop {
         match listener.accept().await {
-            Ok((stream, peer)) => {
-                // It fails only for a caller who has already gone, which the first read shows.
-                let _ = upstream::tune(&stream);
-                return (Box::new(stream), peer);
-            }
+            Ok(accepted) => return accepted,
             Err(error) => {
                 if !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(%error, "cannot accept connections; trying again");
@@ -143,6 +153,17 @@ async fn accept(listener: &TcpListener) -> (upstream::Transport, SocketAddr) {
             }
         }
     }
+}
+
+/// Closes the listener. To their callers, the connections that wait in it have been accepted already.
+fn backlog(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
+    let Ok(listener) = listener.into_std() else { return Vec::new() };
+    let waiting = std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize);
+    waiting
+        .filter_map(|(stream, peer)| {
+            Some((stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)).ok()?, peer))
+        })
+        .collect()
 }
 
 /// Each side keeps its old certificates if its new ones are bad. Open connections keep theirs.

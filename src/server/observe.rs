@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     pin::Pin,
     task::{Context, Poll, ready},
     time::{Duration, Instant},
@@ -52,7 +52,7 @@ impl<S> Layer<S> for ObserveLayer {
 
 impl<S> Service<Call> for Observe<S>
 where
-    S: Service<(Request<Body>, Route), Response = Response<Body>, Future: Send + 'static>,
+    S: Service<(Request<Body>, Route, IpAddr), Response = Response<Body>, Future: Send + 'static>,
 {
     type Response = Response<Observed>;
     type Error = S::Error;
@@ -74,7 +74,7 @@ where
             problem: None,
             _open: open,
         });
-        Observing { answer: Box::pin(self.0.call((request, route))), record: Some(record) }
+        Observing { answer: Box::pin(self.0.call((request, route, peer.ip()))), record: Some(record) }
     }
 }
 

@@ -1,35 +1,35 @@
 //! Everything under `/_enrich/`.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
-    Router,
+    Extension, Router,
     extract::State,
     response::{IntoResponse, Redirect, Response},
     routing::get,
 };
-use futures_util::future::select_ok;
-use http::{Request, header::CACHE_CONTROL, header::CONTENT_TYPE, request::Parts};
+use http::{header::CACHE_CONTROL, header::CONTENT_TYPE, request::Parts};
 
 use crate::{
-    body,
     error::Error,
-    nomad::{Caller, Client},
-    telemetry::{Class, METRICS},
+    memory::MEMORY,
+    nomad::{Client, caller_id},
+    proxy::Proxy,
+    telemetry::{Load, METRICS},
     ui,
-    upstream::{Address, Delivery, Upstreams},
+    upstream::Upstreams,
     volumes::{Mapper, Selection},
 };
 
-const READY_TIMEOUT: Duration = Duration::from_secs(3);
-
 #[derive(Clone)]
-struct Shared {
-    upstreams: Arc<Upstreams>,
-    mapper: Arc<Mapper>,
+pub struct Shared {
+    pub proxy: Arc<Proxy>,
+    pub upstreams: Arc<Upstreams>,
+    pub mapper: Arc<Mapper>,
 }
 
-pub fn router(upstreams: Arc<Upstreams>, mapper: Arc<Mapper>) -> Router {
+/// Each request needs its caller's `IpAddr` as an extension.
+pub fn router(shared: Shared) -> Router {
     let routes = Router::new()
         .route("/_enrich/health", get(async || "ok\n"))
         .route("/_enrich/ready", get(ready))
@@ -43,7 +43,7 @@ pub fn router(upstreams: Arc<Upstreams>, mapper: Arc<Mapper>) -> Router {
         })
         .fallback(async || Error::NotFound("no such route; the proxy's own are listed in its manual".into()))
         .method_not_allowed_fallback(async || Error::MethodNotAllowed)
-        .with_state(Shared { upstreams, mapper })
+        .with_state(shared)
 }
 
 impl IntoResponse for Error {
@@ -52,36 +52,23 @@ impl IntoResponse for Error {
     }
 }
 
-async fn metrics() -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode())
+async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
+    let load = Load { held_bytes: MEMORY.held(), ..shared.proxy.load() };
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode(&load))
 }
 
 async fn ready(State(shared): State<Shared>) -> Result<&'static str, Error> {
-    let probes = shared.upstreams.each().map(|(address, upstream)| Box::pin(probe(address, upstream)));
-    select_ok(probes).await.map(|_| "ready\n").map_err(Error::NotReady)
+    shared.upstreams.ready().await.map(|()| "ready\n").map_err(Error::NotReady)
 }
 
-/// A refusal counts: the Task API socket wants a token even for this, and we have none.
-async fn probe(address: &Address, upstream: Upstreams) -> Result<(), String> {
-    let asking = async {
-        let mut request = Request::new(body::empty());
-        *request.uri_mut() = http::Uri::from_static("/v1/agent/health");
-        let response = upstream.send(upstream.lease(Class::Lookup).await?, &mut request, Delivery::Repeatable).await?;
-        let status = response.status();
-        response.into_body().discard().await;
-        Ok::<_, Error>(status.as_u16())
-    };
-    match tokio::time::timeout(READY_TIMEOUT, asking).await {
-        Ok(Ok(200 | 401 | 403)) => Ok(()),
-        Ok(Ok(status)) => Err(format!("{address} answers {status} to agent/health")),
-        Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("{address} did not answer within {READY_TIMEOUT:?}")),
-    }
-}
-
-async fn volume_map(State(shared): State<Shared>, request: Parts) -> Result<impl IntoResponse, Error> {
+async fn volume_map(
+    State(shared): State<Shared>,
+    Extension(peer): Extension<IpAddr>,
+    request: Parts,
+) -> Result<impl IntoResponse, Error> {
     let selection = Selection::from_query(&request.uri)?;
-    let client = Client { upstreams: shared.upstreams, caller: Caller::of(&request.uri, &request.headers) };
+    let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
+    let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
     let map = shared.mapper.map(&client, &selection, None).await?;
     Ok(([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], map.to_json()))
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::{activity::Activity, stall::StallTimer};
-use crate::upstream::{Transport, Turn};
+use crate::net::{Transport, WriteDelay};
 
 /// hyper refuses a longer target in any case.
 const MAX_FIRST_LINE: usize = 65 << 10;
@@ -26,7 +26,7 @@ pub struct Socket {
     pub is_http2: bool,
     activity: Arc<Activity>,
     timer: StallTimer,
-    turn: Turn,
+    delay: WriteDelay,
 }
 
 impl Socket {
@@ -46,7 +46,7 @@ impl Socket {
             is_http2,
             activity,
             timer: StallTimer::default(),
-            turn: Turn::default(),
+            delay: WriteDelay::default(),
         })
     }
 
@@ -100,12 +100,12 @@ impl AsyncWrite for Socket {
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
         let length = slices.iter().map(|slice| slice.len()).sum();
         let written = if length <= MAX_GATHERED {
-            ready!(self.turn.poll(cx));
+            ready!(self.delay.poll(cx));
             let mut gathered = Vec::with_capacity(length);
             slices.iter().for_each(|slice| gathered.extend_from_slice(slice));
             let written = Pin::new(&mut self.stream).poll_write(cx, &gathered);
             if written.is_pending() {
-                self.turn.keep();
+                self.delay.keep();
             }
             written
         } else {

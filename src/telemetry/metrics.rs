@@ -1,4 +1,4 @@
-//! Every metric. Labels come from the enums here, so none can hold a caller's text, and each
+//! Every metric. Labels come from the enums here or from the settings, so none can hold a caller's text, and each
 //! series is found once at start rather than per request.
 
 use std::{
@@ -7,6 +7,7 @@ use std::{
 };
 
 use prometheus_client::{
+    encoding::text,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
@@ -38,26 +39,56 @@ label! {
     }
 }
 
-label! {
-    /// Why an allocation's field is `null`.
-    NullCause {
-        Denied = "denied",
-        Gone = "gone",
-        Failed = "failed",
-        TimedOut = "timed_out",
-        Malformed = "malformed",
+/// What is going on at this moment. It is counted when the metrics are read, and not per request.
+#[derive(Default)]
+pub struct Load {
+    pub long: usize,
+    pub short: usize,
+    pub lookup: usize,
+    pub idle: usize,
+    pub uncounted: usize,
+    pub limit: usize,
+    pub long_limit: usize,
+    pub queued: usize,
+    pub watchers: usize,
+    pub watchers_waiting: usize,
+    pub held_bytes: usize,
+    /// Each one's address, and whether it is well.
+    pub upstreams: Vec<(String, bool)>,
+}
+
+impl Load {
+    fn register(&self, registry: &mut Registry) {
+        let down = self.upstreams.iter().filter(|(_, is_well)| !is_well).count();
+        for (name, help, value) in [
+            ("upstream_idle_connections", "Connections to Nomad kept for reuse", self.idle),
+            ("upstream_uncounted_connections", "Tunnels and event streams outside the budget", self.uncounted),
+            ("upstream_connection_limit", "The cap, summed over capped upstreams", self.limit),
+            ("upstream_long_connection_limit", "The part of the cap open to class long", self.long_limit),
+            ("queued_requests", "Requests that wait for a connection", self.queued),
+            ("watchers", "Blocking queries that are open", self.watchers),
+            ("watchers_waiting", "Blocking queries that wait for their turn", self.watchers_waiting),
+            ("held_bytes", "Text that waits for a lookup or for its reader", self.held_bytes),
+            ("upstreams_down", "Upstreams that are not well", down),
+        ] {
+            single::<Gauge>(registry, name, help).set(value as i64);
+        }
+        let connections: Family<Labels, Gauge> =
+            single(registry, "upstream_connections", "Connections to Nomad in use");
+        for (class, value) in [("long", self.long), ("short", self.short), ("lookup", self.lookup)] {
+            connections.get_or_create(&vec![("class", class)]).set(value as i64);
+        }
+        let health: Family<[(&str, String); 1], Gauge> =
+            single(registry, "upstream_healthy", "1 while an upstream is well");
+        for (address, is_well) in &self.upstreams {
+            health.get_or_create(&[("upstream", label_value(address))]).set((*is_well).into());
+        }
     }
 }
 
-label! {
-    /// What a connection to Nomad is used for.
-    Class {
-        /// A blocking query, stream or tunnel.
-        Long = "long",
-        Short = "short",
-        /// A read that a response waits for, perhaps while it holds a connection itself.
-        Lookup = "lookup",
-    }
+/// The library writes a label's value as it is.
+pub fn label_value(text: &str) -> String {
+    text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }
 
 impl RouteKind {
@@ -66,6 +97,7 @@ impl RouteKind {
     }
 }
 
+const PREFIX: &str = "nomad_enrich";
 const STATUS_CLASSES: &[&str] = &["1xx", "2xx", "3xx", "4xx", "5xx"];
 const SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 320.0];
 
@@ -75,23 +107,18 @@ pub struct Metrics {
     registry: Registry,
     requests: Vec<Counter>,
     durations: Vec<Histogram>,
-    nulls: Vec<Counter>,
-    connections: Vec<Gauge>,
+    nulls: Family<[(&'static str, &'static str); 1], Counter>,
     pub enriched: Counter,
     pub lookups: Counter,
     pub cache_hits: Counter,
     pub cache_bytes: Gauge,
     pub not_understood: Counter,
-    pub idle_connections: Gauge,
     pub abandoned: Gauge,
-    pub connection_limit: Gauge,
-    pub long_limit: Gauge,
-    pub queued: Gauge,
     pub watchers_refused: Counter,
     pub queue_timeouts: Counter,
     pub slices: Counter,
+    pub watcher_round: Histogram,
     pub upstream_failures: Counter,
-    pub upstreams_down: Gauge,
     pub reload_failures: Counter,
     dropped_lines: Counter,
     log_drops: OnceLock<ErrorCounter>,
@@ -99,7 +126,7 @@ pub struct Metrics {
 
 impl Metrics {
     fn new() -> Self {
-        let mut registry = Registry::with_prefix("nomad_enrich");
+        let mut registry = Registry::with_prefix(PREFIX);
         let r = &mut registry;
         let each = |label: &'static str, values: &[&'static str]| -> Vec<Labels> {
             values.iter().map(|&value| vec![(label, value)]).collect()
@@ -114,35 +141,26 @@ impl Metrics {
             durations: series(r, "request_duration_seconds", "Time to the last byte", kinds, || {
                 Histogram::new(SECONDS)
             }),
-            nulls: series(
-                r,
-                "nulls",
-                "Allocations whose field is null",
-                each("cause", NullCause::NAMES),
-                Counter::default,
-            ),
-            connections: series(
-                r,
-                "upstream_connections",
-                "Connections to Nomad in use",
-                each("class", Class::NAMES),
-                Gauge::default,
-            ),
+            nulls: single(r, "nulls", "Allocations whose field is null"),
             enriched: single(r, "allocations_enriched", "Allocations whose field is known"),
             lookups: single(r, "lookups", "Allocations read from Nomad to resolve stubs"),
             cache_hits: single(r, "cache_hits", "Stubs resolved from the cache"),
             cache_bytes: single(r, "cache_bytes", "Size of the lookup cache"),
             not_understood: single(r, "bodies_not_understood", "Bodies on enriched routes that could not be read"),
-            idle_connections: single(r, "upstream_idle_connections", "Connections to Nomad kept for reuse"),
             abandoned: single(r, "upstream_abandoned_connections", "Connections in use whose caller has left"),
-            connection_limit: single(r, "upstream_connection_limit", "The cap, summed over capped upstreams"),
-            long_limit: single(r, "upstream_long_connection_limit", "The part of the cap open to class long"),
-            queued: single(r, "queued_requests", "Requests that wait for a connection"),
-            watchers_refused: single(r, "watchers_refused", "Blocking queries, streams and tunnels refused with 429"),
+            watchers_refused: single(r, "watchers_refused", "Blocking queries, streams and tunnels that were refused"),
             queue_timeouts: single(r, "queue_timeouts", "Requests that gave up waiting for a connection"),
             slices: single(r, "slices", "Blocking queries asked again after a slice"),
+            watcher_round: {
+                let rounds = Histogram::new([0.01, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 60.0]);
+                r.register(
+                    "watcher_round_seconds",
+                    "Time that a blocking query waited between two turns",
+                    rounds.clone(),
+                );
+                rounds
+            },
             upstream_failures: single(r, "upstream_failures", "Failed connections to Nomad, and answers cut short"),
-            upstreams_down: single(r, "upstreams_down", "Upstreams that are being skipped"),
             reload_failures: single(r, "reload_failures", "Certificate reloads that kept the old files"),
             dropped_lines: single(r, "log_lines_dropped", "Log lines lost to a slow reader"),
             log_drops: OnceLock::new(),
@@ -156,24 +174,22 @@ impl Metrics {
         self.durations[kind as usize].observe(duration.as_secs_f64());
     }
 
-    pub fn nulls(&self, cause: NullCause) -> &Counter {
-        &self.nulls[cause as usize]
-    }
-
-    pub fn connections(&self, class: Class) -> &Gauge {
-        &self.connections[class as usize]
+    pub fn count_nulls(&self, cause: &'static str, count: u64) {
+        self.nulls.get_or_create(&[("cause", cause)]).inc_by(count);
     }
 
     pub(super) fn watch_dropped_lines(&self, counter: ErrorCounter) {
         self.log_drops.get_or_init(|| counter);
     }
 
-    pub fn encode(&self) -> String {
+    pub fn encode(&self, load: &Load) -> String {
         let dropped = self.log_drops.get().map_or(0, ErrorCounter::dropped_lines);
         self.dropped_lines.inner().store(dropped as u64, std::sync::atomic::Ordering::Relaxed);
         let mut text = String::new();
+        let mut current = Registry::with_prefix(PREFIX);
+        load.register(&mut current);
         // Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        let _ = text::encode_registry(&mut text, &self.registry).and_then(|()| text::encode(&mut text, &current));
         text
     }
 }

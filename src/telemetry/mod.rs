@@ -5,5 +5,5 @@ mod metrics;
 
 pub use self::{
     log::{LogFormat, start_logging},
-    metrics::{Class, METRICS, NullCause, RouteKind},
+    metrics::{Load, METRICS, RouteKind},
 };

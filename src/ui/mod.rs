@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 
 use crate::{
     body::{self, Body},
-    route::list_header,
+    headers::list_header,
 };
 
 pub const SCRIPT_TAG: &str = r#"<script src="/_enrich/ui.js" defer></script>"#;

@@ -7,7 +7,7 @@ use std::{
     future::poll_fn,
     io,
     pin::{Pin, pin},
-    task::{Context, Waker},
+    task::Context,
 };
 
 use bytes::Bytes;
@@ -17,10 +17,11 @@ use hyper::{
     client::conn::{TrySendError, http1},
 };
 use hyper_util::rt::TokioIo;
-use tokio::task::coop::unconstrained;
 
-use super::transport::{Transport, Turn};
-use crate::body::Body;
+use crate::{
+    body::Body,
+    net::{Transport, WriteDelay},
+};
 
 /// The most that one read takes in, which a connection then keeps. It also limits a response head.
 const MAX_BUFFER: usize = 128 << 10;
@@ -49,16 +50,14 @@ impl Connection {
 
     pub async fn exchange(
         &mut self,
-        request: &mut Request<Body>,
+        request: Request<Body>,
     ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
-        let mut turn = Turn::default();
-        poll_fn(|cx| turn.poll(cx)).await;
-        // Constrained, tokio could put it off and then wake nobody.
-        let mut answer = pin!(unconstrained(self.sender.try_send_request(std::mem::take(request))));
+        let mut delay = WriteDelay::default();
+        poll_fn(|cx| delay.poll(cx)).await;
+        let mut answer = pin!(self.sender.try_send_request(request));
         poll_fn(|cx| {
             self.drive(cx);
-            // Only driving can complete it, so it needs no wake-up of its own.
-            answer.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            answer.as_mut().poll(cx)
         })
         .await
     }
@@ -70,9 +69,8 @@ impl Connection {
         }
     }
 
-    /// Whether it is open and between requests, as far as can be known without waiting.
-    pub fn is_reusable(&mut self) -> bool {
-        self.drive(&mut Context::from_waker(Waker::noop()));
+    /// Whether it was open and between requests when it was last driven.
+    pub fn is_reusable(&self) -> bool {
         self.driver.is_some() && self.sender.is_ready()
     }
 

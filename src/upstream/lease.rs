@@ -1,30 +1,24 @@
 //! A slot and its connection, from the request's first byte to the answer's last.
 
-use std::{
-    future::poll_fn,
-    io,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Waker, ready},
-    time::Duration,
-};
+use std::{future::poll_fn, io, sync::Arc, task::Poll, time::Duration};
 
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body::{Body as HttpBody, Frame, SizeHint};
-use hyper::{body::Incoming, client::conn::TrySendError};
+use http::{Request, Response, header};
+use http_body::Body as _;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    budget::Slot,
+    Delivery,
+    answer::Answer,
+    budget::{CallerId, Need, Slot},
     connection::Connection,
+    dial,
     pool::Pool,
-    transport::{self, Transport},
 };
 use crate::{
-    body::Body,
-    error::Error,
-    telemetry::{Class, METRICS},
+    body::{self, Body},
+    error::{Error, with_causes},
+    net::Transport,
+    telemetry::METRICS,
 };
 
 /// How long an abandoned request may keep its slot: past Nomad's longest wait, with its jitter.
@@ -33,61 +27,132 @@ const SHORT_LINGER: Duration = Duration::from_secs(10);
 
 pub struct Lease {
     pub(super) pool: Arc<Pool>,
-    pub(super) class: Class,
-    /// `None` only while it is being dropped.
-    slot: Option<Slot>,
-    connection: Option<Box<Connection>>,
+    /// `None` once Nomad no longer counts the connection.
+    pub(super) slot: Option<Slot>,
+    pub(super) connection: Option<Box<Connection>>,
     awaits_answer: bool,
 }
 
+/// Why one upstream gave no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{}", with_causes(.0))]
+    Unsent(io::Error),
+    /// Nomad may have acted on the request.
+    #[error("{}", with_causes(.0))]
+    Unanswered(io::Error),
+    /// The caller's own body broke off.
+    #[error("{}", with_causes(.0))]
+    BadRequest(hyper::Error),
+}
+
 impl Lease {
-    pub(super) async fn take(pool: &Arc<Pool>, class: Class) -> Result<Self, Error> {
-        let slot = pool.slot(class).await?;
-        Ok(Self { pool: pool.clone(), class, slot: Some(slot), connection: None, awaits_answer: false })
+    pub(super) async fn take(pool: &Arc<Pool>, need: Need, caller: CallerId) -> Result<Self, Error> {
+        Ok(Self::new(pool, pool.budget.take(need, caller).await?))
     }
 
-    /// Whether blocking queries should be sliced.
-    pub fn is_scarce(&self) -> bool {
-        self.slot.as_ref().is_some_and(Slot::is_scarce)
+    pub(super) fn new(pool: &Arc<Pool>, slot: Slot) -> Self {
+        Self { pool: pool.clone(), slot: Some(slot), connection: None, awaits_answer: false }
     }
 
-    /// Finds a connection that has been used before: its own, or an idle one.
-    pub(super) fn reuse(&mut self) -> bool {
-        let own = self.connection.take().and_then(|mut own| own.is_reusable().then_some(own));
-        self.connection = own.or_else(|| self.pool.take_idle());
-        self.connection.is_some()
-    }
-
-    /// Opens a connection in place of the one that [`Lease::reuse`] found, if any.
-    pub(super) async fn connect(&mut self, mend_version: bool) -> io::Result<()> {
-        self.connection = None;
-        let transport = self.pool.connect().await?;
-        let transport = if mend_version { transport::mend_version(transport) } else { transport };
-        self.connection = Some(Connection::over(transport).await?);
-        Ok(())
-    }
-
-    /// `None` without a connection.
-    pub(super) async fn exchange(
-        &mut self,
+    /// Sends a request to this upstream. It stays in its place for as long as it may be sent again.
+    ///
+    /// `tried` lists the upstreams that have failed it. With that, it gives up as soon as another is better than this one.
+    pub(super) async fn send(
+        mut self,
         request: &mut Request<Body>,
-    ) -> Option<Result<Response<Incoming>, TrySendError<Request<Body>>>> {
-        let connection = self.connection.as_mut()?;
-        self.awaits_answer = true;
-        let result = connection.exchange(request).await;
-        self.awaits_answer = false;
-        Some(result)
+        delivery: Delivery,
+        tried: Option<&[usize]>,
+    ) -> Result<Response<Answer>, Failure> {
+        let (pool, is_repeatable) = (&*self.pool, delivery != Delivery::Once);
+        // One that is not wanted is closed, so that the new one stays within the cap.
+        self.connection = pool.take_idle().filter(|_| matches!(delivery, Delivery::Once | Delivery::Repeatable));
+        loop {
+            let is_reused = self.connection.is_some();
+            let connection = match &mut self.connection {
+                Some(connection) => connection,
+                none => {
+                    let connecting = unless_outranked(pool, tried, Box::pin(connect(pool, delivery)));
+                    none.insert(connecting.await.flatten().map_err(Failure::Unsent)?)
+                }
+            };
+            let mut outgoing = if is_repeatable { copy_head(request) } else { std::mem::take(request) };
+            let has_host = outgoing.headers().contains_key(header::HOST);
+            if !has_host {
+                outgoing.headers_mut().insert(header::HOST, pool.address.host_header());
+            }
+            self.awaits_answer = true;
+            let exchanging = unless_outranked(pool, tried.filter(|_| is_repeatable), connection.exchange(outgoing));
+            let result = exchanging.await.map_err(Failure::Unanswered)?;
+            self.awaits_answer = false;
+
+            let mut failure = match result {
+                Ok(response) => {
+                    if response.body().is_end_stream() && !connection.is_reusable() {
+                        poll_fn(|cx| Poll::Ready(connection.drive(cx))).await;
+                    }
+                    return Ok(response.map(|body| Answer::new(body, self)));
+                }
+                Err(failure) => failure,
+            };
+            self.connection = None;
+            let (unsent, error) = (failure.take_message(), failure.into_error());
+            match unsent {
+                Some(mut unsent) if is_reused && !is_repeatable => {
+                    if !has_host {
+                        unsent.headers_mut().remove(header::HOST);
+                    }
+                    *request = unsent;
+                }
+                // The connection had gone stale.
+                _ if is_reused && is_repeatable && !error.is_parse() => {}
+                _ if error.is_user() => return Err(Failure::BadRequest(error)),
+                _ => {
+                    METRICS.upstream_failures.inc();
+                    return Err(Failure::Unanswered(io::Error::other(error)));
+                }
+            }
+        }
     }
+}
+
+async fn connect(pool: &Pool, delivery: Delivery) -> io::Result<Box<Connection>> {
+    let transport = pool.connect().await?;
+    Connection::over(if delivery == Delivery::EventStream { dial::mend_version(transport) } else { transport }).await
+}
+
+/// Ends the work once an upstream that has not been tried is in a better state than this one.
+pub(super) async fn unless_outranked<T>(
+    pool: &Pool,
+    tried: Option<&[usize]>,
+    work: impl Future<Output = T>,
+) -> io::Result<T> {
+    let Some(tried) = tried.filter(|_| pool.is_checked) else { return Ok(work.await) };
+    tokio::select! {
+        biased;
+        done = work => Ok(done),
+        () = Box::pin(pool.board.outranked(pool.position, |other| !tried.contains(&other))) => Err(io::Error::other("it is not well")),
+    }
+}
+
+fn copy_head(request: &Request<Body>) -> Request<Body> {
+    let mut copy = Request::new(body::empty());
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    // The spelling of header names travels here.
+    *copy.extensions_mut() = request.extensions().clone();
+    copy
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (Some(mut connection), Some(slot)) = (self.connection.take(), self.slot.take()) else { return };
+        let (Some(connection), Some(slot)) = (self.connection.take(), self.slot.take()) else { return };
         if !self.awaits_answer {
             if connection.is_reusable() {
                 self.pool.put_idle(connection);
             }
-        } else if slot.is_capped()
+        } else if self.pool.budget.is_capped
             && let Some((transport, _)) = connection.into_transport()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
@@ -99,7 +164,7 @@ impl Drop for Lease {
 /// Nomad goes on counting an abandoned request until it has answered, so we do too. Closing our
 /// half tells it that the caller has left, and the open half tells us when it is done.
 async fn linger(mut transport: Transport, slot: Slot) {
-    let limit = if slot.class == Class::Long { LONG_LINGER } else { SHORT_LINGER };
+    let limit = if slot.is_long() { LONG_LINGER } else { SHORT_LINGER };
     METRICS.abandoned.inc();
     let answered = async {
         transport.shutdown().await?;
@@ -108,59 +173,4 @@ async fn linger(mut transport: Transport, slot: Slot) {
     let _ = tokio::time::timeout(limit, answered).await;
     drop(transport);
     METRICS.abandoned.dec();
-}
-
-/// The body of an answer. Dropping it frees the slot, and closes the connection if it was not read.
-pub struct Answer {
-    body: Incoming,
-    lease: Lease,
-}
-
-impl Answer {
-    pub(super) fn new(body: Incoming, lease: Lease) -> Self {
-        Self { body, lease }
-    }
-
-    /// Reads past the body, and keeps the slot for another request.
-    pub async fn discard(mut self) -> Lease {
-        while let Some(Ok(_)) = poll_fn(|cx| Pin::new(&mut self).poll_frame(cx)).await {}
-        self.lease
-    }
-
-    /// After a 101: the raw stream, what was already read from it, and the lease to hold meanwhile.
-    pub fn into_tunnel(mut self) -> Option<(Transport, Bytes, Lease)> {
-        let (transport, early) = self.lease.connection.take()?.into_transport()?;
-        Some((transport, early, self.lease))
-    }
-}
-
-impl HttpBody for Answer {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        // Only driving the connection can produce a frame, so that alone needs to wake us.
-        let asleep = &mut Context::from_waker(Waker::noop());
-        let mut polled = Pin::new(&mut self.body).poll_frame(asleep);
-        if polled.is_pending()
-            && let Some(connection) = &mut self.lease.connection
-        {
-            connection.drive(cx);
-            polled = Pin::new(&mut self.body).poll_frame(asleep);
-        }
-        Poll::Ready(ready!(polled).map(|frame| {
-            frame.map_err(|error| {
-                METRICS.upstream_failures.inc();
-                io::Error::other(error)
-            })
-        }))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

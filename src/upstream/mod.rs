@@ -1,35 +1,42 @@
 //! Connections to Nomad: which upstream, on which connection, and when to try again.
 
 mod address;
+mod answer;
 mod budget;
+mod check;
 mod connection;
+mod dial;
+mod health;
 mod lease;
-pub mod pem;
 mod pool;
+mod seat;
 mod tls;
-mod transport;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use http::{Request, Response, header};
+use http::{HeaderName, Request, Response};
 
 pub use self::{
     address::Address,
-    budget::{MAX_CAP, MIN_CAP},
-    lease::{Answer, Lease},
+    answer::Answer,
+    budget::{CallerId, Class, MAX_CAP, MIN_CAP, Need},
+    lease::Failure,
+    seat::{Seat, Turn},
     tls::TlsSettings,
-    transport::{Transport, Turn, tune},
 };
-use self::{pool::Pool, tls::Tls};
-use crate::{
-    body::{self, Body},
-    error::{Error, with_causes},
-    telemetry::{Class, METRICS},
+use self::{
+    budget::Budget,
+    health::{Board, State},
+    lease::{Lease, unless_outranked},
+    pool::Pool,
+    tls::Tls,
 };
+use crate::{body::Body, error::Error, telemetry::Load};
 
 /// Ten below Nomad's default, for connections that it has not yet seen close and for other clients.
 const DEFAULT_CAP: usize = 90;
+const READY_TIMEOUT: Duration = Duration::from_secs(3);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
@@ -39,6 +46,8 @@ pub struct Settings {
     pub tls: TlsSettings,
     /// Per upstream. Zero is no cap, and `None` the default for the kind of address.
     pub max_connections: Option<usize>,
+    /// What a gateway between us and Nomad takes for credentials, besides the usual.
+    pub credential_headers: Vec<HeaderName>,
 }
 
 /// What a request asks of the connection that carries it.
@@ -50,25 +59,56 @@ pub enum Delivery {
     Repeatable,
     /// The event stream, whose status line may need mending: that takes a new connection.
     EventStream,
+    /// A read that is to test connecting too.
+    OnNewConnection,
 }
 
 pub struct Upstreams {
     pools: Vec<Arc<Pool>>,
     tls: Option<Arc<Tls>>,
     are_local: bool,
+    pub credential_headers: Vec<HeaderName>,
 }
 
 impl Upstreams {
     pub fn new(settings: Settings) -> Result<Arc<Self>, String> {
-        let Settings { addresses, tls, max_connections } = settings;
+        let Settings { addresses, tls, max_connections, credential_headers } = settings;
         let tls = addresses.iter().any(Address::uses_tls).then(|| Tls::new(tls)).transpose()?.map(Arc::new);
         let are_local = addresses.iter().all(Address::is_local);
-        let pool = |address: Address| {
+        let (board, is_checked) = (Arc::new(Board::new(addresses.len())), addresses.len() > 1);
+        let pool = |(position, address): (usize, Address)| {
             // Nomad doesn't count connections on the Task API socket.
             let default_cap = if matches!(address, Address::Unix(_)) { 0 } else { DEFAULT_CAP };
-            Arc::new(Pool::new(address, tls.clone(), max_connections.unwrap_or(default_cap)))
+            let budget = Budget::new(max_connections.unwrap_or(default_cap), is_checked);
+            Arc::new(Pool {
+                address,
+                budget,
+                position,
+                board: board.clone(),
+                is_checked,
+                tls: tls.clone(),
+                idle: Default::default(),
+            })
         };
-        Ok(Arc::new(Self { pools: addresses.into_iter().map(pool).collect(), tls, are_local }))
+        let pools: Vec<_> = addresses.into_iter().enumerate().map(pool).collect();
+        if pools.is_empty() {
+            return Err("no upstream is given".into());
+        }
+        Ok(Arc::new(Self { pools, tls, are_local, credential_headers }))
+    }
+
+    pub fn count(&self) -> usize {
+        self.pools.len()
+    }
+
+    pub fn are_capped(&self) -> bool {
+        self.pools.iter().all(|pool| pool.budget.is_capped)
+    }
+
+    pub fn load(&self) -> Load {
+        let mut load = Load::default();
+        self.pools.iter().for_each(|pool| pool.add_load(&mut load));
+        load
     }
 
     pub fn are_local(&self) -> bool {
@@ -79,94 +119,106 @@ impl Upstreams {
         self.tls.as_deref().map_or(Ok(()), Tls::reload)
     }
 
-    /// A view of each upstream alone, sharing its connections and budget.
-    pub fn each(&self) -> impl Iterator<Item = (&Address, Self)> {
-        self.pools.iter().map(|pool| (&pool.address, Self { pools: vec![pool.clone()], tls: None, ..*self }))
-    }
-
-    /// Closes idle connections, and probes dead upstreams so that no caller has to. Never returns.
+    /// Times the watchers' turns, closes idle connections and checks health. Never returns.
     pub async fn keep_up(self: Arc<Self>) {
         join_all(self.pools.iter().map(async |pool| {
-            loop {
-                tokio::time::sleep(UPKEEP_INTERVAL).await;
-                pool.close_expired();
-                if pool.is_down()
-                    && let Ok(mut lease) = Lease::take(pool, Class::Lookup).await
-                {
-                    lease.reuse();
-                    let _ = lease.connect(false).await;
+            let closing = async {
+                loop {
+                    tokio::time::sleep(UPKEEP_INTERVAL).await;
+                    pool.close_expired();
                 }
-            }
+            };
+            let checking =
+                async { if pool.is_checked { check::keep_checking(pool).await } else { keep_knocking(pool).await } };
+            tokio::join!(pool.budget.keep_time(), closing, checking)
         }))
         .await;
     }
 
-    /// The first upstream that is up and has room; failing that, one that is up; or else any.
-    fn choose(&self, class: Class, failed: &[(Arc<Pool>, String)]) -> Option<&Arc<Pool>> {
-        let untried = self.pools.iter().filter(|pool| !failed.iter().any(|(tried, _)| Arc::ptr_eq(tried, pool)));
-        untried.min_by_key(|pool| (pool.is_down(), !pool.has_room(class)))
+    /// Whether a request, sent as any caller's would be, reaches an upstream that is well.
+    pub async fn ready(&self) -> Result<(), String> {
+        let asking = async {
+            let response = self.send(Need::Short, 0, &mut check::request(), Delivery::Repeatable).await?;
+            let status = response.status();
+            response.into_body().discard().await;
+            Ok::<_, Error>(status)
+        };
+        match tokio::time::timeout(READY_TIMEOUT, asking).await {
+            Ok(Ok(status)) if check::is_healthy(status) => Ok(()),
+            Ok(Ok(status)) => Err(format!("{} answers {} to agent/health", self.best().address, status.as_u16())),
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(_) => Err(format!("{} did not answer within {READY_TIMEOUT:?}", self.best().address)),
+        }
     }
 
-    /// Waits for the right to one connection.
-    pub async fn lease(&self, class: Class) -> Result<Lease, Error> {
-        Lease::take(self.choose(class, &[]).ok_or_else(|| unreachable(&[]))?, class).await
+    fn best(&self) -> &Arc<Pool> {
+        self.pools.iter().min_by_key(|pool| pool.state()).unwrap_or(&self.pools[0])
     }
 
-    /// Sends a request, moving to another upstream only while that cannot repeat a write.
+    /// Of those in the best state, the first that has room, or else the first.
+    fn choose(&self, need: Need, caller: CallerId, tried: &[usize]) -> Option<&Arc<Pool>> {
+        let mut untried = self.pools.iter().filter(|pool| !tried.contains(&pool.position));
+        match self.pools.len() {
+            1 => untried.next(),
+            _ => untried.min_by_key(|pool| (pool.state(), !pool.budget.has_room(need, caller))),
+        }
+    }
+
     pub async fn send(
         &self,
-        mut lease: Lease,
+        need: Need,
+        caller: CallerId,
         request: &mut Request<Body>,
         delivery: Delivery,
     ) -> Result<Response<Answer>, Error> {
-        let has_host = request.headers().contains_key(header::HOST);
-        let mut may_reuse = delivery != Delivery::EventStream;
-        let mut failed = Vec::new();
-        loop {
-            let reused = lease.reuse() && may_reuse;
-            if !reused && let Err(error) = Box::pin(lease.connect(delivery == Delivery::EventStream)).await {
-                METRICS.upstream_failures.inc();
-                failed.push((lease.pool.clone(), with_causes(&error)));
-                let class = lease.class;
-                drop(lease);
-                lease = Lease::take(self.choose(class, &failed).ok_or_else(|| unreachable(&failed))?, class).await?;
-                continue;
-            }
-            if !has_host {
-                request.headers_mut().insert(header::HOST, lease.pool.address.host_header());
-            }
-            let spare = (reused && delivery == Delivery::Repeatable).then(|| copy_head(request));
-            let mut failure = match lease.exchange(request).await.ok_or_else(|| unreachable(&failed))? {
-                Ok(response) => return Ok(response.map(|body| Answer::new(body, lease))),
-                Err(failure) => failure,
-            };
-            let unsent = failure.take_message().filter(|_| reused);
-            let error = failure.into_error();
-            *request = match unsent.or(spare.filter(|_| !error.is_parse())) {
-                Some(request) => request,
-                None if error.is_user() => return Err(Error::BadRequest(with_causes(&error))),
-                None => {
-                    METRICS.upstream_failures.inc();
-                    failed.push((lease.pool.clone(), with_causes(&error)));
-                    return Err(unreachable(&failed));
+        self.send_reporting(need, caller, request, delivery, |_| {}).await
+    }
+
+    /// Tries one upstream after another, for as long as that cannot repeat a write.
+    /// `report` hears when the request starts to wait for Nomad (true), and for us again (false).
+    pub async fn send_reporting(
+        &self,
+        need: Need,
+        caller: CallerId,
+        request: &mut Request<Body>,
+        delivery: Delivery,
+        report: impl Fn(bool),
+    ) -> Result<Response<Answer>, Error> {
+        let (mut tried, mut causes) = (Vec::new(), Vec::new());
+        while let Some(pool) = self.choose(need, caller, &tried) {
+            let failure = match unless_outranked(pool, Some(&tried), Lease::take(pool, need, caller)).await {
+                Ok(lease) => {
+                    let sending = lease?.send(request, delivery, Some(&tried));
+                    report(true);
+                    match sending.await {
+                        Ok(response) => return Ok(response),
+                        Err(failure) => failure,
+                    }
                 }
+                Err(outranked) => Failure::Unsent(outranked),
             };
-            may_reuse = false;
+            report(false);
+            tried.push(pool.position);
+            causes.push(format!("{}: {failure}", pool.address));
+            match failure {
+                Failure::BadRequest(_) => return Err(Error::BadRequest(failure.to_string())),
+                Failure::Unanswered(_) if delivery == Delivery::Once => break,
+                _ => {}
+            }
         }
+        Err(Error::Unreachable(causes.join("; nor at ")))
     }
 }
 
-fn copy_head(request: &Request<Body>) -> Request<Body> {
-    let mut copy = Request::new(body::empty());
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.headers_mut() = request.headers().clone();
-    // The spelling of header names travels here.
-    *copy.extensions_mut() = request.extensions().clone();
-    copy
-}
-
-fn unreachable(failed: &[(Arc<Pool>, String)]) -> Error {
-    let causes: Vec<String> = failed.iter().map(|(pool, cause)| format!("{}: {cause}", pool.address)).collect();
-    Error::Unreachable(causes.join("; nor at "))
+/// A lone upstream gets every request in any case. This only notices that it is back.
+async fn keep_knocking(pool: &Arc<Pool>) {
+    loop {
+        tokio::time::sleep(UPKEEP_INTERVAL).await;
+        if pool.state() == State::Down
+            && let Ok(_slot) = pool.budget.take(Need::Check, 0).await
+        {
+            drop(pool.take_idle());
+            let _ = pool.connect().await;
+        }
+    }
 }

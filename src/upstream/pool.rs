@@ -3,26 +3,22 @@
 //! Idle connections hold no slot. They still stay within the cap, because a connection is opened
 //! only by the holder of a slot, when none is idle or in place of one.
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{io, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{
     address::Address,
-    budget::{Budget, Slot},
+    budget::Budget,
     connection::Connection,
+    dial,
+    health::{Board, Sign, State},
     tls::Tls,
-    transport::{self, Transport},
 };
 use crate::{
-    error::{Error, with_causes},
-    telemetry::{Class, METRICS},
+    error::with_causes,
+    net::Transport,
+    telemetry::{Load, METRICS},
 };
 
 /// Nomad counts idle connections and never closes them. Others may share our address.
@@ -32,44 +28,38 @@ const MAX_IDLE: usize = 256;
 
 pub struct Pool {
     pub address: Address,
-    tls: Option<Arc<Tls>>,
-    budget: Option<Arc<Budget>>,
+    pub budget: Arc<Budget>,
+    /// In the order of preference, and on the board.
+    pub position: usize,
+    pub board: Arc<Board>,
+    /// It is one of several, and so has its health checked.
+    pub is_checked: bool,
+    pub tls: Option<Arc<Tls>>,
     /// Oldest first, each with its age in seconds.
-    idle: Mutex<Vec<(Box<Connection>, u8)>>,
-    is_down: AtomicBool,
+    pub idle: Mutex<Vec<(Box<Connection>, u8)>>,
 }
 
 impl Pool {
-    pub fn new(address: Address, tls: Option<Arc<Tls>>, cap: usize) -> Self {
-        let budget = (cap > 0).then(|| Budget::new(cap));
-        Self { address, tls, budget, idle: Mutex::default(), is_down: AtomicBool::new(false) }
+    pub fn state(&self) -> State {
+        self.board.state(self.position)
     }
 
-    pub fn is_down(&self) -> bool {
-        self.is_down.load(Ordering::Relaxed)
-    }
-
-    pub fn has_room(&self, class: Class) -> bool {
-        self.budget.as_ref().is_none_or(|budget| budget.has_room(class))
-    }
-
-    pub async fn slot(&self, class: Class) -> Result<Slot, Error> {
-        Slot::take(self.budget.as_ref(), class).await
+    pub fn add_load(&self, load: &mut Load) {
+        self.budget.add_load(load);
+        load.idle += self.idle.lock().len();
+        load.upstreams.push((self.address.to_string(), self.state() == State::Well));
     }
 
     /// The most recently used connection, so that the others can time out. If it has closed
     /// meanwhile, it hands the request back unsent.
     pub fn take_idle(&self) -> Option<Box<Connection>> {
-        let (connection, _) = self.idle.lock().pop()?;
-        METRICS.idle_connections.dec();
-        Some(connection)
+        self.idle.lock().pop().map(|(connection, _)| connection)
     }
 
     pub fn put_idle(&self, connection: Box<Connection>) {
         let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
             idle.push((connection, 0));
-            METRICS.idle_connections.inc();
         }
     }
 
@@ -79,24 +69,27 @@ impl Pool {
         idle.iter_mut().for_each(|(_, age)| *age += 1);
         let expired = idle.partition_point(|&(_, age)| age >= MAX_IDLE_SECONDS);
         idle.drain(..expired);
-        METRICS.idle_connections.dec_by(expired as i64);
     }
 
-    /// Connects, and notes the outcome as this upstream's state.
+    /// Connects, and notes the outcome as a sign of this upstream's health.
     pub async fn connect(&self) -> io::Result<Transport> {
-        let result = transport::connect(&self.address, self.tls.as_deref()).await;
-        let was_down = self.is_down.swap(result.is_err(), Ordering::Relaxed);
+        let result = dial::connect(&self.address, self.tls.as_deref()).await;
         match &result {
-            Err(error) if !was_down => {
-                METRICS.upstreams_down.inc();
-                tracing::warn!(upstream = %self.address, cause = with_causes(error), "upstream is down");
+            Err(error) => {
+                METRICS.upstream_failures.inc();
+                self.note(Sign::Failed(State::Down), &with_causes(error));
             }
-            Ok(_) if was_down => {
-                METRICS.upstreams_down.dec();
-                tracing::info!(upstream = %self.address, "upstream is back");
-            }
-            _ => {}
+            Ok(_) if !self.is_checked => self.note(Sign::Connected, ""),
+            Ok(_) => {}
         }
         result
+    }
+
+    pub fn note(&self, sign: Sign, cause: &str) {
+        match self.board.note(self.position, sign) {
+            Some(false) => tracing::warn!(upstream = %self.address, cause, "upstream is down"),
+            Some(true) => tracing::info!(upstream = %self.address, "upstream is back"),
+            None => {}
+        }
     }
 }

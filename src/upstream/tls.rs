@@ -19,7 +19,7 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::pem::{self, KeyPair};
+use crate::net::pem::{self, KeyPair};
 
 #[derive(Clone, Debug, Default)]
 pub struct TlsSettings {

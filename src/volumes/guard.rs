@@ -13,17 +13,16 @@ use super::{
 use crate::{
     error::Error,
     lookup::Lookups,
-    nomad::{Caller, Client, DynamicHostVolume, JobStub, ReadError},
+    nomad::{Client, DynamicHostVolume, JobStub, ReadError},
     resolve::escape,
     route::Query,
-    upstream::Upstreams,
 };
 
 const SKIP_HEADER: &str = "X-Nomad-Enrich-Skip-Guard";
 
 /// `Ok` lets the request go on. Every read is fresh: never cached, shared or stale.
 pub async fn guard_delete(
-    upstreams: &Arc<Upstreams>,
+    client: Client,
     lookups: &Arc<Lookups>,
     uri: &Uri,
     headers: &HeaderMap,
@@ -32,7 +31,6 @@ pub async fn guard_delete(
     if headers.get(SKIP_HEADER).is_some_and(|value| value == "1") {
         return Ok(());
     }
-    let client = Client { upstreams: upstreams.clone(), caller: Caller::of(uri, headers) };
     let namespace = Query::of(uri).value("namespace").unwrap_or("default".into());
     let volume: DynamicHostVolume =
         match client.get(&format!("volume/host/{}", escape(id)), &[("namespace", &namespace)]).await {

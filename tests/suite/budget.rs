@@ -2,14 +2,16 @@
 
 use futures_util::future::join_all;
 use lab::{
-    Cluster, Options, Proxy, Wire, crowd,
+    Cluster, Mock, Options, Proxy, Wire, crowd, eventually,
     jobs::{self, per_alloc},
+    reply,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{assert_holds, data_volume, proxy, proxy_with};
+use crate::{assert_holds, data_volume, proxy, proxy_with, text};
 
 const LONG: &str = "upstream_connections{class=\"long\"}";
+const REFUSAL: &str = "Too many concurrent connections";
 
 async fn with_a_job(options: Options) -> Cluster {
     let cluster = Cluster::with(options).await;
@@ -18,7 +20,7 @@ async fn with_a_job(options: Options) -> Cluster {
 }
 
 fn assert_nomad_refused_nobody(cluster: &Cluster) {
-    assert!(!cluster.log().contains("Too many concurrent connections"));
+    assert!(!cluster.log().contains(REFUSAL));
 }
 
 async fn burst(proxy: &Proxy, token: &str) {
@@ -34,58 +36,71 @@ async fn burst(proxy: &Proxy, token: &str) {
     }
 }
 
+async fn reader(cluster: &Cluster, name: &str) -> String {
+    cluster.token_with(name, r#"namespace "default" { capabilities = ["list-jobs", "read-job", "read-fs"] }"#).await
+}
+
 #[tokio::test]
-async fn watchers_take_eighty_and_a_burst_still_succeeds() {
+async fn a_thousand_watchers_take_turns_and_each_gets_nomads_own_answer() {
     let cluster = with_a_job(Options::default()).await;
-    let proxy = proxy(&cluster.url).await;
+    let proxy = proxy_with(&cluster.url, &["--drain-timeout", "1h"]).await;
+    burst(&proxy, &cluster.token).await;
+    let watchers = crowd::watchers(&proxy.url, &cluster, 1000).await;
+    proxy.metric_reaches("watchers", 1000.0).await;
     burst(&proxy, &cluster.token).await;
 
-    let watchers = crowd::watchers(&proxy.url, &cluster, 79).await;
-    let mut stream = Wire::get(&proxy.url, "/v1/event/stream", &format!("X-Nomad-Token: {}\r\n", cluster.token)).await;
-    stream.until("{}").await;
-    proxy.metric_reaches(LONG, 80.0).await;
-    for target in ["/v1/jobs?index=999999", "/v1/event/stream"] {
-        let refused = proxy.get(target, &cluster.token).await;
-        assert_eq!(refused.status, 429);
-        assert_holds(&refused.text(), &["nomad-enrich: ", "http_max_conns_per_client", "--max-upstream-connections"]);
-    }
-    burst(&proxy, &cluster.token).await;
+    let statuses = lab::client().post(format!("{}/v1/jobs/statuses?index=999999&wait=5s", proxy.url));
+    let statuses = statuses
+        .header("x-nomad-token", &cluster.token)
+        .json(&json!({ "Jobs": [{ "ID": "web", "Namespace": "default" }] }));
+    let start = std::time::Instant::now();
+    let (statuses, behind, stranger, never_blocks, (missing, waited)) = tokio::join!(
+        lab::send(statuses),
+        proxy.get("/v1/allocations?index=1", &cluster.token),
+        proxy.get("/v1/jobs?index=999999", ""),
+        proxy.get("/v1/operator/scheduler/configuration?index=999999", &cluster.token),
+        async { (proxy.get("/v1/job/absent?index=999999&wait=5s", &cluster.token).await, start.elapsed()) },
+    );
+    assert_eq!((&statuses.json()[0]["ID"], data_volume(&behind.json()[0]).is_string()), (&json!("web"), true));
+    assert_eq!((stranger.status, never_blocks.status, missing.status), (403, 200, 404));
+    assert!(missing.header("x-nomad-index").is_some() && waited.as_secs() >= 5, "a wait never ends early");
+
+    let token = reader(&cluster, "revoked").await;
+    let mut revoked = Wire::get(&proxy.url, "/v1/jobs?index=999999", &format!("X-Nomad-Token: {token}\r\n")).await;
+    proxy.metric_reaches("watchers", 1001.0).await;
+    cluster.api("DELETE", "/v1/acl/policy/revoked", Value::Null).await;
+    assert_holds(&revoked.head().await, &["HTTP/1.1 403"]);
+    assert!(proxy.metric("watchers_waiting").await > 0.0 && proxy.metric("watcher_round_seconds_count").await > 0.0);
     crowd::wake(&cluster, watchers).await;
+
+    let watchers = crowd::watchers(&proxy.url, &cluster, 300).await;
+    proxy.metric_reaches("watchers", 300.0).await;
+    proxy.terminate();
+    for mut watcher in watchers {
+        assert_holds(&watcher.rest().await, &["HTTP/1.1 200", "X-Nomad-Index", "woken-"]);
+    }
+    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
     assert_nomad_refused_nobody(&cluster);
 }
 
 #[tokio::test]
-async fn a_crowd_that_has_left_frees_sixty_slots() {
+async fn a_crowd_that_has_left_keeps_only_the_queries_that_went_as_sent() {
     let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
-    // Apart, so that none of the first twenty finds a later one's slot taken.
     let mut crowd = crowd::watchers(&proxy.url, &cluster, 20).await;
     proxy.metric_reaches(LONG, 20.0).await;
-    crowd.extend(crowd::watchers(&proxy.url, &cluster, 60).await);
-    // By their third slice they wait the longest.
-    lab::eventually("the third slice", async || (proxy.metric("slices_total").await >= 120.0).then_some(())).await;
+    crowd.extend(crowd::watchers(&proxy.url, &cluster, 200).await);
+    proxy.metric_reaches("watchers", 220.0).await;
     drop(crowd);
-    proxy.metric_reaches("upstream_abandoned_connections", 80.0).await;
-    assert_eq!(proxy.get("/v1/jobs?index=999999", &cluster.token).await.status, 429, "abandoned queries count");
-
-    // How long a slice lasts is tested apart. Unsliced, these would be held for five minutes.
+    proxy.metric_reaches("watchers", 0.0).await;
     proxy.metric_reaches(LONG, 20.0).await;
-    let newcomers = crowd::watchers(&proxy.url, &cluster, 60).await;
-    proxy.metric_reaches(LONG, 80.0).await;
-    crowd::wake(&cluster, newcomers).await;
+    assert_eq!(proxy.metric("upstream_abandoned_connections").await, 20.0);
+    crowd::wake(&cluster, crowd::watchers(&proxy.url, &cluster, 100).await).await;
     assert_nomad_refused_nobody(&cluster);
-}
 
-/// Twenty pages each are enough to break a plain proxy twice over. The soak runs for ten minutes.
-#[tokio::test]
-async fn two_people_browse_beside_thirty_watchers() {
-    let cluster = with_a_job(Options::default()).await;
-    let proxy = proxy(&cluster.url).await;
-    let watchers = crowd::watchers(&proxy.url, &cluster, 30).await;
-    let person = async || crowd::browse(&proxy.url, &cluster.token, 20).await;
-    assert_eq!(tokio::join!(person(), person()), (Vec::new(), Vec::new()));
-    crowd::wake(&cluster, watchers).await;
-    assert_nomad_refused_nobody(&cluster);
+    let _direct = crowd::watchers(&cluster.url, &cluster, 101).await;
+    eventually("the words that a refusal would have logged", async || cluster.log().contains(REFUSAL).then_some(()))
+        .await;
 }
 
 #[tokio::test]
@@ -97,23 +112,115 @@ async fn five_thousand_watchers_wake_with_both_limits_lifted() {
     let watchers = crowd::watchers(&proxy.url, &cluster, 5000).await;
     proxy.metric_reaches(LONG, 5000.0).await;
     crowd::wake(&cluster, watchers).await;
+    assert_eq!(proxy.metric("slices_total").await, 0.0);
 }
 
 #[tokio::test]
-async fn sliced_watchers_of_missing_jobs_and_the_job_list_wait_their_time() {
-    let cluster = with_a_job(Options::default()).await;
+async fn only_the_streams_that_nomad_counts_are_limited() {
+    crowd::allow_many_files();
+    for (version, expected) in [(lab::CURRENT, 300), ("1.9.7", 80)] {
+        let cluster = Cluster::of_version(version).await;
+        let proxy = proxy(&cluster.url).await;
+        let stub = cluster
+            .run(&jobs::scripted(jobs::job("default", "shell", 1, json!({})), "exec sleep 86400"))
+            .await
+            .remove(0);
+        let (mut open, tokens) =
+            (Vec::new(), join_all(["a", "b", "c", "d", "e", "f"].map(|name| reader(&cluster, name))).await);
+        for token in tokens.iter().cycle().take(300) {
+            let mut stream =
+                Wire::get(&proxy.url, "/v1/event/stream?topic=Job", &format!("X-Nomad-Token: {token}\r\n")).await;
+            if stream.head().await.starts_with("HTTP/1.1 200") {
+                open.push(stream);
+            } else {
+                stream.until("nomad-enrich: the 80 connections for streams are taken").await;
+            }
+        }
+        assert_eq!(open.len(), expected);
+        let mut sessions = Vec::new();
+        for _ in 0..130 {
+            let (session, head) = crowd::exec(&proxy.url, &cluster.token, text(&stub["ID"])).await;
+            assert_holds(&head, &["HTTP/1.1 101"]);
+            sessions.push(session);
+        }
+        let counted = if expected == 80 { 80.0 } else { 0.0 };
+        proxy.metric_reaches(LONG, counted).await;
+        assert_eq!(proxy.metric("upstream_uncounted_connections").await, 130.0 + expected as f64 - counted);
+
+        let watchers = crowd::watchers(&proxy.url, &cluster, 30).await;
+        eventually("second turns", async || (proxy.metric("slices_total").await > 0.0).then_some(())).await;
+        crowd::wake(&cluster, watchers).await;
+        cluster.register(&jobs::job("default", "news", 0, json!({}))).await;
+        for stream in &mut open {
+            stream.until("\"news\"").await;
+        }
+        assert_nomad_refused_nobody(&cluster);
+    }
+}
+
+#[tokio::test]
+async fn slow_downloads_leave_room_for_short_requests_and_for_other_callers() {
+    let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
-    let _crowd = crowd::watchers(&proxy.url, &cluster, 20).await;
-    proxy.metric_reaches(LONG, 20.0).await;
-    let statuses = lab::client().post(format!("{}/v1/jobs/statuses?index=999999&wait=5s", proxy.url));
-    let statuses = statuses
-        .header("x-nomad-token", &cluster.token)
-        .json(&json!({ "Jobs": [{ "ID": "web", "Namespace": "default" }] }));
-    let (missing, statuses, never_blocks) = tokio::join!(
-        proxy.get("/v1/job/absent?index=999999&wait=5s", &cluster.token),
-        lab::send(statuses),
-        proxy.get("/v1/acl/token/self?index=999999", &cluster.token),
-    );
-    assert_eq!((missing.status, never_blocks.status, &statuses.json()[0]["ID"]), (404, 200, &json!("web")));
-    assert_eq!(proxy.metric("slices_total").await, 2.0);
+    let job =
+        jobs::scripted(jobs::job("default", "files", 1, json!({})), "truncate -s 1G local/large; exec sleep 86400");
+    let stub = cluster.run(&job).await.remove(0);
+    let target = format!("/v1/client/fs/cat/{}?path=main/local/large", text(&stub["ID"]));
+    let stat = target.replace("/cat/", "/stat/");
+    eventually("the file", async || {
+        (cluster.try_api("GET", &stat, Value::Null).await.ok()?["Size"] != 0).then_some(())
+    })
+    .await;
+
+    let mut downloads = join_all((0..86).map(|_| crowd::stalled_reader(&proxy.url, &target, &cluster.token))).await;
+    proxy.metric_reaches("queued_requests", 10.0).await;
+    proxy.metric_reaches(LONG, 76.0).await;
+    let mut other = crowd::stalled_reader(&proxy.url, &target, &reader(&cluster, "other").await).await;
+    assert_holds(&other.head().await, &["HTTP/1.1 200"]);
+    for number in 0..10 {
+        downloads
+            .push(crowd::stalled_reader(&proxy.url, &target, &reader(&cluster, &format!("r{number}")).await).await);
+    }
+    proxy.metric_reaches(LONG, 80.0).await;
+    for target in ["/v1/jobs", "/v1/allocations", "/v1/jobs?index=1", "/_enrich/ready"] {
+        assert_eq!(proxy.get(target, &cluster.token).await.status, 200, "{target}");
+    }
+    assert_eq!(proxy.metric("queue_timeouts_total").await, 0.0);
+    assert_nomad_refused_nobody(&cluster);
+}
+
+#[tokio::test]
+async fn a_large_answer_that_finds_no_long_connection_waits_for_one_and_arrives_whole() {
+    let large = bytes::Bytes::from("x".repeat(30 << 20));
+    let nomad = Mock::start(move |request| {
+        std::future::ready(reply(200, &[], large.slice(..request.path[4..].parse::<usize>().unwrap())))
+    })
+    .await;
+    let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "3"]).await;
+    let mut first = crowd::stalled_reader(&proxy.url, "/v1/30000000", "a").await;
+    first.head().await;
+    let (second, ()) = tokio::join!(proxy.get("/v1/20000000", "b"), async {
+        proxy.metric_reaches("queued_requests", 1.0).await;
+        assert_eq!(proxy.get("/v1/200000", "c").await.body.len(), 200_000);
+        drop(first);
+    });
+    assert_eq!(second.body.len(), 20_000_000);
+}
+
+#[tokio::test]
+async fn past_the_limit_of_open_files_a_watcher_is_told_at_once() {
+    let nomad = Mock::start(async |_| std::future::pending().await).await;
+    let mut limited = std::process::Command::new("/bin/sh");
+    let proxy = Proxy::start(limited.env_clear().args([
+        "-c",
+        "ulimit -n 400; exec \"$0\" --upstream $1",
+        crate::BINARY,
+        &nomad.url,
+    ]))
+    .await;
+    let _watchers = join_all((0..200).map(|_| Wire::get(&proxy.url, "/v1/jobs?index=7", ""))).await;
+    proxy.metric_reaches("watchers", 200.0).await;
+    let refused = proxy.get("/v1/jobs?index=7", "").await;
+    assert_eq!(refused.status, 503);
+    assert_holds(&refused.text(), &["limit of 200 blocking queries", "open files"]);
 }

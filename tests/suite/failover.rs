@@ -1,6 +1,6 @@
 //! Several upstreams and stale connections: a write is never sent twice.
 
-use lab::{Mock, Wire, WireServer, free_port, reply};
+use lab::{Cluster, Gate, Mock, Proxy, Wire, WireServer, crowd, free_port, reply};
 
 use crate::{assert_holds, proxy, proxy_with};
 
@@ -10,7 +10,9 @@ async fn a_dead_upstream_is_skipped_and_comes_back_by_itself() {
     let first_url = format!("http://127.0.0.1:{port}");
     let proxy = proxy_with(&first_url, &["--upstream", &spare.url]).await;
     let write = lab::send(lab::client().put(format!("{}/v1/jobs", proxy.url)).body("job")).await;
-    assert_eq!((write.text().as_str(), &spare.take_seen()[0].body[..]), ("second", b"job".as_slice()));
+    let bodies: Vec<_> =
+        spare.take_seen().into_iter().filter(|seen| seen.method == "PUT").map(|seen| seen.body).collect();
+    assert_eq!((write.text(), bodies), ("second".into(), vec!["job".into()]));
     assert_eq!(proxy.metric("upstreams_down").await, 1.0);
     assert_eq!(proxy.get("/_enrich/ready", "").await.status, 200);
 
@@ -67,4 +69,78 @@ async fn a_connection_that_closed_while_idle_is_not_used_for_a_write() {
         drop(upstream);
         assert!(nomad.has_no_caller().await);
     }
+}
+
+async fn health_becomes(proxy: &Proxy, url: &str, value: f64) {
+    proxy.metric_reaches(&format!("upstream_healthy{{upstream=\"{url}\"}}"), value).await;
+}
+
+async fn answering_server(proxy: &Proxy, token: &str) -> String {
+    crate::text(&proxy.get("/v1/agent/members", token).await.json()["ServerName"]).into()
+}
+
+#[tokio::test]
+async fn reads_and_watchers_leave_a_frozen_server_and_return() {
+    let (cluster, others) = Cluster::of_servers(3).await;
+    // A follower, so that the others need no election.
+    let position = usize::from(cluster.get("/v1/status/leader").await == format!("127.0.0.1:{}", others[0].ports.rpc));
+    let (sick, name) = (&others[position], format!("server-{}", position + 1));
+    let proxy = proxy_with(&sick.url, &["--upstream", &cluster.url]).await;
+    lab::eventually("the first upstream", async || {
+        (answering_server(&proxy, &cluster.token).await == name).then_some(())
+    })
+    .await;
+    let watchers = crowd::watchers(&proxy.url, &cluster, 100).await;
+    proxy.metric_reaches("watchers", 100.0).await;
+
+    let count = |text: &str| proxy.log().lines().filter(|line| line.contains(text) && line.contains(&sick.url)).count();
+    let before = (count("upstream is down"), count("upstream is back"));
+    sick.freeze();
+    assert_eq!(answering_server(&proxy, &cluster.token).await, "server-0");
+    assert_holds(&proxy.logged("no answer to agent/health").await, &["WARN"]);
+    assert_eq!(proxy.get("/_enrich/ready", "").await.status, 200);
+    crowd::wake(&cluster, watchers).await;
+
+    sick.thaw();
+    health_becomes(&proxy, &sick.url, 1.0).await;
+    assert_eq!(answering_server(&proxy, &cluster.token).await, name);
+    assert_eq!((count("upstream is down"), count("upstream is back")), (before.0 + 1, before.1 + 1));
+}
+
+#[tokio::test]
+async fn a_server_without_a_leader_is_used_only_when_none_is_well() {
+    let (mut cluster, alone) = tokio::join!(Cluster::start(), Cluster::leaderless_server());
+    let proxy = proxy_with(&alone.url, &["--upstream", &cluster.url]).await;
+    assert_eq!(proxy.get("/v1/jobs", &cluster.token).await.status, 200);
+    health_becomes(&proxy, &alone.url, 0.0).await;
+    assert_eq!(proxy.get("/_enrich/ready", "").await.status, 200);
+
+    cluster.agent.kill();
+    assert_eq!(proxy.get("/v1/status/leader?stale", "").await.text(), "\"\"");
+    assert_eq!(proxy.get("/_enrich/ready", "").await.status, 503);
+}
+
+#[tokio::test]
+async fn a_write_leaves_an_upstream_that_drops_connection_attempts_but_not_one_that_has_it() {
+    let (first, second) =
+        tokio::join!(Mock::start(async |_| reply(200, &[], "first")), Mock::start(async |_| reply(200, &[], "second")));
+    let mut gate = Gate::start(&first.url);
+    let proxy = proxy_with(&gate.url, &["--upstream", &second.url]).await;
+    let write = async |proxy: &Proxy| lab::send(lab::client().put(format!("{}/v1/jobs", proxy.url))).await.text();
+    assert_eq!(write(&proxy).await, "first");
+    gate.shut().await;
+    assert_eq!((proxy.get("/v1/jobs", "").await.text(), write(&proxy).await), ("second".into(), "second".into()));
+
+    let (release, released) = tokio::sync::watch::channel(false);
+    let slow = Mock::start(move |_| {
+        let mut released = released.clone();
+        async move { released.wait_for(|is_released| *is_released).await.map(|_| reply(200, &[], "slow")).unwrap() }
+    })
+    .await;
+    let proxy = proxy_with(&slow.url, &["--upstream", &second.url]).await;
+    second.take_seen();
+    let (answer, _) =
+        tokio::join!(write(&proxy), async { (health_becomes(&proxy, &slow.url, 0.0).await, release.send(true)) });
+    let writes = |mock: &Mock| mock.take_seen().iter().filter(|seen| seen.method == "PUT").count();
+    assert_eq!([writes(&slow), writes(&second)], if answer == "slow" { [1, 0] } else { [0, 1] });
 }

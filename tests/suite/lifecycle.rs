@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use lab::{Mock, Proxy, Wire, WireServer, eventually, reply};
+use lab::{Proxy, Wire, WireServer, eventually};
 
 use crate::{BINARY, assert_holds, command, finish, proxy, proxy_with};
 
@@ -36,9 +36,9 @@ async fn completions_know_the_flags() {
 }
 
 #[tokio::test]
-async fn sigterm_lets_requests_finish_and_ends_streams_and_tunnels_at_the_timeout() {
+async fn sigterm_lets_requests_streams_and_tunnels_finish() {
     let nomad = WireServer::start().await;
-    let proxy = proxy_with(&nomad.url, &["--drain-timeout", "10s"]).await;
+    let proxy = proxy_with(&nomad.url, &["--drain-timeout", "1h"]).await;
     let mut idle = Wire::get(&proxy.url, "/_enrich/health", "").await;
     idle.until("ok\n").await;
     let mut open = Vec::new();
@@ -68,10 +68,40 @@ async fn sigterm_lets_requests_finish_and_ends_streams_and_tunnels_at_the_timeou
         upstream.send("still here").await;
         caller.until("still here").await;
     }
-    for (caller, _) in &mut open {
-        caller.rest().await;
-    }
+    assert_eq!(proxy.exit_status(), None);
+    drop(open);
     assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+}
+
+#[tokio::test]
+async fn what_is_left_at_the_drain_timeout_is_ended() {
+    let nomad = WireServer::start().await;
+    let proxy = proxy_with(&nomad.url, &["--drain-timeout", "1ms"]).await;
+    let mut caller = Wire::get(&proxy.url, "/v1/agent/monitor", "").await;
+    let _never_answered = nomad.request().await;
+    proxy.terminate();
+    assert_eq!(caller.rest().await, "");
+    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+}
+
+#[tokio::test]
+async fn a_connection_that_was_accepted_before_sigterm_gets_its_first_answer() {
+    let proxy = proxy_with("127.0.0.1:1", &["--drain-timeout", "1h"]).await;
+    let mut callers = futures_util::future::join_all((0..200).map(|_| Wire::connect(&proxy.url))).await;
+    let request = "GET /_enrich/health HTTP/1.1\r\nHost: lab\r\n\r\n";
+    // Silent, in the middle of the first line, and in the middle of the head.
+    let cuts = [0, 9, 35].into_iter().cycle();
+    for (caller, cut) in callers.iter_mut().zip(cuts.clone()) {
+        caller.send(&request[..cut]).await;
+    }
+    proxy.terminate();
+    proxy.logged("draining").await;
+    for (caller, cut) in callers.iter_mut().zip(cuts) {
+        caller.send(&request[cut..]).await;
+    }
+    for mut caller in callers {
+        assert!(caller.rest().await.ends_with("ok\n"));
+    }
 }
 
 #[tokio::test]
@@ -96,9 +126,13 @@ async fn running_out_of_descriptors_does_not_stop_the_accept_loop() {
 
 #[tokio::test]
 async fn idle_connections_to_nomad_are_closed_in_time() {
-    let nomad = Mock::start(async |_| reply(200, &[], "")).await;
+    let nomad = WireServer::start().await;
     let proxy = proxy(&nomad.url).await;
-    proxy.get("/v1/jobs", "").await;
-    proxy.metric_reaches("upstream_idle_connections", 1.0).await;
-    proxy.metric_reaches("upstream_idle_connections", 0.0).await;
+    let mut caller = Wire::get(&proxy.url, "/v1/jobs", "").await;
+    let (mut upstream, _) = nomad.request().await;
+    let answered = std::time::Instant::now();
+    upstream.send("HTTP/1.1 204 No Content\r\n\r\n").await;
+    caller.head().await;
+    assert_eq!(upstream.rest().await, "");
+    assert!(answered.elapsed().as_secs() >= 8, "it was not kept for reuse");
 }

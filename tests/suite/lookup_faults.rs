@@ -16,7 +16,7 @@ use lab::{
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::{assert_holds, data_volume, items, proxy, proxy_with};
+use crate::{assert_holds, command, data_volume, finish, items, proxy, proxy_with};
 
 fn assert_all_right(cluster: Synthetic, reply: &Reply) {
     let list = reply.json();
@@ -78,11 +78,11 @@ async fn a_list_larger_than_the_window_is_whole() {
 }
 
 #[tokio::test]
-async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_eight_lookups_at_once() {
-    let cluster = Synthetic { jobs: 3000, allocations: 3000 };
-    let (nomad, peak) = with_slow_lookups(cluster, Duration::from_millis(10)).await;
+async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_up_to_32_lookups_at_once() {
+    let cluster = Synthetic { jobs: 1000, allocations: 1000 };
+    let (nomad, peak) = with_slow_lookups(cluster, Duration::from_millis(100)).await;
     assert_all_right(cluster, &proxy(&nomad.url).await.get("/v1/allocations?task_states=false", "").await);
-    assert_eq!(peak.load(SeqCst), 8);
+    assert!((9..=32).contains(&peak.load(SeqCst)), "{peak:?}");
 }
 
 #[tokio::test]
@@ -168,4 +168,99 @@ async fn the_first_allocations_leave_before_the_last_arrive_and_teach_the_rest()
     drop(list);
     caller.until("vol-0[0]").await;
     assert!(nomad.has_no_caller().await);
+}
+
+#[tokio::test]
+async fn the_siblings_of_a_job_that_has_changed_are_looked_up_side_by_side() {
+    let cluster = Synthetic { jobs: 1, allocations: 17 };
+    let together = Arc::new(tokio::sync::Barrier::new(16));
+    let nomad = Mock::start(move |request| {
+        let together = together.clone();
+        async move {
+            let Some(number) = (0..17).find(|&number| request.lookup() == Some(&id(number))) else {
+                return cluster.answer(&request);
+            };
+            if number != 16 {
+                together.wait().await;
+            }
+            let mut full = cluster.full(number);
+            full["Job"]["Version"] = 1.into();
+            lab::json(&full)
+        }
+    })
+    .await;
+    assert_all_right(cluster, &proxy(&nomad.url).await.get("/v1/allocations", "").await);
+}
+
+#[tokio::test]
+async fn every_read_passes_a_sign_on_gateway() {
+    let cluster = Synthetic { jobs: 1, allocations: 2 };
+    let gateway = Mock::start(move |request| async move {
+        let is_signed_on = request.header("cookie").is_some_and(|cookie| cookie.starts_with("a=hunter2; "))
+            && request.header("x-gateway").is_some();
+        if is_signed_on { cluster.answer(&request) } else { reply(302, &[("location", "/sign-on")], "") }
+    })
+    .await;
+    let flags = ["--upstream", &gateway.url, "--credential-header", "X-Gateway"];
+    let proxy = lab::Proxy::start(command(&flags).env("RUST_LOG", "trace")).await;
+    // HTTP/2 may send each cookie on a line of its own.
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge().build().unwrap();
+    let ask = async |target: &str, cookie: &str, secret: &str| {
+        let request =
+            client.get(format!("{}{target}", proxy.url)).header("cookie", "a=hunter2").header("cookie", cookie);
+        lab::send(request.header("x-gateway", secret).header("x-other", "private")).await
+    };
+    for (cookie, secret, lookups) in
+        [("b=1", "hunter2", 1), ("b=1", "hunter2", 0), ("b=2", "hunter2", 1), ("b=1", "other", 1)]
+    {
+        assert_all_right(cluster, &ask("/v1/allocations", cookie, secret).await);
+        let seen = gateway.take_seen();
+        assert_eq!(
+            seen.iter().filter(|seen| seen.lookup().is_some() && seen.header("x-other").is_none()).count(),
+            lookups
+        );
+    }
+    assert_eq!(ask("/_enrich/v1/volumes", "b=1", "hunter2").await.json()["Volumes"][0]["Status"], "in-use");
+    proxy.logged("/_enrich/v1/volumes").await;
+    assert!(!proxy.log().contains("hunter2"));
+
+    for (header, expected) in [("X-Gateway: hunter2", 0), ("X-Gateway hunter2", 1), ("Content-Length: hunter2", 1)] {
+        let (status, _, errors) =
+            finish(command(&["volumes", flags[0], flags[1], "--header", "Cookie: a=hunter2; b=1", "--header", header]))
+                .await;
+        assert!(status == expected && !errors.contains("hunter2"), "{errors}");
+    }
+}
+
+#[tokio::test]
+async fn stalled_readers_share_one_budget_hold_no_lookup_and_get_their_whole_list() {
+    let cluster = Synthetic { jobs: 20, allocations: 3000 };
+    let list = bytes::Bytes::from(cluster.list(true));
+    let nomad = Mock::start(move |request| {
+        std::future::ready(if request.lookup().is_some() {
+            cluster.answer(&request)
+        } else {
+            reply(200, &[], list.clone())
+        })
+    })
+    .await;
+    let proxy = proxy(&nomad.url).await;
+    let mut readers = Vec::new();
+    for token in 0..12 {
+        let request = lab::client().get(format!("{}/v1/allocations", proxy.url)).header("x-nomad-token", token);
+        readers.push(request.send().await.unwrap());
+    }
+    let (mut peak, mut calm) = (0.0_f64, 0);
+    lab::eventually("the lookups to end", async || {
+        peak = peak.max(proxy.metric("held_bytes").await);
+        let is_calm = proxy.metric("upstream_connections{class=\"lookup\"}").await == 0.0 && nomad.take_lookups() == 0;
+        calm = if is_calm && peak > 0.0 { calm + 1 } else { 0 };
+        (calm == 5).then_some(())
+    })
+    .await;
+    assert!(peak < 42e6, "{peak}");
+    for reader in readers {
+        assert_all_right(cluster, &Reply::read(reader).await);
+    }
+    proxy.metric_reaches("held_bytes", 0.0).await;
 }

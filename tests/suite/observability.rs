@@ -43,7 +43,7 @@ async fn logs_and_metrics_count_requests_and_hold_no_secrets() {
         proxy.logged("/v1/last").await;
         let log = proxy.log();
         assert!(!log.contains("hunter2") && !log.contains('\u{9b}'), "{log}");
-        let requests: Vec<&str> = log.lines().filter(|line| line.contains("status")).collect();
+        let requests: Vec<&str> = log.lines().filter(|line| line.contains("status") && line.contains("peer")).collect();
         assert_eq!(requests.len(), 4);
         if format == "json" {
             let line: Value = serde_json::from_str(requests[0]).unwrap();

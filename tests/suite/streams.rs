@@ -1,6 +1,6 @@
 //! Streams and tunnels: nothing is held back, and an end on one side reaches the other.
 
-use std::{io::Write, process::Stdio, time::Duration};
+use std::{io::Write, process::Stdio};
 
 use flate2::{
     Compression,
@@ -8,7 +8,7 @@ use flate2::{
 };
 use lab::{Cluster, Options, Wire, WireServer, jobs};
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::{assert_holds, finish, proxy, text};
 
@@ -80,15 +80,17 @@ async fn a_body_cut_short_is_visibly_cut_short() {
     proxy.logged("cut short").await;
 }
 
-/// How much a sender gets rid of before it is blocked for a second.
-async fn absorbed(wire: &mut Wire) -> usize {
-    let block = chunk(&[b' '; 1 << 20]);
-    for megabytes in 0..200 {
-        if tokio::time::timeout(Duration::from_secs(1), wire.stream.write_all(&block)).await.is_err() {
-            return megabytes;
+/// Sends until the proxy, though it answers others, takes no more. Without back-pressure, that never happens.
+async fn fill(proxy: &lab::Proxy, wire: &Wire) -> usize {
+    let (mut sent, mut refusals) = (0, 0);
+    while refusals < 20 {
+        match wire.stream.try_write(&[b' '; 1 << 16]) {
+            Ok(length) => (sent, refusals) = (sent + length, 0),
+            Err(_) => refusals += usize::from(proxy.get("/_enrich/health", "").await.status == 200),
         }
+        assert!(sent < 100 << 20, "the proxy takes whatever it is sent");
     }
-    200
+    sent
 }
 
 #[tokio::test]
@@ -96,11 +98,15 @@ async fn a_stalled_reader_holds_up_the_sender_in_both_directions() {
     let nomad = WireServer::start().await;
     let proxy = proxy(&nomad.url).await;
     for target in ["/v1/operator/snapshot", "/v1/allocations"] {
-        let mut caller = Wire::get(&proxy.url, target, "Transfer-Encoding: chunked\r\n").await;
+        let mut caller = Wire::get(&proxy.url, target, "Content-Length: 1000000000\r\n").await;
         let (mut upstream, _) = nomad.request().await;
-        upstream.send(format!("{CHUNKED}\r\n")).await;
-        let (up, down) = tokio::join!(absorbed(&mut caller), absorbed(&mut upstream));
-        assert!(up < 100 && down < 100, "{up} MB up, {down} MB down");
+        upstream.send("HTTP/1.1 200 OK\r\n\r\n").await;
+        caller.head().await;
+        for _ in 0..2 {
+            let sent = fill(&proxy, &caller).await;
+            lab::in_time(upstream.stream.read_exact(&mut vec![0; sent / 2])).await.unwrap();
+            std::mem::swap(&mut caller, &mut upstream);
+        }
     }
 }
 
@@ -123,14 +129,14 @@ async fn a_browsers_upgrade_becomes_a_tunnel() {
     assert_eq!(caller.until("early").await, "early");
     caller.send("up?\"").await;
     assert_eq!(upstream.until("\"").await, "up?\"");
-    assert_eq!(proxy.metric("upstream_connections{class=\"long\"}").await, 1.0);
+    assert_eq!(proxy.metric("upstream_uncounted_connections").await, 1.0);
 
     caller.stream.shutdown().await.unwrap();
     assert_eq!(upstream.rest().await, "");
     upstream.send("last words").await;
     drop(upstream);
     assert_eq!(caller.rest().await, "last words");
-    proxy.metric_reaches("upstream_connections{class=\"long\"}", 0.0).await;
+    proxy.metric_reaches("upstream_uncounted_connections", 0.0).await;
 
     let mut caller = Wire::get(&proxy.url, "/v1/client/allocation/x/exec", upgrade).await;
     let refusal = "HTTP/1.1 403 Forbidden\r\nContent-Length: 6\r\n\r\norigin";

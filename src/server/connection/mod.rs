@@ -21,9 +21,12 @@ use super::{
     socket::Socket,
     stall,
 };
-use crate::{route::Route, upstream::Transport};
+use crate::{net::Transport, route::Route};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a drain waits for a connection that has brought no request yet. Its caller could not tell
+/// a close from a failure, as one who reuses a connection can.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(5);
 /// Limits a request's head, and how far we run ahead of a slow reader.
 const MAX_BUFFER: usize = 256 << 10;
 
@@ -87,7 +90,7 @@ async fn open(
     tokio::select! {
         biased;
         socket = opening => socket,
-        () = draining.cancelled() => None,
+        () = async { draining.cancelled().await; tokio::time::sleep(FIRST_REQUEST_GRACE).await } => None,
     }
 }
 
@@ -100,7 +103,13 @@ async fn supervise<C: Future>(
 ) {
     // In a task of its own, its timer and token are not polled along with every request.
     let watched = activity.clone();
-    let watchdog = tokio::spawn(draining.run_until_cancelled_owned(async move { watched.overdue().await }));
+    let watchdog = tokio::spawn(async move {
+        let overdue = draining.run_until_cancelled(watched.overdue()).await;
+        if overdue.is_none() {
+            let _ = Box::pin(timeout(FIRST_REQUEST_GRACE, watched.first_request())).await;
+        }
+        overdue
+    });
     tokio::select! {
         biased;
         _ = &mut connection => return,

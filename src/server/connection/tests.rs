@@ -18,7 +18,7 @@ use crate::{
 
 /// Serves one connection: `/quiet` never answers, `/endless` never ends, and the rest echo.
 fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
-    let service = tower::service_fn(|(request, _): (Request<Body>, Route)| async {
+    let service = tower::service_fn(|(request, ..): (Request<Body>, Route, std::net::IpAddr)| async {
         Ok::<_, Infallible>(Response::new(match request.uri().path() {
             "/quiet" => std::future::pending().await,
             "/endless" => {

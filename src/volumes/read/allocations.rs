@@ -28,7 +28,7 @@ pub async fn resolve<'a>(
     let (mut live, mut unresolved) = (Vec::new(), Vec::new());
     for (stub, outcome) in allocations.into_iter().cloned().zip(outcomes) {
         match outcome {
-            Ok(resolved) => live.push(Live { stub, group: resolved.group.clone() }),
+            Ok(group) => live.push(Live { stub, group }),
             // Also one that is gone: its task outlives a purge, and its replacement is not in our list.
             Err(_) => unresolved.push(stub),
         }

@@ -57,3 +57,25 @@ pub async fn browse(url: &str, token: &str, pages: usize) -> Vec<String> {
     }
     failures
 }
+
+/// Opens an exec session that waits for input, and returns it with the head of its answer.
+pub async fn exec(url: &str, token: &str, allocation: &str) -> (Wire, String) {
+    let target = format!(
+        "/v1/client/allocation/{allocation}/exec?task=main&tty=false&command={}",
+        crate::escape(r#"["/bin/cat"]"#)
+    );
+    let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: MDEyMzQ1Njc4OWFiY2RlZg==";
+    let mut session = Wire::get(url, &target, &format!("X-Nomad-Token: {token}\r\n{upgrade}\r\n")).await;
+    let head = session.head().await;
+    (session, head)
+}
+
+/// Sends a GET over a connection that takes in next to nothing until it is read.
+pub async fn stalled_reader(url: &str, target: &str, token: &str) -> Wire {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(64 << 10).unwrap();
+    let mut wire = Wire::new(socket.connect(url.rsplit('/').next().unwrap().parse().unwrap()).await.unwrap());
+    wire.send(format!("GET {target} HTTP/1.1\r\nHost: lab\r\nX-Nomad-Token: {token}\r\nConnection: close\r\n\r\n"))
+        .await;
+    wire
+}

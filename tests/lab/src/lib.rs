@@ -5,6 +5,7 @@ mod certificates;
 mod cluster;
 pub mod crowd;
 mod csi;
+mod gate;
 mod http;
 mod install;
 mod janitor;
@@ -26,6 +27,7 @@ pub use self::{
     certificates::Certificates,
     cluster::{Cluster, Options, has_root},
     csi::{PLUGIN_ID, Plugin},
+    gate::Gate,
     http::{Reply, client, cut, escape, get, gunzip, gzip, send},
     install::{CURRENT, any_nomad, nomad},
     members::Node,

@@ -30,6 +30,11 @@ impl Tap {
         tap
     }
 
+    /// How much Nomad has sent so far.
+    pub fn bytes(&self) -> usize {
+        self.connections.lock().unwrap().iter().map(|recording| recording.lock().unwrap().len()).sum()
+    }
+
     /// Every body so far, whole or not, without its framing. For answers to GET, PUT and POST.
     pub fn bodies(&self) -> Vec<Vec<u8>> {
         let mut bodies = Vec::new();

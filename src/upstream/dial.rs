@@ -7,44 +7,17 @@ use std::{
     time::Duration,
 };
 
-use socket2::{SockRef, TcpKeepalive};
+use socket2::SockRef;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, ReadBuf},
     net::{TcpStream, UnixStream},
 };
 
 use super::{address::Address, tls::Tls};
+use crate::net::{Transport, tune};
 
 /// For the name lookup, the connection and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
-pub type Transport = Box<dyn Io>;
-
-/// Lets the other ready tasks run once before a write. Under load their writes then go out in a
-/// burst, which wakes the peer once and not for each. Alone, it costs one more poll.
-#[derive(Default)]
-pub struct Turn {
-    has_waited: bool,
-}
-
-impl Turn {
-    pub fn poll(&mut self, cx: &mut Context) -> Poll<()> {
-        self.has_waited = !self.has_waited;
-        if !self.has_waited {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    }
-
-    /// For a write that was blocked, and so has had its wait.
-    pub fn keep(&mut self) {
-        self.has_waited = true;
-    }
-}
 
 pub async fn connect(address: &Address, tls: Option<&Tls>) -> io::Result<Transport> {
     let connecting = async {
@@ -66,13 +39,6 @@ pub async fn connect(address: &Address, tls: Option<&Tls>) -> io::Result<Transpo
     tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|_| {
         Err(io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {CONNECT_TIMEOUT:?}")))
     })
-}
-
-/// A quiet stream has no timeout, so only TCP's keep-alive notices a peer that has vanished.
-pub fn tune(socket: &TcpStream) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    let probes = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
-    SockRef::from(socket).set_tcp_keepalive(&probes.with_retries(3))
 }
 
 /// Nomad 1.11.2 labels its event stream `HTTP/0.0`, which hyper refuses. This makes it 1.0.
