@@ -1,4 +1,4 @@
-FROM docker.io/library/rust:1.95-slim-bookworm AS build
+FROM docker.io/library/rust:1.95-slim-trixie AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock README.md ./
 COPY src src
@@ -7,7 +7,7 @@ COPY benches benches
 COPY tests/lab tests/lab
 RUN cargo build --locked --release --bin nomad-enrich
 
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /src/target/release/nomad-enrich /usr/local/bin/nomad-enrich
 USER 65532:65532
 # A variable and not a flag, so that the health check finds the same address.

@@ -16,7 +16,8 @@ variable "port" {
 }
 
 job "nomad-enrich" {
-  type = "system"
+  type      = "system"
+  node_pool = "all"
 
   update {
     max_parallel = 1

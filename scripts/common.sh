@@ -43,6 +43,20 @@ install_node() {
   "$installer" create -y -q --override-channels -c conda-forge 'nodejs>=22' -p "$prefix" >/dev/null
 }
 
+# Unpacks Debian's package into a folder of our own, because installing it would start a server.
+prometheus_tools() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-enrich/prometheus
+  PATH=$PATH:$prefix/usr/bin
+  ! { command -v promtool && command -v prometheus; } >/dev/null || return 0
+  mkdir -p "$prefix"
+  ((EUID != 0)) || apt-get update -qq
+  if ! (cd "$prefix" && apt-get download -qq prometheus && { apt-get download -qq promtool || true; }) 2>/dev/null; then
+    echo "Please install Prometheus, with promtool." >&2
+    exit 1
+  fi
+  find "$prefix" -maxdepth 1 -name '*.deb' -exec dpkg-deb --extract {} "$prefix" \; -delete
+}
+
 javascript_tools() {
   has_node || install_node
   if [[ ! tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]]; then

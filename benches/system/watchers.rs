@@ -34,12 +34,13 @@ async fn delays(cluster: &Cluster, mut watchers: Vec<Wire>) -> Vec<f64> {
     let sampled = (targets / 2).min(100);
     let change = async |target: usize, pair: &mut [Wire]| {
         let start = Instant::now();
+        let value = format!("{start:?}");
         let hear = async |watcher: &mut Wire| {
             let head = watcher.head().await;
             assert!(head.starts_with("HTTP/1.1 200"), "{head}");
             start.elapsed().as_secs_f64() * 1e3
         };
-        tokio::join!(write(cluster, target, &format!("{start:?}")), join_all(pair.iter_mut().map(hear))).1
+        tokio::join!(write(cluster, target, &value), join_all(pair.iter_mut().map(hear))).1
     };
     let mut pairs = watchers.chunks_mut(2).enumerate();
     let early = pairs.by_ref().take(sampled).map(async |(target, pair)| {

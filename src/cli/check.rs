@@ -1,4 +1,4 @@
-//! The verdict of `volumes --check`.
+//! The verdicts of `volumes --check` and `volumes --drain`.
 
 use std::process::ExitCode;
 
@@ -39,6 +39,31 @@ pub fn run(map: &VolumeMap, is_proposal: bool, is_strict: bool) -> Result<ExitCo
         Err("cannot tell whether a volume is missing".to_owned().into())
     } else if is_strict && hides_problems {
         Err("cannot tell whether a volume has a problem".to_owned().into())
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn drain(map: &VolumeMap) -> Result<ExitCode, Failure> {
+    let stranded: Vec<&Row> = map.volumes.iter().filter(|row| row.drain_strands == Some(true)).collect();
+    for row in &stranded {
+        let users: Vec<String> = row.allocations.iter().map(|user| format!("{} ({})", user.name, user.id)).collect();
+        let jobs = row
+            .wanted_by
+            .iter()
+            .filter(|want| want.is_needed)
+            .map(|want| format!("job {} in namespace {}", want.job_id, want.namespace));
+        let victims = if users.is_empty() { "its next allocation".into() } else { users.join(", ") };
+        let jobs = jobs.collect::<Vec<_>>().join(" and ");
+        report(&format!("{jobs} can have {} on no other node; a drain would strand {victims}", row.volume_name));
+    }
+    let is_unsure = map.volumes.iter().any(|row| row.drain_strands.is_none());
+    if !stranded.is_empty() {
+        Ok(ExitCode::from(SOMETHING_HAS_A_PROBLEM))
+    } else if map.namespaces_may_be_hidden {
+        Err("cannot tell what a drain would strand: namespaces may be hidden from this token".to_owned().into())
+    } else if is_unsure || map.warnings.iter().any(|warning| warning.code != Code::VolumeNotReady) {
+        Err("cannot tell what a drain would strand".to_owned().into())
     } else {
         Ok(ExitCode::SUCCESS)
     }

@@ -128,15 +128,26 @@ pub fn command() -> Command {
         Command::new("volumes").about("Print who uses which volume, straight from Nomad, as $NOMAD_TOKEN").args([
             text("job", "ID", "Keep what this job uses or wants, and its leftovers"),
             text("alloc", "ID", "Keep what this allocation uses, with details; a prefix will do"),
-            text("node", "ID", "Keep this node's volumes; a prefix will do"),
+            text("node", "NODE", "Keep this node's volumes, by its name or a prefix of its ID"),
             text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
+            text("status", "LIST", "Keep these statuses, such as missing,unused").conflicts_with("check"),
+            text("drain", "NODE", "List this node's host volumes; exit 4 if a drain would strand a job")
+                .conflicts_with_all(["job", "alloc", "node", "volume", "status", "job-file", "check"]),
             text("header", "NAME: VALUE", "Send this header with every read; repeat it for more")
                 .action(ArgAction::Append),
-            switch("json", "Print the document of /_enrich/v1/volumes"),
+            switch("json", "Print the document of /_enrich/v1/volumes").group("form"),
+            switch("prometheus", "Print metrics in Prometheus's text format").group("form"),
+            switch("commands", "Print a script that creates the missing volumes, or removes the unused")
+                .group("form")
+                .requires("status"),
             switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
             switch("strict", "With --check, also exit 4 if a volume has a problem").requires("check"),
-            text("job-file", "FILE", "Look at the job in this output of `nomad job run -output`; - is standard input")
+            text("job-file", "FILE", "Look at the job in this HCL or JSON file; - is standard input")
                 .conflicts_with_all(["job", "alloc", "node", "volume"]),
+            text("var", "NAME=VALUE", "Set a variable of the HCL job file")
+                .action(ArgAction::Append)
+                .requires("job-file"),
+            text("var-file", "FILE", "Read such variables from a file").action(ArgAction::Append).requires("job-file"),
         ]);
     let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell));
     let root =

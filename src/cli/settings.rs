@@ -18,7 +18,7 @@ use crate::{
     proxy,
     server::{self, ListenerTls},
     telemetry::LogFormat,
-    upstream::{self, Address, MAX_CAP, MIN_CAP, TlsSettings},
+    upstream::{self, Address, DetourSettings, MAX_CAP, MIN_CAP, TlsSettings},
 };
 
 const MAX_THREADS: usize = 1024;
@@ -83,7 +83,14 @@ pub fn listen_address(sources: &mut Sources) -> SocketAddr {
 pub fn upstream_settings(sources: &mut Sources) -> upstream::Settings {
     let mut addresses: Vec<Address> = Vec::new();
     // Twice the same upstream would get twice the connections that Nomad allows.
-    for address in sources.all(&flags::UPSTREAM, str::parse) {
+    for (address, has_path) in
+        sources.all(&flags::UPSTREAM, |text| Ok((text.parse::<Address>()?, Address::has_path(text))))
+    {
+        if has_path {
+            super::report(&format!(
+                "warning: the path in Nomad's address was dropped, as the nomad CLI drops it; using {address}"
+            ));
+        }
         if !addresses.contains(&address) {
             addresses.push(address);
         }
@@ -104,6 +111,7 @@ pub fn upstream_settings(sources: &mut Sources) -> upstream::Settings {
         },
         max_connections: sources.parsed(&flags::MAX_UPSTREAM_CONNECTIONS, connections),
         credential_headers: sources.all(&flags::CREDENTIAL_HEADER, credential_header),
+        detours: DetourSettings::default(),
     }
 }
 

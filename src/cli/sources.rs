@@ -72,6 +72,14 @@ impl<'a> Sources<'a> {
         self.environment.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
+    /// The names, without the prefix, and the values.
+    pub fn variables_with(&self, prefix: &str) -> Vec<(String, String)> {
+        self.environment
+            .iter()
+            .filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.into(), value.clone())))
+            .collect()
+    }
+
     /// The texts from the strongest source that has any, and that source's name.
     fn find(&self, flag: &Flag) -> Option<(Vec<&str>, String)> {
         let given = self.arguments.iter().find_map(|matches| matches.try_get_many::<String>(flag.name).ok().flatten());

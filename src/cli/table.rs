@@ -63,10 +63,15 @@ fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
         row.namespace.clone().unwrap_or("-".into()),
         row.volume_name.clone(),
         row.kind.name().into(),
-        row.node_id.as_deref().map_or("-".into(), short),
+        row.node_name.clone().or(row.node_id.as_deref().map(short)).unwrap_or("-".into()),
         status(map, row),
-        some_of(row.allocations.iter().map(|user| format!("{} ({})", user.name, short(&user.id))).collect()),
-        some_of(jobs),
+        match &row.last_user {
+            Some(user) => format!("- (last: {}, until {})", user.name, user.ended_at),
+            None => {
+                some_of(row.allocations.iter().map(|user| format!("{} ({})", user.name, short(&user.id))).collect())
+            }
+        },
+        row.left_by.as_ref().map_or_else(|| some_of(jobs), |owner| format!("- (left by {})", owner.job_id)),
     ]
 }
 
@@ -100,6 +105,9 @@ pub fn details(row: &Row) -> String {
     let mut facts: Vec<(&str, String)> = Vec::new();
     facts.extend(row.volume_id.clone().filter(|_| row.kind == Kind::Host).map(|id| ("ID", id)));
     facts.extend(row.node_id.clone().map(|id| ("Node", id)));
+    facts.extend(row.host_path.clone().map(|path| ("Host path", path)));
+    facts.extend(row.name.clone().map(|name| ("Name", name)));
+    facts.extend(row.capacity_bytes.map(|bytes| ("Capacity", indicatif::BinaryBytes(bytes).to_string())));
     if let Some(csi) = &row.csi {
         facts.push(("Plugin", csi.plugin_id.clone()));
         facts.push(("External ID", csi.external_id.clone()));
@@ -118,6 +126,10 @@ pub fn details(row: &Row) -> String {
             ("Wanted by", format!("job {}, group {}, in {}", want.job_id, want.task_group, want.namespace))
         }),
     );
+
+    facts.extend(row.last_user.iter().map(|user| {
+        ("Last user", format!("{} ({}, {}) until {}", user.name, user.id, user.client_status, user.ended_at))
+    }));
 
     let place = row.namespace.as_ref().map_or(String::new(), |namespace| format!(" in {namespace}"));
     let lines: String = facts.iter().map(|(label, value)| format!("  {label:<12} {}\n", printable(value))).collect();

@@ -15,74 +15,117 @@ use super::{Failure, check, flags, job_file, print, report, settings, sources::S
 use crate::{
     error::Error,
     lookup::Lookups,
-    nomad::{Caller, Client, TOKEN},
+    nomad::{Caller, Client, Job, TOKEN},
     text::is_control,
-    upstream::Upstreams,
-    volumes::{Code, Mapper, Selection, VolumeMap},
+    upstream::{DetourSettings, Upstreams},
+    volumes::{self, Code, Mapper, Selection, Status, VolumeMap, prometheus},
 };
 
 const PROGRESS_AFTER: Duration = Duration::from_millis(400);
 
-pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
-    let argument = |name| arguments.get_one::<String>(name).cloned();
-    let upstream = settings::upstream_settings(&mut sources);
-    let credentials = credentials(&mut sources, arguments);
-    let colour =
-        stdout().is_terminal() && sources.variable("NO_COLOR").is_none() && sources.variable("TERM") != Some("dumb");
-    let mut region = sources.value(&flags::REGION);
-    let mut selection = Selection {
-        namespace: sources.value(&flags::NAMESPACE).unwrap_or_else(|| "default".into()),
-        job: argument("job"),
-        alloc: argument("alloc"),
-        node: argument("node"),
-        volume: argument("volume"),
+pub fn run(sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
+    let result = print_map(sources, arguments);
+    // In a pipe, only the shell's status counts, and an empty script succeeds.
+    if result.is_err() && arguments.get_flag("commands") {
+        print("exit 1\n")?;
+    }
+    result
+}
+
+fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
+    let all = |name| arguments.get_many::<String>(name).into_iter().flatten().cloned().collect();
+    let mut upstream = settings::upstream_settings(&mut sources);
+    let either_case =
+        |name: &str| sources.variable(name).or(sources.variable(&name.to_lowercase())).unwrap_or_default().into();
+    upstream.detours = DetourSettings(["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(either_case));
+    let variables = job_file::Variables {
+        environment: sources.variables_with("NOMAD_VAR_"),
+        files: all("var-file"),
+        flags: all("var"),
     };
+    let caller = Caller::new(&credentials(&mut sources, arguments), sources.value(&flags::REGION));
+    let (colour, mut selection) = (has_colour(&sources), selection(&mut sources, arguments));
     sources.finish(())?;
 
-    let proposal = argument("job-file").as_deref().map(job_file::read).transpose()?;
-    if let Some(job) = &proposal {
-        selection.job = job.id.clone();
-        selection.namespace = job.namespace.clone().filter(|name| !name.is_empty()).unwrap_or(selection.namespace);
-        // To Nomad, a job's "global" means whichever region it is sent to.
-        region = job.region.clone().filter(|name| !name.is_empty() && name != "global").or(region);
-        if selection.namespace == "*" {
-            return Err("the job names no namespace, and * is none; give --namespace".to_owned().into());
-        }
+    let (mut client, runtime) = (Client { upstreams: Upstreams::new(upstream)?, caller }, super::runtime(1)?);
+    let mut proposal = None;
+    if let Some(name) = arguments.get_one::<String>("job-file") {
+        let file = runtime.block_on(job_file::read(name, &variables, &client, &selection.namespace))?;
+        proposal = Some(aim_at(file, &mut selection, &mut client.caller)?);
     }
-    let is_proposal = proposal.is_some();
-    let client = Client { upstreams: Upstreams::new(upstream)?, caller: Caller::new(&credentials, region) };
-    let mapper = Mapper::new(Lookups::new());
-    let map = super::runtime(1)?.block_on(with_progress(mapper.map(&client, &selection, proposal)));
-    let map = map.map_err(|error| match error {
-        Error::Forbidden(_) if !client.caller.has_token() => format!("{error}; set NOMAD_TOKEN"),
-        Error::Forbidden(_) => format!("{error}; check NOMAD_TOKEN"),
-        _ => error.to_string(),
-    })?;
+    let (is_proposal, mapper) = (proposal.is_some(), Mapper::new(Lookups::new()));
+    let map =
+        runtime.block_on(with_progress(mapper.map(&client, &selection, proposal))).map_err(|error| match error {
+            Error::Forbidden(_) if !client.caller.has_token() => format!("{error}; set NOMAD_TOKEN"),
+            Error::Forbidden(_) => format!("{error}; check NOMAD_TOKEN"),
+            _ => error.to_string(),
+        })?;
 
     let (unmatched, warnings): (Vec<_>, Vec<_>) =
         map.warnings.iter().partition(|warning| warning.code == Code::NoMatch);
-    if is_proposal {
-        let region =
-            client.caller.region.as_ref().map_or("the agent's own region".into(), |name| format!("region {name:?}"));
-        report(&format!(
-            "checked job {:?} in namespace {:?} of {region}",
-            selection.job.as_deref().unwrap_or_default(),
-            selection.namespace
-        ));
-    }
     if unmatched.is_empty() {
-        print(&if arguments.get_flag("json") {
-            json(&map)
-        } else {
-            text(&map, &selection, colour, !arguments.get_flag("check"))
+        print(&match () {
+            () if arguments.get_flag("json") => json(&map),
+            () if arguments.get_flag("prometheus") => prometheus::encode(&map),
+            () if selection.has_commands => volumes::script(&map),
+            () => text(&map, &selection, colour, !arguments.get_flag("check")),
         })?;
     }
     warnings.iter().for_each(|warning| report(&format!("warning: {}", warning.message)));
     match unmatched.first() {
         Some(warning) => Err(warning.message.clone().into()),
+        None if selection.is_drain => check::drain(&map),
         None if arguments.get_flag("check") => check::run(&map, is_proposal, arguments.get_flag("strict")),
         None => Ok(ExitCode::SUCCESS),
     }
+}
+
+fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
+    let argument = |name| arguments.get_one::<String>(name).cloned();
+    let statuses = argument("status").as_deref().map_or(Ok(Vec::new()), volumes::parse_statuses);
+    let selection = Selection {
+        namespace: sources.value(&flags::NAMESPACE).unwrap_or_else(|| "default".into()),
+        job: argument("job"),
+        alloc: argument("alloc"),
+        node: argument("node"),
+        volume: argument("volume"),
+        statuses: statuses.map_err(|problem| sources.complain(format!("--status: {problem}"))).unwrap_or_default(),
+        has_commands: arguments.get_flag("commands"),
+        ..Selection::default()
+    };
+    match selection.statuses[..] {
+        _ if !selection.has_commands => {}
+        [] | [Status::Missing] => {}
+        [Status::Unused] if selection.job.is_some() || selection.volume.is_some() => {}
+        [Status::Unused] => sources
+            .complain("--commands with --status unused needs --job or --volume, so that it cannot sweep a cluster"),
+        _ => sources.complain("--commands needs either --status missing or --status unused"),
+    }
+    selection.with_drain_of(argument("drain"))
+}
+
+/// Turns the view to the file's job, namespace and region, and says which they are.
+fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Caller) -> Result<Job, String> {
+    let (id, mut others) = (file.id.clone(), file.regions.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>());
+    selection.namespace = file.namespace.clone().unwrap_or(selection.namespace.clone());
+    if selection.namespace == "*" {
+        return Err("the job names no namespace, and * is none; give --namespace".into());
+    }
+    let (region, job) = file.in_region(caller.region.take());
+    let place = region.as_ref().map_or("the agent's own region".into(), |name| format!("region {name:?}"));
+    report(&format!("checking job {id:?} in namespace {:?} of {place}", selection.namespace));
+    others.retain(|name| Some(name) != region.as_ref());
+    if !others.is_empty() {
+        report(&format!("warning: the job also runs in {}; check each with --region", others.join(", ")));
+    }
+    (selection.job, caller.region) = (Some(id), region);
+    Ok(job)
+}
+
+fn has_colour(sources: &Sources) -> bool {
+    let is_set = |name| sources.variable(name).is_some();
+    let suits = stdout().is_terminal() && !is_set("NO_COLOR") && sources.variable("TERM") != Some("dumb");
+    !is_set("NOMAD_CLI_NO_COLOR") && (suits || is_set("NOMAD_CLI_FORCE_COLOR"))
 }
 
 fn credentials(sources: &mut Sources, arguments: &ArgMatches) -> HeaderMap {

@@ -71,7 +71,17 @@ impl Client {
 
     /// `path` is below `/v1/`, and already escaped.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<T, ReadError> {
-        parse(path, self.read(path, parameters, MAX_OBJECT, None).await?.body())
+        parse(path, self.read(path, parameters, None, MAX_OBJECT, None).await?.body())
+    }
+
+    /// For a question that needs a body. Nomad takes it as a POST, and changes nothing.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        parameters: Parameters<'_>,
+        json: String,
+    ) -> Result<T, ReadError> {
+        parse(path, self.read(path, parameters, Some(json), MAX_OBJECT, None).await?.body())
     }
 
     /// A read that a response waits for. `report` hears whether it waits for Nomad, or for us.
@@ -82,7 +92,7 @@ impl Client {
         report: Report<'_>,
     ) -> Result<T, ReadError> {
         let _room = MEMORY.for_lookup().await;
-        parse(path, self.read(path, parameters, MAX_OBJECT, Some(report)).await?.body())
+        parse(path, self.read(path, parameters, None, MAX_OBJECT, Some(report)).await?.body())
     }
 
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry
@@ -93,7 +103,7 @@ impl Client {
         loop {
             let mut parameters = parameters.to_vec();
             parameters.extend(token.as_deref().map(|token| ("next_token", token)));
-            let page = self.read(path, &parameters, MAX_PAGE, None).await?;
+            let page = self.read(path, &parameters, None, MAX_PAGE, None).await?;
             // A Nomad that doesn't know this kind of volume answers with no body at all.
             if page.body().is_empty() && path == "volumes" {
                 return Err(ReadError::NotFound);
@@ -114,6 +124,7 @@ impl Client {
         &self,
         path: &str,
         parameters: Parameters<'_>,
+        question: Option<String>,
         limit: usize,
         lookup: Option<Report<'_>>,
     ) -> Result<Response<Vec<u8>>, ReadError> {
@@ -121,13 +132,16 @@ impl Client {
         let all = parameters.iter().copied().chain(region).chain(self.caller.stale.then_some(("stale", "true")));
         let query: Vec<String> = all.map(|(name, value)| format!("{name}={}", escape(value))).collect();
         let target = format!("/v1/{path}{}{}", if query.is_empty() { "" } else { "?" }, query.join("&"));
-        let mut request = Request::get(target).body(body::empty()).map_err(|error| failed(path, error))?;
+        let (request, delivery) = match question {
+            Some(json) => (Request::post(target).body(body::full(json)), Delivery::Once),
+            None => (Request::get(target).body(body::empty()), Delivery::Repeatable),
+        };
+        let mut request = request.map_err(|error| failed(path, error))?;
         *request.headers_mut() = self.caller.headers();
 
         let (need, report) = lookup.map_or((Need::Short, &(|_| {}) as Report), |report| (Need::Lookup, report));
         let reading = async {
-            let sending =
-                self.upstreams.send_reporting(need, self.caller.id, &mut request, Delivery::Repeatable, report);
+            let sending = self.upstreams.send_reporting(need, self.caller.id, &mut request, delivery, report);
             let (head, mut answer) = sending.await?.into_parts();
             let (mut body, mut room) = (Vec::new(), None);
             while let Some(frame) = answer.frame().await {
@@ -152,7 +166,7 @@ impl Client {
 }
 
 fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
-    let text: String = String::from_utf8_lossy(response.body()).trim().chars().take(200).collect();
+    let text: String = String::from_utf8_lossy(response.body()).trim().chars().take(500).collect();
     // Nomad hides a forbidden allocation behind a 500, and old versions other denials too.
     let means_denied = ["Unknown allocation", "Permission denied", "ACL token not found", "ACL token expired"];
     match response.status().as_u16() {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::resolve::Requests;
 
-/// Go writes an empty list or map as `null`, and so does a job file for what it leaves out.
+/// Go writes an empty list or map as `null`.
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
 ) -> Result<T, D::Error> {
@@ -39,6 +39,8 @@ pub struct AllocationStub {
     pub task_group: String,
     pub client_status: String,
     pub create_index: u64,
+    #[serde(default)]
+    pub node_name: String,
     #[serde(default)]
     pub desired_status: String,
     #[serde(default, deserialize_with = "or_default")]
@@ -78,9 +80,6 @@ impl AllocationStub {
 pub struct Job {
     #[serde(rename = "ID")]
     pub id: Option<String>,
-    pub name: Option<String>,
-    pub namespace: Option<String>,
-    pub region: Option<String>,
     pub version: Option<u64>,
     pub create_index: Option<u64>,
     pub job_modify_index: Option<u64>,
@@ -92,8 +91,8 @@ pub struct Job {
 #[serde(rename_all = "PascalCase")]
 pub struct Group {
     pub name: String,
-    pub count: Option<u64>,
-    pub scaling: Option<Scaling>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub count: u64,
     #[serde(default, deserialize_with = "or_default")]
     pub volumes: Requests,
     #[serde(default, deserialize_with = "or_default")]
@@ -101,23 +100,12 @@ pub struct Group {
 }
 
 impl Group {
-    /// With Nomad's default for a job file that leaves it out.
-    pub fn count(&self) -> u64 {
-        self.count.or(self.scaling.as_ref().and_then(|scaling| scaling.min)).unwrap_or(1)
-    }
-
     /// Roughly its size in memory, for caches.
     pub fn weight(&self) -> usize {
         let volumes = self.volumes.iter().map(|(alias, volume)| 1500 + alias.len() + volume.source.len());
         let mounts = self.tasks.iter().flat_map(|task| &task.volume_mounts).map(|mount| 128 + mount.destination.len());
         128 + self.tasks.len() * 96 + volumes.chain(mounts).sum::<usize>()
     }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Scaling {
-    pub min: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -216,6 +204,7 @@ pub struct NodeVolume {
     /// Empty for a static volume.
     #[serde(rename = "ID")]
     pub id: String,
+    pub path: String,
     pub read_only: bool,
 }
 

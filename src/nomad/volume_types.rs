@@ -16,6 +16,8 @@ pub struct CsiVolumeStub {
     pub name: String,
     #[serde(rename = "PluginID", default)]
     pub plugin_id: String,
+    #[serde(rename = "ExternalID", default)]
+    pub external_id: String,
     pub schedulable: Option<bool>,
     #[serde(default)]
     pub current_readers: u64,
@@ -33,6 +35,8 @@ pub struct DynamicHostVolume {
     #[serde(rename = "NodeID")]
     pub node_id: String,
     pub state: String,
+    #[serde(default)]
+    pub capacity_bytes: u64,
 }
 
 /// A CSI or dynamic host volume, read by itself.
@@ -48,6 +52,25 @@ pub struct VolumeDetails {
     pub context: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     pub requested_capabilities: Vec<Capability>,
+    pub name: String,
+    pub host_path: String,
+    #[serde(alias = "CapacityBytes")]
+    pub capacity: u64,
+    #[serde(alias = "RequestedCapacityMinBytes")]
+    pub requested_capacity_min: u64,
+    #[serde(alias = "RequestedCapacityMaxBytes")]
+    pub requested_capacity_max: u64,
+    #[serde(deserialize_with = "or_default")]
+    pub parameters: BTreeMap<String, String>,
+    pub node_pool: String,
+    #[serde(deserialize_with = "or_default")]
+    pub constraints: Vec<Constraint>,
+    #[serde(deserialize_with = "or_default")]
+    pub requested_topologies: Topologies,
+    #[serde(deserialize_with = "or_default")]
+    pub mount_options: MountOptions,
+    pub controllers_expected: u64,
+    pub controllers_healthy: u64,
     /// The claims, by allocation ID.
     #[serde(deserialize_with = "or_default")]
     pub read_allocs: BTreeMap<String, IgnoredAny>,
@@ -63,6 +86,40 @@ pub struct VolumeDetails {
 pub struct Capability {
     pub access_mode: String,
     pub attachment_mode: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Constraint {
+    pub l_target: String,
+    pub operand: String,
+    pub r_target: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Topologies {
+    #[serde(deserialize_with = "or_default")]
+    pub required: Vec<Topology>,
+    #[serde(deserialize_with = "or_default")]
+    pub preferred: Vec<Topology>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Topology {
+    #[serde(deserialize_with = "or_default")]
+    pub segments: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct MountOptions {
+    #[serde(rename = "FSType")]
+    pub fs_type: String,
+    /// Only counted.
+    #[serde(deserialize_with = "or_default")]
+    pub mount_flags: Vec<IgnoredAny>,
 }
 
 /// Ties a group with a sticky volume to one dynamic host volume.

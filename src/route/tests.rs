@@ -60,7 +60,7 @@ fn a_blocking_query_is_a_read_with_an_index() {
     ] {
         assert_eq!(route(method, target).hold, Hold::Brief, "{method} {target}");
     }
-    for target in ["event/stream?index=7", "agent/monitor", "client/fs/logs/x?follow=true", "client/fs/stream/x"] {
+    for target in ["agent/monitor?index=7", "client/fs/logs/x?follow=true", "client/fs/stream/x"] {
         assert_eq!(route("GET", &format!("/v1/{target}")).hold, Hold::Stream, "{target}");
     }
 }

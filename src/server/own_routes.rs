@@ -15,10 +15,11 @@ use crate::{
     memory::MEMORY,
     nomad::{Client, caller_id},
     proxy::Proxy,
+    route::Query,
     telemetry::{Load, METRICS},
     ui,
     upstream::Upstreams,
-    volumes::{Mapper, Selection},
+    volumes::{Mapper, Selection, VolumeMap, prometheus},
 };
 
 #[derive(Clone)]
@@ -69,6 +70,12 @@ async fn volume_map(
     let selection = Selection::from_query(&request.uri)?;
     let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
+    let (content_type, encode): (_, fn(&VolumeMap) -> String) = match Query::of(&request.uri).value("format").as_deref()
+    {
+        None | Some("json") => ("application/json", VolumeMap::to_json),
+        Some("prometheus") => (prometheus::CONTENT_TYPE, prometheus::encode),
+        Some(other) => return Err(Error::BadRequest(format!("format is json or prometheus, not {other:?}"))),
+    };
     let map = shared.mapper.map(&client, &selection, None).await?;
-    Ok(([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], map.to_json()))
+    Ok(([(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")], encode(&map)))
 }

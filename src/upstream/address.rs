@@ -25,6 +25,12 @@ impl Address {
         }
     }
 
+    /// Whether this text loses something when it is read as an address.
+    pub fn has_path(text: &str) -> bool {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
+        !scheme.eq_ignore_ascii_case("unix") && rest.trim_end_matches('/').contains(['/', '?', '#'])
+    }
+
     fn authority(&self) -> String {
         match self {
             Self::Tcp { host, port, .. } if host.contains(':') => format!("[{host}]:{port}"),

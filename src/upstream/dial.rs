@@ -13,25 +13,36 @@ use tokio::{
     net::{TcpStream, UnixStream},
 };
 
-use super::{address::Address, tls::Tls};
+use super::{address::Address, detour::Detour, tls::Tls};
 use crate::net::{Transport, tune};
 
 /// For the name lookup, the connection and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn connect(address: &Address, tls: Option<&Tls>) -> io::Result<Transport> {
+pub async fn connect(address: &Address, tls: Option<&Tls>, detour: Option<&Detour>) -> io::Result<Transport> {
     let connecting = async {
         Ok(match address {
             Address::Unix(path) => Box::new(UnixStream::connect(path).await?) as Transport,
             Address::Tcp { host, port, .. } => {
-                let socket = TcpStream::connect((host.as_str(), *port)).await?;
+                let socket = match detour {
+                    None => TcpStream::connect((host.as_str(), *port)).await?,
+                    Some(Detour { host, port, .. }) => {
+                        TcpStream::connect((host.as_str(), *port)).await.map_err(|error| {
+                            io::Error::new(error.kind(), format!("its proxy at {host}:{port}: {error}"))
+                        })?
+                    }
+                };
                 tune(&socket)?;
                 // Keep-alive is silent while a request is unacknowledged, which can last 15 minutes.
                 #[cfg(target_os = "linux")]
                 SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(60)))?;
-                match tls.filter(|_| address.uses_tls()) {
-                    Some(tls) => Box::new(Box::pin(tls.connect(host, socket)).await?) as Transport,
-                    None => Box::new(socket),
+                match (tls.filter(|_| address.uses_tls()), detour) {
+                    (Some(tls), Some(detour)) => {
+                        let tunnel = Box::pin(detour.tunnel(Box::new(socket), address)).await?;
+                        Box::new(Box::pin(tls.connect(host, tunnel)).await?) as Transport
+                    }
+                    (Some(tls), None) => Box::new(Box::pin(tls.connect(host, socket)).await?),
+                    (None, _) => Box::new(socket),
                 }
             }
         })

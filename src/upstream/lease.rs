@@ -81,6 +81,11 @@ impl Lease {
             if !has_host {
                 outgoing.headers_mut().insert(header::HOST, pool.address.host_header());
             }
+            if let Some(detour) =
+                pool.detour.as_ref().filter(|_| !pool.address.uses_tls() && outgoing.uri().scheme().is_none())
+            {
+                detour.address(&mut outgoing, &pool.address);
+            }
             self.awaits_answer = true;
             let exchanging = unless_outranked(pool, tried.filter(|_| is_repeatable), connection.exchange(outgoing));
             let result = exchanging.await.map_err(Failure::Unanswered)?;

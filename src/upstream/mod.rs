@@ -5,6 +5,7 @@ mod answer;
 mod budget;
 mod check;
 mod connection;
+mod detour;
 mod dial;
 mod health;
 mod lease;
@@ -21,12 +22,14 @@ pub use self::{
     address::Address,
     answer::Answer,
     budget::{CallerId, Class, MAX_CAP, MIN_CAP, Need},
+    detour::DetourSettings,
     lease::Failure,
     seat::{Seat, Turn},
     tls::TlsSettings,
 };
 use self::{
     budget::Budget,
+    detour::Detour,
     health::{Board, State},
     lease::{Lease, unless_outranked},
     pool::Pool,
@@ -48,6 +51,7 @@ pub struct Settings {
     pub max_connections: Option<usize>,
     /// What a gateway between us and Nomad takes for credentials, besides the usual.
     pub credential_headers: Vec<HeaderName>,
+    pub detours: DetourSettings,
 }
 
 /// What a request asks of the connection that carries it.
@@ -72,7 +76,7 @@ pub struct Upstreams {
 
 impl Upstreams {
     pub fn new(settings: Settings) -> Result<Arc<Self>, String> {
-        let Settings { addresses, tls, max_connections, credential_headers } = settings;
+        let Settings { addresses, tls, max_connections, credential_headers, detours } = settings;
         let tls = addresses.iter().any(Address::uses_tls).then(|| Tls::new(tls)).transpose()?.map(Arc::new);
         let are_local = addresses.iter().all(Address::is_local);
         let (board, is_checked) = (Arc::new(Board::new(addresses.len())), addresses.len() > 1);
@@ -80,7 +84,8 @@ impl Upstreams {
             // Nomad doesn't count connections on the Task API socket.
             let default_cap = if matches!(address, Address::Unix(_)) { 0 } else { DEFAULT_CAP };
             let budget = Budget::new(max_connections.unwrap_or(default_cap), is_checked);
-            Arc::new(Pool {
+            Ok(Arc::new(Pool {
+                detour: Detour::to(&address, &detours)?,
                 address,
                 budget,
                 position,
@@ -88,9 +93,9 @@ impl Upstreams {
                 is_checked,
                 tls: tls.clone(),
                 idle: Default::default(),
-            })
+            }))
         };
-        let pools: Vec<_> = addresses.into_iter().enumerate().map(pool).collect();
+        let pools: Vec<_> = addresses.into_iter().enumerate().map(pool).collect::<Result<_, String>>()?;
         if pools.is_empty() {
             return Err("no upstream is given".into());
         }

@@ -11,6 +11,7 @@ use super::{
     address::Address,
     budget::Budget,
     connection::Connection,
+    detour::Detour,
     dial,
     health::{Board, Sign, State},
     tls::Tls,
@@ -28,6 +29,7 @@ const MAX_IDLE: usize = 256;
 
 pub struct Pool {
     pub address: Address,
+    pub detour: Option<Detour>,
     pub budget: Arc<Budget>,
     /// In the order of preference, and on the board.
     pub position: usize,
@@ -73,7 +75,7 @@ impl Pool {
 
     /// Connects, and notes the outcome as a sign of this upstream's health.
     pub async fn connect(&self) -> io::Result<Transport> {
-        let result = dial::connect(&self.address, self.tls.as_deref()).await;
+        let result = dial::connect(&self.address, self.tls.as_deref(), self.detour.as_ref()).await;
         match &result {
             Err(error) => {
                 METRICS.upstream_failures.inc();

@@ -16,7 +16,6 @@ use rustls::{
     crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::net::pem::{self, KeyPair};
@@ -46,7 +45,7 @@ impl Tls {
         Ok(())
     }
 
-    pub async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub async fn connect<S: crate::net::Io>(&self, host: &str, socket: S) -> io::Result<TlsStream<S>> {
         let name = match &self.settings.server_name {
             Some(name) => name.clone(),
             None => ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    document::{Kind, Notes, Row},
+    document::{Kind, Notes, Row, known},
     inventory::Inventory,
 };
 use crate::resolve::{Page, split_index};
@@ -34,10 +34,12 @@ pub fn row(kind: Kind, name: &str, namespace: Option<&str>) -> Row {
 
 impl Catalog {
     pub fn new(inventory: &Inventory, region: Option<&str>) -> Self {
-        let mut catalog = Self::default();
+        let (mut catalog, node_names) = (Self::default(), inventory.node_names());
         for volume in &inventory.csi {
             catalog.add(Row {
                 volume_id: Some(volume.id.clone()),
+                name: known(&volume.name),
+                external_id: known(&volume.external_id),
                 ui_path: Some(Page::Csi { id: &volume.id, namespace: &volume.namespace }.path(region)),
                 notes: Notes {
                     claims: volume.current_readers.saturating_add(volume.current_writers),
@@ -48,9 +50,15 @@ impl Catalog {
             });
         }
         for volume in &inventory.dynamic {
+            let on_node = inventory.node(&volume.node_id).and_then(|node| node.host_volumes.get(&volume.name));
             catalog.add(Row {
                 volume_id: Some(volume.id.clone()),
                 node_id: Some(volume.node_id.clone()),
+                node_name: node_names.get(&*volume.node_id).and_then(|name| known(name)),
+                host_path: on_node
+                    .filter(|reported| reported.id == volume.id)
+                    .and_then(|reported| known(&reported.path)),
+                capacity_bytes: Some(volume.capacity_bytes).filter(|&bytes| bytes > 0),
                 ui_path: Some(Page::DynamicHostVolume { id: &volume.id, namespace: &volume.namespace }.path(region)),
                 notes: Notes { unready: (volume.state != "ready").then(|| volume.state.clone()), ..Notes::default() },
                 ..row(Kind::Host, &volume.name, Some(&volume.namespace))
@@ -60,6 +68,8 @@ impl Catalog {
             for (name, volume) in node.host_volumes.iter().filter(|(_, volume)| volume.id.is_empty()) {
                 catalog.add(Row {
                     node_id: Some(node.id.clone()),
+                    node_name: known(&node.name),
+                    host_path: known(&volume.path),
                     ui_path: Some(Page::Node { id: &node.id }.path(region)),
                     notes: Notes { is_read_only: volume.read_only, ..Notes::default() },
                     ..row(Kind::Host, name, None)

@@ -16,6 +16,9 @@ pub struct VolumeMap {
     /// Some volumes that don't exist have no row.
     #[serde(skip)]
     pub is_cut_short: bool,
+    /// Those in view.
+    #[serde(skip)]
+    pub namespaces: Vec<String>,
 }
 
 impl VolumeMap {
@@ -78,6 +81,10 @@ named! {
     }
 }
 
+impl Status {
+    pub const ALL: [Self; 5] = [Self::Missing, Self::InUse, Self::Idle, Self::Unused, Self::Unknown];
+}
+
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Row {
@@ -100,6 +107,17 @@ pub struct Row {
     #[serde(rename = "CSI")]
     pub csi: Option<CsiDetails>,
     pub problems: Vec<Problem>,
+    pub node_name: Option<String>,
+    pub host_path: Option<String>,
+    pub name: Option<String>,
+    #[serde(rename = "ExternalID")]
+    pub external_id: Option<String>,
+    pub capacity_bytes: Option<u64>,
+    pub last_user: Option<LastUser>,
+    pub left_by: Option<LeftBy>,
+    /// Whether a drain of its node would leave a job that needs it without it.
+    pub drain_strands: Option<bool>,
+    pub command: Option<String>,
     #[serde(skip)]
     pub notes: Notes,
 }
@@ -116,6 +134,40 @@ pub struct Notes {
     pub is_hidden: bool,
     /// The state of a dynamic host volume that is not `ready`.
     pub unready: Option<String>,
+    /// For a missing index: the highest that exists.
+    pub sibling: Option<Sibling>,
+    /// Its command has something to fill in, or was withheld.
+    pub needs_a_person: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sibling {
+    pub volume_name: String,
+    /// `None` for a static host volume.
+    pub volume_id: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct LastUser {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub name: String,
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    pub namespace: String,
+    pub client_status: String,
+    /// RFC 3339, in UTC.
+    pub ended_at: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct LeftBy {
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    pub task_group: String,
+    pub namespace: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -159,6 +211,13 @@ impl Row {
         self.wanted_by.iter().any(|want| want.is_needed)
     }
 
+    /// Whether an allocation that asks for this volume, in this namespace and on this node, gets this one.
+    pub fn serves(&self, kind: Kind, name: &str, namespace: &str, node: &str) -> bool {
+        let is_there =
+            if kind == Kind::Csi { self.is_open_to(namespace) } else { self.node_id.as_deref() == Some(node) };
+        self.kind == kind && self.volume_name == name && is_there
+    }
+
     pub fn is_dynamic(&self) -> bool {
         self.kind == Kind::Host && self.volume_id.is_some()
     }
@@ -183,8 +242,9 @@ pub struct User {
     pub namespace: String,
     #[serde(skip)]
     pub task_group: String,
-    #[serde(skip)]
+    #[serde(rename = "NodeID")]
     pub node_id: String,
+    pub node_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -266,4 +326,9 @@ impl Warning {
     pub fn new(code: Code, namespace: Option<&str>, message: impl Into<String>) -> Self {
         Self { namespace: namespace.map(Into::into), code, message: message.into() }
     }
+}
+
+/// Nomad writes an empty text where it has none.
+pub fn known(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
 }

@@ -50,7 +50,7 @@ pub async fn guard_delete(
     let on_node = format!("NodeID == {:?}", volume.node_id);
     let others = allocations::list(&client, "*", Some(&on_node)).await.map_err(refuse)?;
     let nearby = own.iter().chain(others.iter().filter(|stub| stub.namespace != volume.namespace));
-    let nearby: Vec<_> = nearby.filter(|stub| stub.node_id == volume.node_id).collect();
+    let nearby: Vec<_> = nearby.filter(|stub| stub.node_id == volume.node_id && stub.is_live()).collect();
     let (live, unresolved) = allocations::resolve(&client, lookups, nearby, false).await;
 
     let users = live.iter().filter(|live| live.uses().any(|(kind, name, _)| kind == Kind::Host && name == volume.name));

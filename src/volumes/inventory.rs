@@ -1,8 +1,11 @@
 //! What was read from Nomad for one map, and how much of it is known to be complete.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use super::document::{Kind, Mount, User, Warning};
+use super::document::{Kind, Mount, User, Warning, known};
 use crate::{
     nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Group, Job, Node},
     resolve::VolumeRequest,
@@ -24,11 +27,13 @@ pub struct Inventory {
     /// Jobs outside the view might want our static host volumes, and could not be read.
     pub has_unread_neighbours: bool,
     pub may_hide_namespaces: bool,
-    /// Live or not, for telling a typo from an allocation without volumes.
+    /// Placed or not, for telling a typo from an allocation without volumes.
     pub allocations: Vec<AllocationStub>,
-    pub live: Vec<Live>,
+    pub live: Vec<Placed>,
     /// Live allocations whose volumes could not be read.
     pub unresolved: Vec<AllocationStub>,
+    /// The ended allocations that the `alloc` filter names.
+    pub ended: Vec<Placed>,
     pub warnings: Vec<Warning>,
 }
 
@@ -51,6 +56,15 @@ impl Inventory {
     /// Whether a node is known to be losing its allocations.
     pub fn is_leaving(&self, id: &str) -> bool {
         self.nodes.is_some() && self.node(id).is_none_or(|node| node.drain || node.is_unreachable())
+    }
+
+    /// By ID. Without node read, allocations still tell the names of their nodes.
+    pub fn node_names(&self) -> HashMap<&str, &str> {
+        let of_allocations = self.allocations.iter().map(|stub| (&*stub.node_id, &*stub.node_name));
+        of_allocations
+            .chain(self.each_node().map(|node| (&*node.id, &*node.name)))
+            .filter(|(_, name)| !name.is_empty())
+            .collect()
     }
 
     /// For messages: its name where that is known, and its short ID.
@@ -113,14 +127,14 @@ impl Demand {
     }
 }
 
-/// An allocation that is not client-terminal, with the group from its own job.
+/// An allocation, with the group from its own job.
 #[derive(Debug)]
-pub struct Live {
+pub struct Placed {
     pub stub: AllocationStub,
     pub group: Arc<Group>,
 }
 
-impl Live {
+impl Placed {
     /// The kind and name of each volume that it uses, and how.
     pub fn uses(&self) -> impl Iterator<Item = (Kind, String, User)> {
         self.group.volumes.iter().filter_map(|(alias, request)| {
@@ -143,6 +157,7 @@ impl Live {
                 namespace,
                 task_group,
                 node_id,
+                node_name: known(&self.stub.node_name),
             };
             Some((Kind::parse(&request.kind)?, request.volume_name(&self.stub.name), user))
         })

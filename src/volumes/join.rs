@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     catalog::{self, Catalog},
-    document::{Code, Kind, Row, Status, User, VolumeMap, Want, Warning},
+    document::{Code, Kind, LeftBy, Row, Sibling, Status, User, VolumeMap, Want, Warning},
     hint::Hints,
     inventory::Inventory,
     problems,
@@ -22,7 +22,8 @@ struct Join<'a> {
     of_interest: HashSet<usize>,
 }
 
-pub fn join(inventory: &Inventory, region: Option<&str>) -> VolumeMap {
+/// A static host volume that no job asks for has a row only `with_all_static`.
+pub fn join(inventory: &Inventory, region: Option<&str>, with_all_static: bool) -> VolumeMap {
     let catalog = Catalog::new(inventory, region);
     let mut join = Join { inventory, catalog, absent: HashMap::new(), of_interest: HashSet::new() };
     for live in &inventory.live {
@@ -34,6 +35,15 @@ pub fn join(inventory: &Inventory, region: Option<&str>) -> VolumeMap {
         wants.each(demand, |kind, target, want| join.add_want(kind, target, want));
     }
     join.add_leftovers();
+    join.add_siblings();
+    for ended in &inventory.ended {
+        let used = ended.uses().filter(|(kind, ..)| *kind == Kind::Host);
+        join.of_interest
+            .extend(used.flat_map(|(_, name, user)| positions(join.catalog.on_node(&user.node_id, &name), |_| true)));
+    }
+    if with_all_static {
+        join.of_interest.extend(positions(join.catalog.rows.iter().enumerate(), |row| row.namespace.is_none()));
+    }
     join.finish()
 }
 
@@ -99,13 +109,36 @@ impl Join<'_> {
     /// Static host volumes have no namespace, so only a job's source brings them into view.
     fn add_leftovers(&mut self) {
         for demand in self.inventory.jobs_in_view() {
-            for (_, kind, request) in demand.requests() {
+            for (group, kind, request) in demand.requests() {
                 let is_open = |row: &Row| row.is_open_to(&demand.namespace);
-                self.of_interest.extend(match request.per_alloc {
-                    true => positions(self.catalog.indexes_of(kind, &request.source), is_open),
-                    false => positions(self.catalog.named(kind, &request.source), is_open),
-                });
+                if !request.per_alloc {
+                    self.of_interest.extend(positions(self.catalog.named(kind, &request.source), is_open));
+                    continue;
+                }
+                for position in positions(self.catalog.indexes_of(kind, &request.source), is_open) {
+                    self.of_interest.insert(position);
+                    let row = &mut self.catalog.rows[position];
+                    if row.wanted_by.is_empty() && row.left_by.is_none() {
+                        let [job_id, task_group, namespace] =
+                            [&demand.id, &group.name, &demand.namespace].map(String::clone);
+                        row.left_by = Some(LeftBy { job_id, task_group, namespace });
+                    }
+                }
             }
+        }
+    }
+
+    fn add_siblings(&mut self) {
+        let mut highest = HashMap::new();
+        for ((kind, namespace, name), &position) in &self.absent {
+            let (source, Some(_)) = split_index(name) else { continue };
+            let sibling = highest.entry((kind, namespace, source)).or_insert_with(|| {
+                let open =
+                    self.catalog.indexes_of(*kind, source).map(|(_, row)| row).filter(|row| row.is_open_to(namespace));
+                let row = open.max_by_key(|row| (row.index, &row.volume_id))?;
+                Some(Sibling { volume_name: row.volume_name.clone(), volume_id: row.volume_id.clone() })
+            });
+            self.catalog.rows[position].notes.sibling = sibling.clone();
         }
     }
 
@@ -136,7 +169,14 @@ impl Join<'_> {
         problems::add_from_lists(&mut volumes, inventory);
         warnings.sort();
         warnings.dedup();
-        VolumeMap { volumes, warnings, namespaces_may_be_hidden: inventory.may_hide_namespaces, is_cut_short }
+        let namespaces = inventory.view.keys().cloned().collect();
+        VolumeMap {
+            volumes,
+            warnings,
+            namespaces,
+            namespaces_may_be_hidden: inventory.may_hide_namespaces,
+            is_cut_short,
+        }
     }
 }
 

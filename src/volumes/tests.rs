@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    inventory::{Demand, Inventory, Live, Sight},
+    inventory::{Demand, Inventory, Placed, Sight},
     *,
 };
 use crate::nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Node};
@@ -43,7 +43,7 @@ impl Inventory {
     fn dynamic(mut self, namespace: &str, name: &str, node: &str, state: &str) -> Self {
         let [id, name, namespace, node_id, state] =
             [&format!("{name}@{node}"), name, namespace, node, state].map(String::from);
-        self.dynamic.push(DynamicHostVolume { id, name, namespace, node_id, state });
+        self.dynamic.push(DynamicHostVolume { id, name, namespace, node_id, state, capacity_bytes: 0 });
         self
     }
 
@@ -62,12 +62,12 @@ impl Inventory {
     fn user(mut self, namespace: &str, name: &str, node: &str, group: Value) -> Self {
         let [name, namespace, node_id, job_id] = [name, namespace, node, &name[..1]].map(String::from);
         let stub = AllocationStub { name, namespace, node_id, job_id, ..Default::default() };
-        self.live.push(Live { stub, group: serde_json::from_value(group).unwrap() });
+        self.live.push(Placed { stub, group: serde_json::from_value(group).unwrap() });
         self
     }
 
     fn rows(&self) -> Vec<Row> {
-        join::join(self, None).volumes
+        join::join(self, None, false).volumes
     }
 
     fn summary(&self) -> Vec<String> {
@@ -112,7 +112,7 @@ fn host_volumes_are_matched_by_node_and_name() {
         .user("ns", "j.g[0]", "n1", wants.clone())
         .user("ns", "j.g[1]", "n4", wants);
     assert_eq!(inventory.summary(), ["d Missing", "d@n1 InUse", "d@n2 Idle", "d@n3 Unknown"]);
-    assert_eq!(join::join(&inventory, None).warnings[0].code, Code::VolumeNotReady);
+    assert_eq!(join::join(&inventory, None, false).warnings[0].code, Code::VolumeNotReady);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_borrowed_volume_that_the_token_cannot_see_is_not_missing() {
 fn an_absurd_count_gives_a_bounded_map_with_a_warning() {
     let huge = |source| group(u64::MAX, "csi", source, true);
     let VolumeMap { volumes: rows, warnings, .. } =
-        join::join(&cluster(json!([])).job("a", true, huge("x")).job("b", true, huge("y")), None);
+        join::join(&cluster(json!([])).job("a", true, huge("x")).job("b", true, huge("y")), None, false);
     assert_eq!((rows.len() as u64, warnings.len()), (MAX_COUNT, 1));
 }
 

@@ -43,7 +43,7 @@ impl<'a> Wants<'a> {
         for group in &demand.job.task_groups {
             let key = (&*demand.namespace, &*demand.id, &*group.name);
             let allocations = self.by_group.get(&key).map_or(&[][..], Vec::as_slice);
-            let count = group.count().min(MAX_COUNT);
+            let count = group.count.min(MAX_COUNT);
             let is_needed = demand.is_active() && count > 0;
             let placed = allocations.iter().filter(|stub| stub.is_live() && stub.desired_status != "stop").count();
 

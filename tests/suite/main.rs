@@ -4,6 +4,7 @@
 mod bodies;
 mod browser;
 mod budget;
+mod commands;
 mod delete_guard;
 mod deployment;
 mod events;
@@ -16,6 +17,7 @@ mod lookups;
 mod observability;
 mod pass_through;
 mod problems;
+mod recipes;
 mod routes;
 mod scene;
 mod slicing;

@@ -113,8 +113,10 @@ async fn rows_filters_and_hints_are_as_documented() {
     let row = json!({
         "Type": "host", "VolumeName": "pg[0]", "Source": "pg", "Index": 0, "Namespace": "default", "VolumeID": id, "NodeID": node,
         "Status": "in-use", "Hint": null, "CSI": null, "UIPath": format!("/ui/storage/volumes/dynamic/{id}@default?region=global"),
-        "Allocations": [{ "ID": stub["ID"], "Name": "db/summary.app[0]", "JobID": "db/summary", "ClientStatus": "running", "Alias": "data", "Mounts": mounts, "Namespace": "default" }],
+        "Allocations": [{ "ID": stub["ID"], "Name": "db/summary.app[0]", "JobID": "db/summary", "ClientStatus": "running", "Alias": "data", "Mounts": mounts, "Namespace": "default", "NodeID": node, "NodeName": "main" }],
         "WantedBy": [{ "JobID": "db/summary", "TaskGroup": "app", "Index": 0, "Namespace": "default" }], "Problems": [],
+        "NodeName": "main", "HostPath": used["HostPath"], "Name": null, "ExternalID": null, "CapacityBytes": null, "LastUser": null,
+        "LeftBy": null, "DrainStrands": true, "Command": null,
     });
     assert_eq!((&whole["Volumes"][2], &whole["Warnings"]), (&row, &json!([])));
 

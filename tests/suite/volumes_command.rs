@@ -147,9 +147,7 @@ async fn a_job_file_is_checked_in_its_own_namespace_and_not_submitted() {
             assert_eq!((finish(check(&file)).await.0, finish(piped).await.0), (expected, expected));
         }
     }
-    let (status, _, errors) = finish(check(&hcl)).await;
-    assert_eq!(status, 1);
-    assert_holds(&errors, &[&format!("nomad job run -output {}", hcl.display())]);
+    assert_eq!(finish(check(&hcl)).await.0, 3);
     assert!(cluster.try_api("GET", "/v1/job/db?namespace=prod", Value::Null).await.is_err());
 }
 

@@ -7,7 +7,10 @@ mod unplaced;
 
 use std::collections::HashMap;
 
-pub use self::claims::{Claim, GRACE};
+pub use self::{
+    claims::{Claim, GRACE},
+    requests::modes,
+};
 use super::{
     document::{Problem, ProblemCode, Row, Want},
     inventory::Inventory,
@@ -37,6 +40,7 @@ pub fn add_from_lists(rows: &mut [Row], inventory: &Inventory) {
             requests::read_only(row),
         ];
         row.problems.extend(found.into_iter().flatten());
+        row.drain_strands = hosts.drain_strands(row);
     }
     unplaced::excuse_bystanders(rows);
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{job_label, problem};
 use crate::volumes::{
-    document::{Problem, ProblemCode, Row},
+    document::{Problem, ProblemCode, Row, Want},
     inventory::Inventory,
 };
 
@@ -36,11 +36,26 @@ impl<'a> Hosts<'a> {
     }
 
     /// Whether a job of this namespace could find a volume of the row's name on another node that takes work.
-    pub fn has_other_node(&self, row: &Row, namespace: &str) -> bool {
+    fn has_other_node(&self, row: &Row, namespace: &str) -> bool {
         self.other_places(row).any(|(node, owner)| {
             owner.is_none_or(|owner| owner == namespace)
                 && self.inventory.node(node).is_some_and(|node| node.takes_work())
         })
+    }
+
+    /// `None` where it doesn't apply, or cannot be told.
+    pub fn drain_strands(&self, row: &Row) -> Option<bool> {
+        self.inventory.nodes.as_ref().and(row.node_id.as_ref())?;
+        // A sticky group returns to the very volume that it has.
+        let is_tied = |want: &Want| {
+            want.ask.requests.iter().any(|request| request.sticky)
+                && row.allocations.iter().any(|user| user.group() == want.group())
+        };
+        let strands = row
+            .wanted_by
+            .iter()
+            .any(|want| want.is_needed && (is_tied(want) || !self.has_other_node(row, &want.namespace)));
+        (strands || self.inventory.view.values().all(|sight| sight.jobs && sight.dynamic)).then_some(strands)
     }
 
     pub fn unusable(&self, row: &Row) -> Option<Problem> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     lookup::{Lookups, Patience, Session, Stub},
     nomad::{AllocationStub, Client, ReadError},
-    volumes::inventory::Live,
+    volumes::inventory::Placed,
 };
 
 /// `filter` only saves bytes, so callers check what comes back themselves.
@@ -15,23 +15,23 @@ pub async fn list(client: &Client, namespace: &str, filter: Option<&str>) -> Res
     client.list("allocations", &parameters).await
 }
 
-/// The live ones with their groups, and the live ones whose groups could not be read.
+/// Those with their groups, and those whose groups could not be read.
 pub async fn resolve<'a>(
     client: &Client,
     lookups: &Arc<Lookups>,
     allocations: impl IntoIterator<Item = &'a AllocationStub>,
     use_cache: bool,
-) -> (Vec<Live>, Vec<AllocationStub>) {
-    let allocations: Vec<&AllocationStub> = allocations.into_iter().filter(|stub| stub.is_live()).collect();
+) -> (Vec<Placed>, Vec<AllocationStub>) {
+    let allocations: Vec<&AllocationStub> = allocations.into_iter().collect();
     let stubs: Vec<Stub> = allocations.iter().copied().map(Stub::listed).collect();
     let outcomes = Session::new(lookups.clone(), client.clone(), Patience::List, use_cache).resolve(&stubs).await;
-    let (mut live, mut unresolved) = (Vec::new(), Vec::new());
+    let (mut placed, mut unresolved) = (Vec::new(), Vec::new());
     for (stub, outcome) in allocations.into_iter().cloned().zip(outcomes) {
         match outcome {
-            Ok(group) => live.push(Live { stub, group }),
+            Ok(group) => placed.push(Placed { stub, group }),
             // Also one that is gone: its task outlives a purge, and its replacement is not in our list.
             Err(_) => unresolved.push(stub),
         }
     }
-    (live, unresolved)
+    (placed, unresolved)
 }

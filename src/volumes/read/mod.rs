@@ -5,7 +5,9 @@
 pub mod allocations;
 mod beyond;
 pub mod evidence;
+pub mod history;
 pub mod jobs;
+pub mod models;
 mod reach;
 mod stale_claims;
 
@@ -65,6 +67,10 @@ impl Mapper {
                 "permission denied: {who} may read nothing in namespace {namespace:?}"
             )));
         }
+        if selection.is_drain && inventory.nodes.is_none() {
+            let message = "This token lacks node read, so it cannot tell which host volumes a node has.";
+            inventory.warnings.push(Warning::new(Code::NodesUnreadable, None, message));
+        }
         if inventory.view.is_empty() {
             let message = "This token has no capability in any namespace; the map needs list-jobs and read-job.";
             inventory.warnings.push(Warning::new(Code::JobsUnreadable, None, message));
@@ -94,9 +100,13 @@ impl Mapper {
         }
         inventory.may_hide_namespaces = !reach::sees_every_namespace(client).await;
 
-        (inventory.live, inventory.unresolved) =
-            allocations::resolve(client, &self.lookups, &inventory.allocations, true).await;
-        for stub in &inventory.unresolved {
+        let live: Vec<_> = inventory.allocations.iter().filter(|stub| stub.is_live()).collect();
+        (inventory.live, inventory.unresolved) = allocations::resolve(client, &self.lookups, live, true).await;
+        let named: Vec<_> =
+            inventory.allocations.iter().filter(|stub| !stub.is_live() && selection.names_allocation(stub)).collect();
+        let (ended, unread) = allocations::resolve(client, &self.lookups, named, true).await;
+        inventory.ended = ended;
+        for stub in inventory.unresolved.iter().chain(&unread) {
             let message = format!("The volumes of some allocations of job {:?} could not be read.", stub.job_id);
             inventory.warnings.push(Warning::new(Code::AllocationsUnreadable, Some(&stub.namespace), message));
         }

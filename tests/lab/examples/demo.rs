@@ -11,7 +11,7 @@ async fn main() {
     let binary = std::env::args().nth(1).expect("run this through scripts/demo");
     let nomad = Some(lab::any_nomad());
     println!("Starting a throwaway Nomad on 127.0.0.1 ...");
-    let host_volumes = vec!["webdata[0]", "webdata[1]", "pg[0]", "pg[1]"];
+    let host_volumes = vec!["webdata[0]", "webdata[1]", "webdata[2]", "pg[0]", "pg[1]"];
     let cluster = Cluster::with(Options { nomad, host_volumes, ..Options::default() }).await;
     // So that curl and the UI work without a token.
     let rules = r#"namespace "*" { policy = "write" }  node { policy = "read" }  plugin { policy = "read" }  agent { policy = "read" }"#;
@@ -28,6 +28,7 @@ async fn main() {
     let web = cluster.run(&jobs::job("default", "web", 2, volumes)).await;
     cluster.register(&jobs::job("default", "db", 3, json!({ "data": jobs::per_alloc("host", "pg") }))).await;
     cluster.running("default", "db", 2).await;
+    cluster.run(&jobs::job("default", "db-staging", 1, json!({ "data": jobs::per_alloc("host", "pg") }))).await;
 
     let usual_port = if lab::is_free(4645) { 4645 } else { lab::free_port() };
     let url = format!("http://127.0.0.1:{usual_port}");
@@ -41,7 +42,8 @@ async fn main() {
         println!("\n{} \"ResolvedVolumes\": {:#}", allocation["Name"].as_str().unwrap(), allocation["ResolvedVolumes"]);
     }
 
-    println!("\nJob db has count = 3, and only two of its volumes exist:\n\n$ nomad-enrich volumes --check");
+    println!("\nJob db misses a volume, job web has one left over, and db-staging was copied from db with its source:");
+    println!("\n$ nomad-enrich volumes --check");
     let check = Command::new(&binary)
         .env_clear()
         .env("NOMAD_ADDR", &cluster.url)
@@ -51,7 +53,17 @@ async fn main() {
     println!("(exit status {})", check.code().unwrap_or_default());
 
     println!("\nTry:\n  curl -s {url}/v1/job/web/allocations | jq '.[] | {{Name, ResolvedVolumes}}'");
-    println!("  NOMAD_ADDR={url} {} volumes --job web", Path::new(&binary).display());
+    println!("  export NOMAD_ADDR={url}");
+    for flags in [
+        "--job web",
+        "--job db --status missing --commands",
+        "--job web --status unused --commands",
+        "--drain main",
+        "--check --strict",
+        "--prometheus",
+    ] {
+        println!("  {} volumes {flags}", Path::new(&binary).display());
+    }
     println!("Nomad's UI:      {url}/ui/jobs/web@default\nThe volume map:  {url}/_enrich/");
     if std::env::args().any(|argument| argument == "--once") {
         return;
