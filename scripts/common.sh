@@ -67,6 +67,7 @@ javascript_tools() {
 browser() {
   javascript_tools
   [[ -n ${CHROMIUM:-} ]] || command -v chromium-browser >/dev/null || program chromium
+  [[ -n ${FIREFOX:-} ]] || command -v firefox >/dev/null || program firefox-esr
 }
 
 # Makes fuzz/ a package, with the project's versions. fuzz/manifest.toml says why it isn't one in git.

@@ -54,6 +54,14 @@ impl Memory {
     }
 }
 
+/// The allocator hands freed memory back only while it is in use, so an idle process would keep its peak. Never returns.
+pub async fn keep_returning() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        mimalloc::collect(true);
+    }
+}
+
 impl Share {
     /// Notes what the response holds now.
     pub fn set(&mut self, bytes: usize) {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::NullCause;
 
-pub const MAX_AT_ONCE: usize = 32;
+pub const MAX_AT_ONCE: usize = 60;
 /// After this many failed lookups, a family's other stubs are not tried.
 const MAX_FAILURES: usize = 3;
 

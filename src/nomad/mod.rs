@@ -6,7 +6,7 @@ mod volume_types;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
@@ -93,6 +93,12 @@ impl Client {
     ) -> Result<T, ReadError> {
         let _room = MEMORY.for_lookup().await;
         parse(path, self.read(path, parameters, None, MAX_OBJECT, Some(report)).await?.body())
+    }
+
+    /// A list's `X-Nomad-Index`, at the cost of one entry.
+    pub async fn index_of(&self, path: &str, parameters: Parameters<'_>) -> Result<Option<HeaderValue>, ReadError> {
+        let page = self.read(path, &[parameters, &[("per_page", "1")]].concat(), None, MAX_PAGE, None).await?;
+        Ok(page.headers().get("x-nomad-index").cloned())
     }
 
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry

@@ -30,7 +30,7 @@ use self::{connection::Accepted, observe::ObserveLayer};
 use crate::{
     body::Body,
     lookup::Lookups,
-    net,
+    memory, net,
     proxy::{self, Proxy},
     route::{Route, Treatment},
     telemetry::METRICS,
@@ -93,6 +93,7 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     let lookups = Lookups::new();
     let mapper = Arc::new(Mapper::new(lookups.clone()));
     tokio::spawn(upstreams.clone().keep_up());
+    tokio::spawn(memory::keep_returning());
     tokio::spawn(sweep_caches(lookups.clone(), mapper.clone()));
     let proxy = Arc::new(Proxy::new(proxy, upstreams.clone(), lookups, tasks.clone(), draining.clone()));
     let own = own_routes::router(own_routes::Shared { proxy: proxy.clone(), upstreams: upstreams.clone(), mapper });

@@ -8,7 +8,11 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
     routing::get,
 };
-use http::{header::CACHE_CONTROL, header::CONTENT_TYPE, request::Parts};
+use http::{
+    StatusCode,
+    header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
+    request::Parts,
+};
 
 use crate::{
     error::Error,
@@ -19,7 +23,7 @@ use crate::{
     telemetry::{Load, METRICS},
     ui,
     upstream::Upstreams,
-    volumes::{Mapper, Selection, VolumeMap, prometheus},
+    volumes::{Mapper, Selection, Version, VolumeMap, prometheus},
 };
 
 #[derive(Clone)]
@@ -66,7 +70,7 @@ async fn volume_map(
     State(shared): State<Shared>,
     Extension(peer): Extension<IpAddr>,
     request: Parts,
-) -> Result<impl IntoResponse, Error> {
+) -> Result<Response, Error> {
     let selection = Selection::from_query(&request.uri)?;
     let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
@@ -76,6 +80,15 @@ async fn volume_map(
         Some("prometheus") => (prometheus::CONTENT_TYPE, prometheus::encode),
         Some(other) => return Err(Error::BadRequest(format!("format is json or prometheus, not {other:?}"))),
     };
+    // A tag costs reads of its own, so only those who show one get one.
+    let (shown, mut version) = (request.headers.get(IF_NONE_MATCH).and_then(|tag| tag.to_str().ok()), None);
+    if let Some(shown) = shown {
+        version = Version::read(&client, &selection.namespace, request.uri.query().unwrap_or_default()).await;
+        if version.as_ref().is_some_and(|version| version.matches(shown)) {
+            return Ok((StatusCode::NOT_MODIFIED, [(ETAG, shown), (CACHE_CONTROL, "no-store")]).into_response());
+        }
+    }
     let map = shared.mapper.map(&client, &selection, None).await?;
-    Ok(([(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")], encode(&map)))
+    let tag = version.map(|version| [(ETAG, version.tag(&map))]);
+    Ok((tag, [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")], encode(&map)).into_response())
 }

@@ -8,17 +8,32 @@ export interface Allocation {
   ResolvedVolumes?: Record<string, { Type: string; VolumeName: string; UIPath: string | null }> | null;
 }
 
+export interface VolumeRequest {
+  Name: string;
+  Type: string;
+  Source: string;
+  PerAlloc: boolean;
+}
+
 export interface Job {
-  TaskGroups: { Name: string; Volumes: Record<string, { Name: string; PerAlloc: boolean }> | null }[];
+  TaskGroups: { Name: string; Volumes: Record<string, VolumeRequest> | null }[];
+}
+
+export interface Group {
+  JobID: string;
+  Namespace: string;
+  TaskGroup: string;
 }
 
 export interface User {
   ID: string;
   Name: string;
   JobID: string;
+  Namespace: string;
+  NodeID: string;
+  NodeName: string | null;
   ClientStatus: string;
   Alias: string;
-  Namespace: string;
   Mounts: { Task: string; Destination: string; ReadOnly: boolean }[];
 }
 
@@ -30,17 +45,26 @@ export interface Row {
   Namespace: string | null;
   VolumeID: string | null;
   NodeID: string | null;
+  NodeName: string | null;
+  HostPath: string | null;
+  Name: string | null;
+  ExternalID: string | null;
+  CapacityBytes: number | null;
   Status: Status;
   Hint: string | null;
-  Allocations: User[];
-  WantedBy: { JobID: string; TaskGroup: string; Index: number | null; Namespace: string }[];
   Problems: { Code: string; Message: string }[];
+  Allocations: User[];
+  WantedBy: (Group & { Index: number | null })[];
+  LastUser: { ID: string; Name: string; JobID: string; EndedAt: string } | null;
+  LeftBy: Group | null;
+  DrainStrands: boolean | null;
+  Command: string | null;
   UIPath: string | null;
   CSI: { PluginID: string; ExternalID: string; Schedulable: boolean; Context: Record<string, string> } | null;
 }
 
 export interface VolumeMap {
   Volumes: Row[];
-  NamespacesMayBeHidden: boolean;
   Warnings: { Code: string; Namespace: string | null; Message: string }[];
+  NamespacesMayBeHidden: boolean;
 }

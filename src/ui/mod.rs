@@ -1,6 +1,9 @@
-//! The script for Nomad's UI and the map's page, embedded as they are written.
+//! The script for Nomad's UI and the map's page.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::LazyLock,
+};
 
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 
@@ -18,34 +21,52 @@ const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 pub struct Asset {
     pub path: &'static str,
     content_type: &'static str,
-    content: &'static str,
+    content: String,
 }
 
-macro_rules! asset {
-    ($file:literal, $content_type:expr) => {
-        Asset { path: concat!("/_enrich/", $file), content_type: $content_type, content: include_str!($file) }
+macro_rules! script {
+    ($path:literal: $($module:literal)*) => {
+        Asset { path: $path, content_type: JAVASCRIPT, content: bundle(&[$(include_str!(concat!($module, ".js"))),*]) }
     };
 }
 
-pub static ASSETS: [Asset; 7] = [
-    Asset { path: "/_enrich/", ..asset!("map.html", "text/html; charset=utf-8") },
-    asset!("ui.js", JAVASCRIPT),
-    asset!("map.js", JAVASCRIPT),
-    asset!("map-list.js", JAVASCRIPT),
-    asset!("map-details.js", JAVASCRIPT),
-    asset!("map-dom.js", JAVASCRIPT),
-    asset!("map.css", "text/css; charset=utf-8"),
-];
+/// A module comes after those that it imports.
+pub static ASSETS: LazyLock<[Asset; 4]> = LazyLock::new(|| {
+    [
+        Asset {
+            path: "/_enrich/",
+            content_type: "text/html; charset=utf-8",
+            content: include_str!("map/map.html").into(),
+        },
+        Asset {
+            path: "/_enrich/map.css",
+            content_type: "text/css; charset=utf-8",
+            content: include_str!("map/map.css").into(),
+        },
+        script!("/_enrich/ui.js": "shared/dom" "shared/connections" "shared/nomad" "links/parking" "links/markup"
+            "links/patches" "links/visit" "links/allocation" "links/host-volume" "links/job" "links/main"),
+        script!("/_enrich/map.js": "shared/dom" "shared/connections" "shared/nomad" "map/widgets" "map/feed"
+            "map/sign-in" "map/filters" "map/lines" "map/list" "map/panel" "map/main"),
+    ]
+});
+
+/// Joins modules into one script, because a browser may have only one connection free to load them.
+/// Each `import` must be on one line, and no two modules may declare the same name.
+fn bundle(modules: &[&str]) -> String {
+    let lines = modules.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
+    let lines: Vec<&str> = lines.map(|line| line.strip_prefix("export ").unwrap_or(line)).collect();
+    format!("(() => {{\n\"use strict\";\n{}\n}})();\n", lines.join("\n"))
+}
 
 impl Asset {
     /// Browsers ask again each time, so that an upgrade shows at once.
-    pub fn respond(&self, request: &HeaderMap) -> Response<Body> {
+    pub fn respond(&'static self, request: &HeaderMap) -> Response<Body> {
         let mut hasher = DefaultHasher::new();
         self.content.hash(&mut hasher);
         let tag = format!("\"{:x}\"", hasher.finish());
         let is_current = list_header(request, header::IF_NONE_MATCH).any(|known| known.ends_with(tag.as_bytes()));
 
-        let mut response = Response::new(if is_current { body::empty() } else { body::full(self.content) });
+        let mut response = Response::new(if is_current { body::empty() } else { body::full(self.content.as_str()) });
         if is_current {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
         }

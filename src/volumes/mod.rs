@@ -15,6 +15,7 @@ mod selection;
 mod status;
 #[cfg(test)]
 mod tests;
+mod version;
 mod wants;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use self::{
     document::{Code, Kind, Row, Status, VolumeMap, Warning},
     guard::guard_delete,
     selection::{Selection, parse_statuses},
+    version::Version,
     wants::MAX_COUNT,
 };
 use self::{

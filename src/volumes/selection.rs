@@ -17,6 +17,8 @@ use crate::{
 const PARAMETERS: [&str; 10] =
     ["namespace", "region", "job", "alloc", "node", "volume", "exact", "status", "drain", "format"];
 
+const EVERY_NODE: &str = "*";
+
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// `*` for all.
@@ -84,7 +86,7 @@ impl Selection {
 
     /// Whether the rows are few enough to be read one by one.
     pub fn is_narrow(&self) -> bool {
-        self.wants_details() || self.job.is_some() || self.node.is_some()
+        self.wants_details() || self.job.is_some() || self.node.as_ref().is_some_and(|node| node != EVERY_NODE)
     }
 
     pub(super) fn names_allocation(&self, stub: &AllocationStub) -> bool {
@@ -109,7 +111,7 @@ impl Selection {
             .map(|node| &node.id)
             .chain(hosts)
             .map(String::as_str)
-            .filter(|id| id_starts_with(id, wanted))
+            .filter(|id| wanted == EVERY_NODE || id_starts_with(id, wanted))
             .collect()
     }
 
@@ -155,7 +157,7 @@ impl Selection {
                 name => format!("namespace {name:?} does not exist, or this token may read nothing in it"),
             });
         }
-        if self.is_drain && nodes.len() > 1 {
+        if self.is_drain && nodes.len() > 1 && self.node.as_deref() != Some(EVERY_NODE) {
             return Some(format!("{:?} matches {} nodes; give more of one's ID", self.node.as_deref()?, nodes.len()));
         }
         let allocations = || inventory.allocations.iter().filter(|stub| inventory.is_in_view(&stub.namespace));

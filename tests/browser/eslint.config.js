@@ -6,7 +6,6 @@ export default [
   { ignores: ["target/", "fuzz/"] },
   js.configs.recommended,
   { files: ["src/ui/**"], languageOptions: { globals: globals.browser } },
-  { files: ["src/ui/ui.js"], languageOptions: { sourceType: "script" } },
   { files: ["tests/browser/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
   {
     rules: {

@@ -70,14 +70,17 @@ if (hasDynamicVolumes) {
     }));
 }
 
-test("a task group's per_alloc volumes link to the map, and the others don't", () =>
+test("a task group shows its volumes' indexes and troubles, and links each", () =>
   withPage(async (page) => {
     await page.goto("/ui/jobs/web@prod/app");
     await ours(page, "static").waitFor();
-    assert.equal(await link(page, "shared").count(), 0);
+    await box(page, "Volume Requirements").getByText("webdata[0…1]", { exact: true }).waitFor();
+    assert.equal(await ours(page, "shared").getAttribute("href"), `/ui/clients/${lab.node}`);
     await ours(page, "csi").click();
     await page.waitForURL("**/_enrich/?namespace=prod&job=web");
-    await page.getByRole("button", { name: "webdata[3] unused" }).waitFor();
+    await page.getByRole("button", { name: "webdata[3] idle" }).waitFor();
+    await page.goto("/ui/jobs/db@prod/app");
+    await box(page, "Volume Requirements").getByText("data[0…3] 1 missing, shared").waitFor();
   }));
 
 test("it follows navigation inside the app and never shows another page's names", () =>
@@ -151,14 +154,14 @@ test("it asks little, is idle with the page, and keeps markup as text", () =>
       await page.waitForTimeout(4000);
       isKept = await drawn.evaluate((link) => link.isConnected);
     }
-    assert.equal(page.asked.filter((url) => url.includes("/_enrich/v1/")).length, 1);
+    assert.equal(page.asked.filter((url) => url.includes("/_enrich/v1/")).length, 0);
 
     await page.goto(allocation(lab.markup));
     await ours(page, lab.markupName).waitFor();
     assert.equal(await page.locator("img[src=x]").count(), 0);
   }));
 
-test("null and errors leave the page as Nomad drew it", () =>
+test("null leaves the page as Nomad drew it", () =>
   withPage(async (page) => {
     const tasks = async (origin) => {
       await page.goto(origin + allocation(lab.web[0]));
@@ -167,16 +170,65 @@ test("null and errors leave the page as Nomad drew it", () =>
       return (await box(page, "Tasks").locator("li").allInnerTexts()).sort();
     };
     const stock = await tasks(lab.stock);
-    await page.route("**/_enrich/v1/volumes*", (route) => route.fulfill({ status: 502 }));
-    assert.deepEqual(await tasks(lab.proxy), stock);
-    await page.unrouteAll();
     await page.route(`**/v1/allocation/${lab.web[0]}`, async (route) => {
       const response = await route.fetch();
       await route.fulfill({ response, json: { ...(await response.json()), ResolvedVolumes: null } });
     });
     assert.deepEqual(await tasks(lab.proxy), stock);
-    assert.equal(await page.locator("[data-enrich]").count(), 0);
+    assert.equal(await box(page, "Tasks").locator("[data-enrich]").count(), 0);
   }));
+
+test("the menu, the storage page and a job that cannot be placed lead to the map", () =>
+  withPage(async (page) => {
+    await page.goto("/ui/jobs/db@prod");
+    const banner = box(page, "A volume keeps this job from being placed");
+    await banner.waitFor();
+    assert.equal(await shown(banner.locator("ul")), "data[3]: It does not exist.");
+    await link(banner, "data[3]").click();
+    await page.getByRole("dialog", { name: "data[3]" }).getByText("Create it").waitFor();
+
+    await page.goto(hasDynamicVolumes ? "/ui/storage" : "/ui/csi/volumes");
+    await link(page.locator("section.section"), "Volume map").waitFor();
+    await link(page.locator("aside.menu"), "Volume map").click();
+    await page.getByRole("heading", { name: "Volume map" }).waitFor();
+  }));
+
+test("a token that may not open a node or host volume gets the name, and no link", () =>
+  withPage(
+    async (page) => {
+      const refused = page.waitForResponse((response) => response.url().includes("type=host"));
+      await page.goto(allocation(lab.web[1]));
+      await refused;
+      await box(page, "Tasks").getByText("data[1]", { exact: true }).waitFor();
+      assert.deepEqual(await box(page, "Tasks").locator("li a:visible").allInnerTexts(), ["webdata[1]"]);
+      await ours(page, "webdata[1]").click();
+      await page.getByRole("heading", { name: "webdata[1]", exact: true, level: 1 }).waitFor();
+    },
+    { token: lab.narrowToken },
+  ));
+
+if (hasDynamicVolumes) {
+  test("names come at once, failed reads are tried again, and a deleted volume is gone", () =>
+    withPage(async (page) => {
+      let isBroken = true;
+      await page.route(/type=host|_enrich\/v1/, (route) => (isBroken ? route.fulfill({ status: 502 }) : route.continue()));
+      await page.goto(allocation(lab.web[1]));
+      await box(page, "Tasks").getByText("scratch[1]", { exact: true }).waitFor();
+      assert.equal(await link(page, "scratch[1]").count(), 0);
+      isBroken = false;
+      await ours(page, "scratch[1]").waitFor();
+
+      isBroken = true;
+      await ours(page, "scratch[1]").click();
+      await page.getByText("Looking for allocations").waitFor();
+      assert.doesNotMatch(await shown(box(page, "Allocations")), /No Allocations/);
+      isBroken = false;
+      await link(box(page, "Allocations"), lab.web[1].slice(0, 8)).waitFor();
+
+      await page.goto(allocation(lab.removed));
+      await box(page, "Tasks").getByText("once[0] gone").waitFor();
+    }));
+}
 
 test("the job list, logs and exec work through the proxy with no new console error", async () => {
   const tour = (origin) =>

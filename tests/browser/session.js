@@ -1,14 +1,14 @@
-// Chromium, pointed at the cluster that tests/suite/browser.rs has built and described in $LAB.
+// Chromium, pointed at the test cluster.
 
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { chromium } from "playwright-core";
+import { lab, onPath } from "./lab.js";
 
-export const lab = JSON.parse(process.env.LAB);
+export { lab };
 
-const candidates = process.env.PATH.split(":").flatMap((path) => [join(path, "chromium"), join(path, "chromium-browser")]);
 export const browser = await chromium.launch({
-  executablePath: process.env.CHROMIUM ?? candidates.find(existsSync),
+  executablePath: process.env.CHROMIUM ?? onPath("chromium", "chromium-browser"),
+  // People have this cache, and Playwright turns it off.
+  ignoreDefaultArgs: ["--disable-back-forward-cache"],
   args: [
     "--disable-background-networking",
     "--disable-component-update",
@@ -38,10 +38,18 @@ export async function withPage(use, { token = lab.token, viewport = { width: 140
   }
 }
 
+/** Changes something, straight at Nomad. */
+export async function nomad(method, path, body) {
+  const response = await fetch(lab.nomad + path, { method, headers: { "X-Nomad-Token": lab.token }, body: body && JSON.stringify(body) });
+  const text = await response.text();
+  if (!response.ok) throw new Error(`${path}: ${text}`);
+  return text && JSON.parse(text);
+}
+
 export const link = (parent, name) => parent.getByRole("link", { name, exact: true });
 
 /** The link that the script has added. */
-export const ours = (page, name) => link(page, name).and(page.locator("[data-enrich]"));
+export const ours = (page, name) => link(page, name).and(page.locator("[data-enrich], [data-enrich] a"));
 
 export const box = (page, heading) =>
   page.locator(".boxed-section", { has: page.locator(".boxed-section-head", { hasText: heading }) });

@@ -13,7 +13,7 @@ use crate::{proxy, proxy_with, text};
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 /// Builds a cluster with every case, and returns what the scripts need to know about it.
-async fn populate(cluster: &Cluster) -> Value {
+async fn populate(cluster: &Cluster) -> (Value, lab::Node) {
     cluster.start_csi().await;
     for id in ["webdata[0]", "webdata[1]", "webdata[3]", "before[0]", "after[0]", "paused[0]"] {
         cluster.csi_volume("prod", id, json!({ "Context": { "node_attach_driver": "smb" } })).await;
@@ -51,11 +51,31 @@ async fn populate(cluster: &Cluster) -> Value {
         ))
         .await;
     cluster.running("prod", "db", 3).await;
+    // A second node, whose volumes nothing else has, and which takes no more work.
+    let edge = cluster.add_node("edge", &["logs[0]", "logs[1]"]).await;
+    run(jobs::job("ops", "shipper", 1, json!({ "logs": per_alloc("host", "logs") }))).await;
+    cluster.set_eligible(&edge.id, false).await;
+    cluster.register(&jobs::job("prod", "dump", 0, json!({ "direct": shared("csi", "webdata[3]") }))).await;
+    cluster.csi_volume("ops", "big", json!({ "Name": "the big one", "ExternalID": "disk-77" })).await;
+    for index in 0..150 {
+        cluster.csi_volume("ops", &format!("big[{index}]"), Value::Null).await;
+    }
+    let mut removed = Value::Null;
+    if cluster.is_at_least(1, 10) {
+        let volume = cluster.host_volume("ops", "once[0]").await;
+        removed = json!(run(jobs::job("ops", "once", 1, json!({ "data": per_alloc("host", "once") }))).await[0]);
+        cluster.stop("ops", "once").await;
+        cluster.api("DELETE", &format!("/v1/volume/host/{}?namespace=ops", text(&volume["ID"])), Value::Null).await;
+    }
+    let narrow = cluster.token_with("narrow", r#"namespace "prod" { capabilities = ["list-jobs", "read-job"] }"#).await;
+    let jobless = cluster.token_with("jobless", r#"namespace "prod" { capabilities = ["csi-list-volume"] }"#).await;
     let partial = cluster.token_with("partial", r#"namespace "prod" { policy = "read" }"#).await;
-    json!({
+    let known = json!({
+        "narrowToken": narrow, "joblessToken": jobless, "removed": removed,
         "nomad": cluster.url, "token": cluster.token, "partialToken": partial, "node": cluster.node_id, "dynamic": dynamic,
         "web": web, "old": old[0], "stopped": stopped[0], "markup": markup[0], "markupName": MARKUP, "talker": talker[0],
-    })
+    });
+    (known, edge)
 }
 
 async fn in_browser(version: &str, arguments: &[&str]) {
@@ -69,10 +89,8 @@ async fn in_browser(version: &str, arguments: &[&str]) {
     let remote = crate::proxy(&neighbour.url).await;
     // Two in a row, so that the page has the tag twice.
     let remote = (crate::proxy(&remote.url).await, remote);
-    let lab = jobs::merged(
-        populate(&cluster).await,
-        json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url }),
-    );
+    let (known, _edge) = populate(&cluster).await;
+    let lab = jobs::merged(known, json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url }));
     let mut node = Command::new("node");
     node.current_dir("tests/browser").args(arguments).env("LAB", lab.to_string());
     let status =
@@ -89,7 +107,7 @@ async fn on_nomad_1_6() {
 async fn on_nomad_1_11() {
     in_browser(
         lab::CURRENT,
-        &["--test", "--test-reporter=spec", "--test-concurrency=1", "links.test.js", "map.test.js"],
+        &["--test", "--test-reporter=spec", "--test-concurrency=1", "links.test.js", "tabs.test.js", "firefox.test.js", "map.test.js"],
     )
     .await;
 }

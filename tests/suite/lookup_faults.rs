@@ -78,11 +78,11 @@ async fn a_list_larger_than_the_window_is_whole() {
 }
 
 #[tokio::test]
-async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_up_to_32_lookups_at_once() {
+async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_up_to_60_lookups_at_once() {
     let cluster = Synthetic { jobs: 1000, allocations: 1000 };
     let (nomad, peak) = with_slow_lookups(cluster, Duration::from_millis(100)).await;
     assert_all_right(cluster, &proxy(&nomad.url).await.get("/v1/allocations?task_states=false", "").await);
-    assert!((9..=32).contains(&peak.load(SeqCst)), "{peak:?}");
+    assert!((9..=60).contains(&peak.load(SeqCst)), "{peak:?}");
 }
 
 #[tokio::test]

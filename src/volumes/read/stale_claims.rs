@@ -82,7 +82,8 @@ async fn may_have_recent_purge(reader: &mut Reader<'_>, namespace: &str) -> bool
 /// No document shows the node of a claim whose allocation is gone, but a filter can test for it.
 async fn node_of(reader: &Reader<'_>, row: &Row, table: &str, allocation: &str) -> Option<String> {
     let is_among = async |nodes: &[&str]| {
-        let filter = format!("{allocation:?} in {table} and {table}[{allocation:?}].NodeID matches \"^({})$\"", nodes.join("|"));
+        let filter =
+            format!("{allocation:?} in {table} and {table}[{allocation:?}].NodeID matches \"^({})$\"", nodes.join("|"));
         let parameters = [
             ("type", "csi"),
             ("namespace", row.namespace.as_deref()?),

@@ -1,0 +1,123 @@
+// Puts the UI's blocking queries aside while its tab is hidden, or while another page needs a connection.
+//
+// A query that is sent again with the same index misses no change, so the UI never notices.
+
+import { hasFewConnections, roomChannel } from "../shared/connections.js";
+
+const PARKED_MS = 3000;
+
+/** @typedef {{ start: () => void, stop: () => void }} Parkable */
+
+/** @type {Set<Parkable>} */
+const parkables = new Set();
+let isParked = false;
+let parkedUntil = 0;
+
+/** @returns {void} */
+function reviewParking() {
+  const shouldPark = document.hidden || performance.now() < parkedUntil;
+  if (shouldPark === isParked) return;
+  isParked = shouldPark;
+  parkables.forEach((query) => (isParked ? query.stop() : query.start()));
+}
+
+/**
+ * @param {string} method
+ * @param {string | URL} target
+ * @returns {boolean}
+ */
+function isBlocking(method, target) {
+  const url = new URL(target, location.href);
+  const isRead = method.toUpperCase() === "GET" || url.pathname === "/v1/jobs/statuses";
+  // The UI starts every list at index 1, which doesn't block, and which the page is waiting for.
+  return isRead && url.origin === location.origin && url.pathname !== "/v1/event/stream" && Number(url.searchParams.get("index")) > 1;
+}
+
+/** @returns {void} */
+function parkXhr() {
+  window.XMLHttpRequest = class extends XMLHttpRequest {
+    /** @type {(() => void)[] | null} What makes the same request again, if it is a blocking query. */
+    #setUp = null;
+    /** @type {Parkable | null} */
+    #query = null;
+
+    /**
+     * @param {string} method
+     * @param {string | URL} url
+     * @param {[boolean?, (string | null)?, (string | null)?]} rest
+     * @returns {void}
+     */
+    open(method, url, ...[isAsync = true, ...login]) {
+      const open = () => super.open(method, url, isAsync, ...login);
+      this.#setUp = isAsync && isBlocking(method, url) ? [open] : null;
+      open();
+    }
+
+    /** @type {XMLHttpRequest["setRequestHeader"]} */
+    setRequestHeader(name, value) {
+      this.#setUp?.push(() => super.setRequestHeader(name, value));
+      super.setRequestHeader(name, value);
+    }
+
+    /** @type {XMLHttpRequest["send"]} */
+    send(body) {
+      const setUp = this.#setUp;
+      if (!setUp) return super.send(body);
+      // Opening it again ends the request under way, and fires no event.
+      const query = (this.#query = { start: () => super.send(body), stop: () => setUp.forEach((step) => step()) });
+      parkables.add(query);
+      this.addEventListener("readystatechange", () => this.readyState > this.OPENED && parkables.delete(query));
+      if (!isParked) query.start();
+    }
+
+    /** @returns {void} */
+    abort() {
+      // Only a request that has been sent tells its listeners of the abort.
+      if (this.#query && parkables.delete(this.#query) && isParked) this.#query.start();
+      super.abort();
+    }
+  };
+}
+
+/** @returns {void} */
+function parkFetch() {
+  const nativeFetch = window.fetch;
+  window.fetch = (target, options = {}) => {
+    if (target instanceof Request || !isBlocking(options.method ?? "GET", target)) return nativeFetch(target, options);
+    return new Promise((resolve, reject) => {
+      let attempt = new AbortController();
+      const query = {
+        start() {
+          const { signal } = (attempt = new AbortController());
+          nativeFetch(target, { ...options, signal }).then(
+            (response) => parkables.delete(query) && resolve(response),
+            (error) => !signal.aborted && parkables.delete(query) && reject(error),
+          );
+        },
+        stop: () => attempt.abort(),
+      };
+      options.signal?.throwIfAborted();
+      options.signal?.addEventListener("abort", () => {
+        parkables.delete(query);
+        query.stop();
+        reject(options.signal?.reason);
+      });
+      parkables.add(query);
+      if (!isParked) query.start();
+    });
+  };
+}
+
+/** @returns {void} */
+export function startParking() {
+  if (!hasFewConnections()) return;
+  parkXhr();
+  parkFetch();
+  document.addEventListener("visibilitychange", reviewParking);
+  roomChannel.addEventListener("message", () => {
+    parkedUntil = performance.now() + PARKED_MS;
+    setTimeout(reviewParking, PARKED_MS + 20);
+    reviewParking();
+  });
+  reviewParking();
+}

@@ -1,0 +1,19 @@
+// The cluster that tests/suite/browser.rs has built and described in $LAB, and what every browser's tests need.
+
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+
+export const lab = JSON.parse(process.env.LAB);
+
+export const onPath = (...names) => process.env.PATH.split(":").flatMap((path) => names.map((name) => join(path, name))).find(existsSync);
+
+/** Until a request from this page gets no connection. The UI pauses between two queries, so it must be so for a while. */
+export async function untilStarved(page) {
+  const isAnswered = () => fetch("/_enrich/health", { cache: "no-store", signal: AbortSignal.timeout(3000) }).then(() => true, () => false);
+  for (let tries = 0; await page.evaluate(isAnswered); tries++) {
+    assert.ok(tries < 120, "the UI never took all connections");
+    await setTimeout(500);
+  }
+}
