@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use nomad_enrich::internals::{Field, Shape, Splicer, layout_of};
+use nomad_enrich::internals::{Splicer, layout_of, write_if_full};
 
 /// What one read from Nomad brings at most.
 const CHUNK: usize = 128 << 10;
@@ -20,10 +20,11 @@ fn splice(path: &str, body: &[u8]) {
     let mut splicer = Splicer::new(root, framing);
     for chunk in body.chunks(CHUNK) {
         // A stub's field comes from the cache, which is not measured here.
-        splicer.push(
-            chunk,
-            |allocation| if allocation.shape == Shape::Full { allocation.field(None) } else { Some(Field::NULL) },
-        );
+        splicer.push(chunk, |allocation, field| {
+            if !write_if_full(allocation, field) {
+                field.extend_from_slice(b"null");
+            }
+        });
         black_box(splicer.take());
     }
     assert!(splicer.end() && splicer.held() == 0);

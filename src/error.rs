@@ -1,5 +1,7 @@
 //! The answers that the proxy gives in its own name, and who is at fault for each.
 
+use std::{fmt, sync::Arc};
+
 use http::{HeaderValue, Response, StatusCode, header};
 
 use crate::{
@@ -7,6 +9,28 @@ use crate::{
     text::printable,
 };
 
+/// Shared, because one failed lookup may be the answer for several responses.
+pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
+
+/// From an error, or from words where there is none.
+pub fn cause(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Cause {
+    Arc::from(error.into())
+}
+
+/// Each upstream that was tried, and why it gave no answer.
+#[derive(Clone, Debug, Default)]
+pub struct Unreached(pub Vec<(String, Cause)>);
+
+impl fmt::Display for Unreached {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut attempts: Vec<String> =
+            self.0.iter().map(|(address, cause)| format!("{address}: {}", with_causes(&**cause))).collect();
+        attempts.dedup();
+        f.write_str(&attempts.join("; nor at "))
+    }
+}
+
+/// Its own text leaves out its source. [`with_causes`] tells the whole story.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -31,12 +55,22 @@ pub enum Error {
          --max-upstream-connections is too low for this load"
     )]
     QueueTimeout(u64),
+    #[error("the request's body broke off")]
+    BrokenRequest(#[source] Cause),
     #[error("cannot reach Nomad at {0}")]
-    Unreachable(String),
+    Unreachable(Unreached),
+    #[error("cannot read {what}")]
+    Unreadable {
+        what: String,
+        #[source]
+        cause: Cause,
+    },
+    #[error("not deleted: cannot tell whether the volume is used or needed")]
+    GuardInDoubt(#[source] Cause),
     #[error("{0}")]
     BadAnswer(String),
-    #[error("not ready: {0}")]
-    NotReady(String),
+    #[error("not ready")]
+    NotReady(#[source] Cause),
     #[error(
         "this request came back to the proxy that sent it: the upstream is the proxy itself, \
          probably from an exported NOMAD_ADDR; start it with --upstream set to Nomad's own address"
@@ -47,14 +81,16 @@ pub enum Error {
 impl Error {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::BadRequest(_) => StatusCode::BAD_REQUEST,
+            Self::BadRequest(_) | Self::BrokenRequest(_) => StatusCode::BAD_REQUEST,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooManyStreams(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::QueueTimeout(_) | Self::Full { .. } | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Unreachable(_) | Self::BadAnswer(_) => StatusCode::BAD_GATEWAY,
+            Self::Unreachable(_) | Self::Unreadable { .. } | Self::GuardInDoubt(_) | Self::BadAnswer(_) => {
+                StatusCode::BAD_GATEWAY
+            }
             Self::Loop => StatusCode::LOOP_DETECTED,
         }
     }
@@ -66,7 +102,7 @@ impl Error {
 
     /// Plain text like Nomad's errors, saying who speaks. The error rides along for the log.
     pub fn into_response(self) -> Response<Body> {
-        let text = format!("nomad-enrich: {}\n", printable(&self.to_string()));
+        let text = format!("nomad-enrich: {}\n", printable(&with_causes(&self)));
         let mut response = Response::new(body::full(text));
         *response.status_mut() = self.status();
         let headers = response.headers_mut();
@@ -81,7 +117,7 @@ impl Error {
     }
 }
 
-/// An error followed by its causes, which hyper and rustls leave out of their own text.
+/// An error followed by its causes.
 pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     let mut texts: Vec<String> = chain.map(ToString::to_string).collect();

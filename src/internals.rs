@@ -2,11 +2,10 @@
 
 use http::Request;
 
-use crate::route::Query;
+use crate::{allocation, resolve::UNKNOWN, route::Query};
 pub use crate::{
-    resolve::Field,
     route::{Hold, Route, TABLE, Treatment, Watch},
-    splice::{Framing, Node, Shape, Splicer},
+    splice::{Framing, Node, Object, Splicer},
 };
 
 /// The layout of the answer at a path, if that is enriched.
@@ -15,6 +14,15 @@ pub fn layout_of(path: &str) -> Option<(&'static Node, Framing)> {
         Treatment::Enrich(row) => Some((row.root, row.framing)),
         _ => None,
     }
+}
+
+/// Whether it is a full allocation, and so has had its field written.
+pub fn write_if_full(object: &Object, field: &mut Vec<u8>) -> bool {
+    let is_full = allocation::has_shape(object, &allocation::FULL);
+    if is_full && allocation::write_own_field(object, None, field).is_none() {
+        field.extend_from_slice(UNKNOWN);
+    }
+    is_full
 }
 
 /// Splices a whole body. Full allocations get their field; stubs get `null`, through a gap.
@@ -32,13 +40,10 @@ pub fn splice<'a>(
     for mut chunk in chunks {
         while !chunk.is_empty() {
             let mut gaps = 0;
-            let taken = splicer.push(chunk, |allocation| {
-                gaps += usize::from(allocation.shape != Shape::Full);
-                (allocation.shape == Shape::Full).then(|| allocation.field(None).unwrap_or(Field::NULL))
-            });
+            let taken = splicer.push(chunk, |allocation, field| gaps += usize::from(!write_if_full(allocation, field)));
             chunk = &chunk[taken..];
             drain(&mut splicer);
-            splicer.fill(std::iter::repeat_n(Field::NULL, gaps));
+            splicer.fill(std::iter::repeat_n(UNKNOWN.to_vec(), gaps));
             drain(&mut splicer);
         }
     }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub const CSI: &str = "csi";
 pub const HOST: &str = "host";
@@ -32,11 +31,14 @@ pub struct VolumeRequest {
 impl VolumeRequest {
     /// The volume that the allocation of this name mounts.
     pub fn volume_name(&self, allocation_name: &str) -> String {
-        let suffix = match allocation_name.rfind('[') {
+        [self.source.as_str(), self.suffix(allocation_name)].concat()
+    }
+
+    fn suffix<'a>(&self, allocation_name: &'a str) -> &'a str {
+        match allocation_name.rfind('[') {
             Some(bracket) if self.per_alloc => &allocation_name[bracket..],
             _ => "",
-        };
-        [self.source.as_str(), suffix].concat()
+        }
     }
 }
 
@@ -61,86 +63,86 @@ pub struct Placement<'a> {
     pub node_id: &'a str,
 }
 
-/// The value of `ResolvedVolumes`, as compact JSON.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Field(Bytes);
+pub const UNKNOWN: &[u8] = b"null";
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ResolvedVolume<Text> {
-    volume_name: String,
-    source: Text,
-    #[serde(rename = "Type")]
-    kind: Text,
-    per_alloc: bool,
-    read_only: bool,
-    namespace: Text,
-    #[serde(rename = "UIPath")]
-    ui_path: Option<String>,
+/// Writes the value of `ResolvedVolumes`, as compact JSON. By hand, because a list has thousands.
+pub fn write_field(requests: &Requests, placement: &Placement, region: Option<&str>, json: &mut Vec<u8>) {
+    json.push(b'{');
+    for (position, (alias, request)) in requests.iter().enumerate() {
+        let (source, suffix) = (request.source.as_str(), request.suffix(placement.name));
+        let text = |json: &mut Vec<u8>, before: &[u8], text: &str| {
+            json.extend_from_slice(before);
+            write_inside_quotes(text, json);
+        };
+        text(json, if position == 0 { b"\"" } else { b",\"" }, alias);
+        text(json, br#"":{"VolumeName":""#, source);
+        text(json, b"", suffix);
+        text(json, br#"","Source":""#, source);
+        text(json, br#"","Type":""#, &request.kind);
+        json.extend_from_slice(if request.per_alloc { br#"","PerAlloc":true"# } else { br#"","PerAlloc":false"# });
+        json.extend_from_slice(if request.read_only { br#","ReadOnly":true"# } else { br#","ReadOnly":false"# });
+        text(json, br#","Namespace":""#, placement.namespace);
+        let page = match request.kind.as_str() {
+            CSI => Page::Csi { id: [source, suffix], namespace: placement.namespace },
+            HOST => Page::Node { id: placement.node_id },
+            _ => {
+                json.extend_from_slice(br#"","UIPath":null}"#);
+                continue;
+            }
+        };
+        json.extend_from_slice(br#"","UIPath":""#);
+        // Percent-encoding leaves nothing that JSON would escape.
+        page.write(region, |part| json.extend_from_slice(part.as_bytes()));
+        json.extend_from_slice(br#""}"#);
+    }
+    json.push(b'}');
 }
 
-impl Field {
-    pub const NULL: Self = Self(Bytes::from_static(b"null"));
-
-    pub fn new(requests: &Requests, placement: &Placement, region: Option<&str>) -> Self {
-        let mut volumes = BTreeMap::new();
-        for (alias, request) in requests {
-            let volume_name = request.volume_name(placement.name);
-            let page = match request.kind.as_str() {
-                CSI => Some(Page::Csi { id: &volume_name, namespace: placement.namespace }),
-                HOST => Some(Page::Node { id: placement.node_id }),
-                _ => None,
-            };
-            let volume = ResolvedVolume {
-                ui_path: page.map(|page| page.path(region)),
-                volume_name,
-                source: request.source.as_str(),
-                kind: request.kind.as_str(),
-                per_alloc: request.per_alloc,
-                read_only: request.read_only,
-                namespace: placement.namespace,
-            };
-            volumes.insert(alias, volume);
-        }
-        let mut json = Vec::with_capacity(256 * volumes.len());
-        // A copy has no spare capacity for the cache to carry.
-        serde_json::to_writer(&mut json, &volumes).map_or(Self::NULL, |()| Self(Bytes::copy_from_slice(&json)))
+#[inline]
+fn write_inside_quotes(text: &str, json: &mut Vec<u8>) {
+    if text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+        return json.extend_from_slice(text.as_bytes());
     }
-
-    pub fn compact(&self) -> &[u8] {
-        &self.0
-    }
-
-    /// Indented by four spaces a level, as Nomad does under `?pretty`.
-    pub fn pretty(&self) -> Vec<u8> {
-        let mut json = Vec::new();
-        let formatter = serde_json::ser::PrettyFormatter::with_indent(b"    ");
-        serde_json::from_slice::<BTreeMap<String, ResolvedVolume<String>>>(&self.0)
-            .and_then(|volumes| volumes.serialize(&mut serde_json::Serializer::with_formatter(&mut json, formatter)))
-            .map_or_else(|_| self.0.to_vec(), |()| json)
-    }
+    let quoted = serde_json::Value::from(text).to_string();
+    json.extend_from_slice(&quoted.as_bytes()[1..quoted.len() - 1]);
 }
 
 /// A page of Nomad's web UI.
 pub enum Page<'a> {
-    Csi { id: &'a str, namespace: &'a str },
-    DynamicHostVolume { id: &'a str, namespace: &'a str },
-    Node { id: &'a str },
+    /// The ID comes in two parts, so that a source and its index need not be joined first.
+    Csi {
+        id: [&'a str; 2],
+        namespace: &'a str,
+    },
+    DynamicHostVolume {
+        id: &'a str,
+        namespace: &'a str,
+    },
+    Node {
+        id: &'a str,
+    },
 }
 
 impl Page<'_> {
     pub fn path(&self, region: Option<&str>) -> String {
-        let path = match *self {
+        let mut path = String::new();
+        self.write(region, |part| path.push_str(part));
+        path
+    }
+
+    #[inline]
+    fn write(&self, region: Option<&str>, mut write: impl FnMut(&str)) {
+        let (section, id, namespace) = match *self {
             // Newer UIs redirect this form, and older ones know no other.
-            Self::Csi { id, namespace } => format!("/ui/csi/volumes/{}@{}", escape(id), escape(namespace)),
-            Self::DynamicHostVolume { id, namespace } => {
-                format!("/ui/storage/volumes/dynamic/{}@{}", escape(id), escape(namespace))
-            }
-            Self::Node { id } => format!("/ui/clients/{}", escape(id)),
+            Self::Csi { id, namespace } => ("/ui/csi/volumes/", id, Some(namespace)),
+            Self::DynamicHostVolume { id, namespace } => ("/ui/storage/volumes/dynamic/", [id, ""], Some(namespace)),
+            Self::Node { id } => ("/ui/clients/", [id, ""], None),
         };
-        match region {
-            Some(region) => format!("{path}?region={}", escape(region)),
-            None => path,
+        for (before, text) in [(section, Some(id[0])), ("", Some(id[1])), ("@", namespace), ("?region=", region)] {
+            if let Some(text) = text {
+                write(before);
+                escape(text).for_each(&mut write);
+            }
         }
     }
 }
@@ -179,11 +181,24 @@ mod tests {
     fn the_field_has_the_documented_members_in_order() {
         let requests = Requests::from([("d".into(), request(CSI, "web/é?", true))]);
         let placement = Placement { name: "web.app[0]", namespace: "prod", node_id: "n" };
+        let field = |requests: &Requests| {
+            let mut json = Vec::new();
+            write_field(requests, &placement, Some("eu&1"), &mut json);
+            String::from_utf8(json).unwrap()
+        };
         assert_eq!(
-            str::from_utf8(Field::new(&requests, &placement, Some("eu&1")).compact()).unwrap(),
+            field(&requests),
             r#"{"d":{"VolumeName":"web/é?[0]","Source":"web/é?","Type":"csi","PerAlloc":true,"ReadOnly":false,"Namespace":"prod","UIPath":"/ui/csi/volumes/web%2F%C3%A9%3F%5B0%5D@prod?region=eu%261"}}"#
         );
-        assert_eq!(Field::new(&Requests::new(), &placement, None).pretty(), b"{}");
-        assert_eq!(Field::NULL.pretty(), b"null");
+        assert_eq!(field(&Requests::new()), "{}");
+
+        let odd = "\"\\\n\u{1}é";
+        let requests = Requests::from([(odd.into(), request(odd, odd, true)), ("z".into(), request(HOST, "h", false))]);
+        let parsed: serde_json::Value = serde_json::from_str(&field(&requests)).unwrap();
+        assert_eq!((parsed[odd]["Type"].as_str(), parsed[odd]["UIPath"].is_null()), (Some(odd), true));
+        assert_eq!(
+            (&parsed[odd]["VolumeName"], &parsed["z"]["UIPath"]),
+            (&format!("{odd}[0]").into(), &"/ui/clients/n?region=eu%261".into())
+        );
     }
 }

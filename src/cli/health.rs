@@ -10,7 +10,7 @@ use http::{Request, StatusCode, Uri};
 use super::{Failure, flags, settings, sources::Sources};
 use crate::{
     body,
-    error::Error,
+    error::{Error, with_causes},
     upstream::{self, Address, Delivery, Need, TlsSettings, Upstreams},
 };
 
@@ -49,6 +49,6 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
         Ok(response) if response.status() == StatusCode::OK => Ok(()),
         Ok(response) => Err(format!("it answered {}", response.status())),
         Err(Error::Unreachable(cause)) => Err(format!("cannot reach {cause}")),
-        Err(error) => Err(error.to_string()),
+        Err(error) => Err(with_causes(&error)),
     }
 }

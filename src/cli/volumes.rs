@@ -13,7 +13,7 @@ use indicatif::ProgressBar;
 
 use super::{Failure, check, flags, job_file, print, report, settings, sources::Sources, table};
 use crate::{
-    error::Error,
+    error::{Error, with_causes},
     lookup::Lookups,
     nomad::{Caller, Client, Job, TOKEN},
     text::is_control,
@@ -58,7 +58,7 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
         runtime.block_on(with_progress(mapper.map(&client, &selection, proposal))).map_err(|error| match error {
             Error::Forbidden(_) if !client.caller.has_token() => format!("{error}; set NOMAD_TOKEN"),
             Error::Forbidden(_) => format!("{error}; check NOMAD_TOKEN"),
-            _ => error.to_string(),
+            _ => with_causes(&error),
         })?;
 
     let (unmatched, warnings): (Vec<_>, Vec<_>) =

@@ -52,11 +52,11 @@ impl Knowledge {
         Self(Cache::new(CACHE_BYTES))
     }
 
-    pub fn groups_of(&self, scope: Scope, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Groups> {
+    pub fn sample_for(&self, scope: Scope, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Sample> {
         let Value::Proofs(proofs) = self.0.get(&Key::Proofs(scope, stub.family()), now)? else { return None };
-        let (_, hash) = proofs.iter().find(|(covered, _)| covered.contains(&stub.create_index))?;
+        let (covers, hash) = proofs.iter().find(|(covered, _)| covered.contains(&stub.create_index))?;
         let Value::Groups(groups) = self.0.get(&Key::<&str>::Groups(*hash), now)? else { return None };
-        Some(groups)
+        Some(Sample { covers: covers.clone(), groups })
     }
 
     pub fn learn(&self, scope: Scope, family: Family<&str>, sample: &Sample) {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use self::{
     cache::Cache,
-    session::{Patience, Session},
+    session::{Session, Terms},
     stub::Stub,
 };
 use self::{flight::Flights, knowledge::Knowledge};

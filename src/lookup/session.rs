@@ -23,41 +23,43 @@ const MAX_LEARNED_BYTES: usize = 4 << 20;
 /// The allocation's group, from its own job.
 pub type Outcome = Result<Arc<Group>, NullCause>;
 
-/// How long Nomad may keep us waiting without one successful lookup.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
-    /// Two seconds, once for the whole list.
-    List,
-    /// One second, afresh for each line.
-    EventLine,
+/// How a session treats the batches that it is given.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// How long Nomad may keep it waiting without one successful lookup.
+    pub patience: Duration,
+    /// The batches are parts of one answer. Otherwise each starts afresh: with full patience, and
+    /// with nothing remembered from a time when the caller's permissions may have been others.
+    pub is_one_answer: bool,
 }
 
-impl Patience {
-    fn limit(self) -> Duration {
-        Duration::from_secs(if self == Self::List { 2 } else { 1 })
-    }
+impl Terms {
+    pub const LIST: Self = Self { patience: Duration::from_secs(2), is_one_answer: true };
 }
 
 pub struct Session {
     lookups: Arc<Lookups>,
     client: Client,
     scope: Scope,
-    patience: Patience,
+    terms: Terms,
     /// Whether seeing a stub proves the right to read its job. Seeing an event always does.
     stubs_prove_access: bool,
     learned: HashMap<Family<Box<str>>, Vec<Sample>>,
     learned_bytes: usize,
+    /// The last answer from the cache. Siblings often stand together in a list.
+    recent: Option<(Family<Box<str>>, Sample)>,
     stalled: Duration,
 }
 
 impl Session {
-    pub fn new(lookups: Arc<Lookups>, client: Client, patience: Patience, stubs_prove_access: bool) -> Self {
+    pub fn new(lookups: Arc<Lookups>, client: Client, terms: Terms, stubs_prove_access: bool) -> Self {
         let (scope, learned) = (client.caller.scope(), HashMap::new());
         Self {
             lookups,
             client,
             scope,
-            patience,
+            terms,
+            recent: None,
             stubs_prove_access,
             learned,
             learned_bytes: 0,
@@ -71,12 +73,22 @@ impl Session {
     }
 
     /// The groups of the stub's job, if an earlier lookup has shown them.
-    pub fn known(&self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Groups> {
-        if self.may_reuse(stub.revision) {
-            return self.lookups.knowledge.groups_of(self.scope, stub, now).inspect(|_| _ = METRICS.cache_hits.inc());
+    pub fn known(&mut self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<&Groups> {
+        let covers = |sample: &Sample| sample.covers.contains(&stub.create_index);
+        if !self.may_reuse(stub.revision) {
+            return self
+                .learned
+                .get(&stub.family().owned())?
+                .iter()
+                .find(|sample| covers(sample))
+                .map(|sample| &sample.groups);
         }
-        let samples = self.learned.get(&stub.family().owned())?;
-        samples.iter().find(|sample| sample.covers.contains(&stub.create_index)).map(|sample| sample.groups.clone())
+        if !self.recent.as_ref().is_some_and(|(family, sample)| family.borrowed() == stub.family() && covers(sample)) {
+            let sample = self.lookups.knowledge.sample_for(self.scope, stub, now)?;
+            self.recent = Some((stub.family().owned(), sample));
+        }
+        METRICS.cache_hits.inc();
+        self.recent.as_ref().map(|(_, sample)| &sample.groups)
     }
 
     pub fn learned_bytes(&self) -> usize {
@@ -90,8 +102,7 @@ impl Session {
     fn learn(&mut self, stub: &Stub, sample: &Sample) {
         if self.may_reuse(stub.revision) {
             self.lookups.knowledge.learn(self.scope, stub.family(), sample);
-        // A stream outlives permissions, so it keeps nothing from line to line.
-        } else if self.patience == Patience::List && self.learned_bytes < MAX_LEARNED_BYTES {
+        } else if self.terms.is_one_answer && self.learned_bytes < MAX_LEARNED_BYTES {
             self.learned_bytes += sample.weight() + stub.family().weight();
             self.learned.entry(stub.family().owned()).or_default().push(sample.clone());
         }
@@ -100,9 +111,9 @@ impl Session {
     /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
     pub async fn resolve(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
         let mut outcomes = vec![Err(NullCause::TimedOut); stubs.len()];
-        let stalled = if self.patience == Patience::List { self.stalled } else { Duration::ZERO };
+        let stalled = if self.terms.is_one_answer { self.stalled } else { Duration::ZERO };
         let mut planner =
-            Planner::new(self.families(stubs, &mut outcomes), self.patience.limit(), stalled, Instant::now());
+            Planner::new(self.families(stubs, &mut outcomes), self.terms.patience, stalled, Instant::now());
 
         let watch = async |lookup: Lookup, mut flight: Flight| (flight.next_event().await, lookup, flight);
         let mut running = FuturesUnordered::new();
@@ -134,11 +145,11 @@ impl Session {
     }
 
     /// Answers what is already known, and groups the rest in the order of first appearance.
-    fn families(&self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
+    fn families(&mut self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
         let (mut families, mut places, now) = (Vec::<Vec<Member>>::new(), HashMap::new(), Instant::now());
         for (member, stub) in stubs.iter().enumerate() {
             if let Some(groups) = self.known(stub, now) {
-                outcomes[member] = outcome(stub, &groups);
+                outcomes[member] = outcome(stub, groups);
                 continue;
             }
             let place = *places.entry(stub.family()).or_insert(families.len());

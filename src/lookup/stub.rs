@@ -3,9 +3,10 @@
 use std::{borrow::Cow, cmp::Ordering, ops::RangeInclusive, sync::Arc};
 
 use crate::{
+    allocation::{self, slot},
     nomad::{self, AllocationStub, Group},
-    resolve::{Field, Placement},
-    splice::{self, Fact, Shape},
+    resolve::{self, Placement},
+    splice::Object,
 };
 
 /// What tells one state of an allocation's job from the next.
@@ -14,13 +15,6 @@ pub enum Revision {
     JobVersion(u64),
     /// Events carry no job version.
     AllocModifyIndex(u64),
-}
-
-impl Revision {
-    pub fn of(allocation: &splice::Allocation) -> Option<Self> {
-        let kind = if allocation.shape == Shape::Event { Self::AllocModifyIndex } else { Self::JobVersion };
-        allocation.number(Fact::Revision).map(kind)
-    }
 }
 
 #[derive(Debug)]
@@ -86,16 +80,23 @@ impl Sample {
 }
 
 impl<'a> Stub<Cow<'a, str>> {
-    pub fn scanned(allocation: &'a splice::Allocation) -> Option<Self> {
+    #[inline]
+    pub fn scanned(object: &'a Object) -> Option<Self> {
+        let revision = if allocation::has_shape(object, &allocation::EVENT) {
+            Revision::AllocModifyIndex
+        } else {
+            Revision::JobVersion
+        };
+        let values = object.values()?;
         Some(Self {
-            id: allocation.text(Fact::Id)?,
-            revision: Revision::of(allocation)?,
-            create_index: allocation.number(Fact::CreateIndex)?,
-            name: allocation.text(Fact::Name)?,
-            namespace: allocation.text(Fact::Namespace)?,
-            node_id: allocation.text(Fact::NodeId)?,
-            job_id: allocation.text(Fact::JobId)?,
-            task_group: allocation.text(Fact::TaskGroup)?,
+            id: values.text(slot::ID)?,
+            revision: revision(values.number(slot::REVISION)?),
+            create_index: values.number(slot::CREATE_INDEX)?,
+            name: values.text(slot::NAME)?,
+            namespace: values.text(slot::NAMESPACE)?,
+            node_id: values.text(slot::NODE_ID)?,
+            job_id: values.text(slot::JOB_ID)?,
+            task_group: values.text(slot::TASK_GROUP)?,
         })
     }
 
@@ -156,9 +157,9 @@ impl<Text: AsRef<str>> Stub<Text> {
         groups.iter().find(|group| group.name == self.task_group.as_ref())
     }
 
-    pub fn field(&self, group: &Group, region: Option<&str>) -> Field {
+    pub fn write_field(&self, group: &Group, region: Option<&str>, field: &mut Vec<u8>) {
         let placement =
             Placement { name: self.name.as_ref(), namespace: self.namespace.as_ref(), node_id: self.node_id.as_ref() };
-        Field::new(&group.volumes, &placement, region)
+        resolve::write_field(&group.volumes, &placement, region, field);
     }
 }

@@ -17,7 +17,7 @@ pub use self::{
 };
 use crate::{
     body,
-    error::{Error, with_causes},
+    error::{Error, cause, with_causes},
     memory::{MEMORY, SMALL_LOOKUP},
     resolve::escape,
     upstream::{CallerId, Delivery, Need, Upstreams},
@@ -46,7 +46,7 @@ impl ReadError {
         match self {
             Self::Denied => format!("this token lacks {capability}"),
             Self::NotFound => "Nomad answered 404".into(),
-            Self::Failed(error) => error.to_string(),
+            Self::Failed(error) => with_causes(error),
         }
     }
 }
@@ -151,11 +151,9 @@ impl Client {
             let (head, mut answer) = sending.await?.into_parts();
             let (mut body, mut room) = (Vec::new(), None);
             while let Some(frame) = answer.frame().await {
-                body.extend_from_slice(
-                    &frame.map_err(|error| failed(path, with_causes(&error)))?.into_data().unwrap_or_default(),
-                );
+                body.extend_from_slice(&frame.map_err(|error| failed(path, error))?.into_data().unwrap_or_default());
                 if body.len() > limit {
-                    return Err(failed(path, format_args!("it is larger than {} MB", limit >> 20)));
+                    return Err(failed(path, format!("it is larger than {} MB", limit >> 20)));
                 }
                 if lookup.is_some() && body.len() > SMALL_LOOKUP && room.is_none() {
                     report(false);
@@ -188,6 +186,6 @@ fn parse<T: DeserializeOwned>(path: &str, json: &[u8]) -> Result<T, ReadError> {
     serde_json::from_slice(json).map_err(|_| failed(path, "the answer is not what Nomad sends"))
 }
 
-fn failed(path: &str, cause: impl std::fmt::Display) -> ReadError {
-    ReadError::Failed(Error::BadAnswer(format!("cannot read /v1/{path}: {cause}")))
+fn failed(path: &str, why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ReadError {
+    ReadError::Failed(Error::Unreadable { what: format!("/v1/{path}"), cause: cause(why) })
 }

@@ -8,10 +8,28 @@ use http::{
 };
 use http_body::Body as _;
 
-use super::{gzip, headers, pipeline};
-use crate::{body::Body, lookup::Lookups, nomad::Client, route::Enriched, splice::Framing};
+use super::{fields::Fields, gzip, headers, pipeline};
+use crate::{
+    body::Body,
+    lookup::{Lookups, Terms},
+    nomad::Client,
+    route::Enriched,
+};
+
+/// How an answer is compressed and looked up.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    /// It may be quiet for long. So it is compressed only if Nomad compresses it, and its head waits for nothing.
+    pub is_endless: bool,
+    pub terms: Terms,
+}
+
+impl Manner {
+    pub const DOCUMENT: Self = Self { is_endless: false, terms: Terms::LIST };
+}
 
 pub struct Enrichment {
+    manner: Manner,
     route: &'static Enriched,
     client: Client,
     accepts_gzip: bool,
@@ -19,25 +37,22 @@ pub struct Enrichment {
 
 impl Enrichment {
     /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
-    pub fn prepare(route: &'static Enriched, request: &mut Request<Body>, mut client: Client) -> Self {
+    pub fn prepare(route: &'static Enriched, manner: Manner, request: &mut Request<Body>, mut client: Client) -> Self {
         let accepts_gzip = headers::accepts_gzip(request.headers());
-        let ask_for_gzip = match route.framing {
-            // Nomad's gzip is slower than ours, so it pays only across a network.
-            Framing::Document => !client.upstreams.are_local(),
-            Framing::Lines => accepts_gzip,
-        };
+        // Nomad's gzip is slower than ours, so it pays only across a network.
+        let ask_for_gzip = if manner.is_endless { accepts_gzip } else { !client.upstreams.are_local() };
         if ask_for_gzip {
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         } else {
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
         client.caller.take_staleness_of(request.uri());
-        Self { route, client, accepts_gzip }
+        Self { route, manner, client, accepts_gzip }
     }
 
     pub async fn apply(self, response: Response<Body>, lookups: &Arc<Lookups>) -> Response<Body> {
         let (mut head, mut body) = response.into_parts();
-        let (is_ok, is_stream) = (head.status == StatusCode::OK, self.route.framing == Framing::Lines);
+        let (is_ok, is_stream) = (head.status == StatusCode::OK, self.manner.is_endless);
         let encoding = head.headers.get(CONTENT_ENCODING).map_or(b"identity".as_slice(), HeaderValue::as_bytes);
         let is_gzip = encoding.eq_ignore_ascii_case(b"gzip");
         // Any other status needs only to be in an encoding that the caller accepts.
@@ -66,9 +81,12 @@ impl Enrichment {
             body = gzip::inflate(body);
         }
         if is_ok {
-            body = pipeline::enrich(body, self.route, self.client, lookups.clone());
+            body = pipeline::enrich(
+                body,
+                self.route,
+                Fields::new(self.client, lookups.clone(), self.manner.terms, self.route.proves_read_job),
+            );
         }
-        // A compressor takes far more memory than a quiet stream, so there we follow Nomad's choice.
         let compress = self.accepts_gzip && (is_gzip || !is_stream);
         headers::describe_encoding(&mut head.headers, compress);
         Response::from_parts(head, if compress { gzip::deflate(body) } else { body })

@@ -1,6 +1,8 @@
 //! Forwards a request to Nomad and its answer back, doing what its [`Route`] asks on the way.
 
 mod enrich;
+mod events;
+mod fields;
 mod gzip;
 mod headers;
 mod occupancy;
@@ -18,7 +20,7 @@ use hyper::upgrade::OnUpgrade;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
-    enrich::Enrichment,
+    enrich::{Enrichment, Manner},
     headers::Via,
     occupancy::{Occupancy, Place},
     page::PageEdit,
@@ -96,7 +98,8 @@ impl Proxy {
         let edit = match &route.treatment {
             Treatment::Enrich(row) => {
                 let client = Client::of(&self.upstreams, request.uri(), request.headers(), caller);
-                Edit::Enrich(Enrichment::prepare(row, request, client))
+                let manner = if route.hold == Hold::Events { events::MANNER } else { Manner::DOCUMENT };
+                Edit::Enrich(Enrichment::prepare(row, manner, request, client))
             }
             Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {
@@ -123,7 +126,7 @@ impl Proxy {
         upgrade: Option<OnUpgrade>,
         place: Option<Place>,
     ) -> Result<Response<Body>, Error> {
-        let place = place.filter(|_| send::is_hijacked(&response, hold));
+        let place = place.filter(|_| send::is_uncounted(&response, hold));
         let (mut head, mut answer) = response.into_parts();
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         headers::prepare_response(&mut head, is_upgrade);

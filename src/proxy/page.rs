@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use super::{gzip, headers};
 use crate::{
     body::{self, Body},
-    error::{Error, with_causes},
+    error::{Error, cause},
     headers::list_header,
     resolve::escape,
     ui,
@@ -63,8 +63,7 @@ impl PageEdit {
         }
 
         let page = http_body_util::Limited::new(body, MAX_PAGE as usize).collect().await;
-        let page =
-            page.map_err(|error| Error::BadAnswer(format!("cannot read the UI's page: {}", with_causes(&*error))))?;
+        let page = page.map_err(|error| Error::Unreadable { what: "the UI's page".into(), cause: cause(error) })?;
         let page = body::full(ui::with_script(&page.to_bytes()));
         if self.accepts_gzip {
             return Ok(Response::from_parts(head, gzip::deflate(page)));

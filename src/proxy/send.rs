@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode, header};
+use http::{Request, Response, StatusCode};
 use http_body::Body as _;
 
-use super::{Proxy, watch};
+use super::{Proxy, events, watch};
 use crate::{
     body::Body,
     error::Error,
@@ -20,12 +20,9 @@ const SMALL: u64 = 64 << 10;
 const READ_AHEAD: usize = 256 << 10;
 const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
 
-/// Nomad stops counting a connection that it takes over from its HTTP server. Such an answer has no framing.
-pub fn is_hijacked(response: &Response<Answer>, hold: Hold) -> bool {
-    let is_framed =
-        [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name));
-    response.status() == StatusCode::SWITCHING_PROTOCOLS
-        || (hold == Hold::Events && response.status() == StatusCode::OK && !is_framed)
+/// Whether Nomad has stopped counting the connection.
+pub fn is_uncounted(response: &Response<Answer>, hold: Hold) -> bool {
+    response.status() == StatusCode::SWITCHING_PROTOCOLS || (hold == Hold::Events && events::is_uncounted(response))
 }
 
 impl Proxy {
@@ -37,7 +34,7 @@ impl Proxy {
     ) -> Result<Response<Answer>, Error> {
         let delivery = match route.hold {
             _ if !route.is_read || !request.body().is_end_stream() => Delivery::Once,
-            Hold::Events => Delivery::EventStream,
+            Hold::Events => events::DELIVERY,
             _ => Delivery::Repeatable,
         };
         let mut response = match route.hold {
@@ -65,7 +62,8 @@ impl Proxy {
             }
         };
 
-        if response.body().size_hint().upper().is_some_and(|size| size <= SMALL) || is_hijacked(&response, route.hold) {
+        if response.body().size_hint().upper().is_some_and(|size| size <= SMALL) || is_uncounted(&response, route.hold)
+        {
             return Ok(response);
         }
         let is_stream = route.hold == Hold::Events && response.status() == StatusCode::OK;
@@ -74,7 +72,7 @@ impl Proxy {
         if answer.extend(class)
             || (!is_stream && Box::pin(ends_soon(answer)).await)
             || answer.extend(class)
-            || delivery == Delivery::Once
+            || !delivery.is_repeatable()
         {
             return Ok(response);
         }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     body::{self, Body},
-    error::{Error, with_causes},
+    error::{Error, Unreached, cause},
     route::{Query, Watch},
     telemetry::METRICS,
     upstream::{Answer, CallerId, Delivery, Failure, Need, Seat, Turn, Upstreams},
@@ -63,7 +63,7 @@ pub async fn send(
     delivery: Delivery,
 ) -> Result<Response<Answer>, Error> {
     let (head, body) = std::mem::take(request).into_parts();
-    let body = body.collect().await.map_err(|error| Error::BadRequest(with_causes(&error)))?.to_bytes();
+    let body = body.collect().await.map_err(|error| Error::BrokenRequest(cause(error)))?.to_bytes();
     let mut watcher =
         Watcher { head, body, delivery, index: watch.index, deadline: Instant::now() + watch.wait, is_new: true };
     let (mut seat, mut need, mut causes) = (upstreams.seat(caller), Need::FirstTurn, Vec::new());
@@ -81,11 +81,10 @@ pub async fn send(
             Ok(Outcome::NoNews) => (need, causes) = (Need::NextTurn, Vec::new()),
             Ok(Outcome::TimeIsUp) => need = Need::LastTurn,
             Err(failure) => {
-                causes.push(format!("{}: {failure}", seat.upstream()));
+                causes.push((seat.upstream(), cause(failure)));
                 // A broken connection takes one more try to show that its upstream is down.
                 if causes.len() >= 2 * upstreams.count() - 1 {
-                    causes.dedup();
-                    return Err(Error::Unreachable(causes.join("; nor at ")));
+                    return Err(Error::Unreachable(Unreached(causes)));
                 }
             }
         }

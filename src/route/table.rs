@@ -2,7 +2,10 @@
 
 use http::Method;
 
-use crate::splice::{Framing, Node, Shape};
+use crate::{
+    allocation,
+    splice::{Framing, Node},
+};
 
 #[derive(Debug)]
 pub struct Enriched {
@@ -25,42 +28,44 @@ enum Path {
     Around(&'static str, &'static str),
 }
 
-const FULL: Node = Node::Allocation(Shape::Full);
-const STUBS: Node = Node::Array(&Node::Allocation(Shape::Stub));
-const WITH_STUBS: Node = Node::Object(&[("Allocations", STUBS)]);
-const ANNOTATIONS: Node = Node::Object(&[("PreemptedAllocs", STUBS)]);
-const PLAN: Node = Node::Object(&[("Annotations", ANNOTATIONS)]);
-const EVALUATION: Node = Node::Object(&[("PlanAnnotations", ANNOTATIONS)]);
-const PAYLOAD: Node = Node::Object(&[("Allocation", Node::Allocation(Shape::Event)), ("Evaluation", EVALUATION)]);
-const EVENTS: Node = Node::Object(&[("Events", Node::Array(&Node::Object(&[("Payload", PAYLOAD)])))]);
+const FULL: Node = Node::Target(&allocation::FULL);
+const STUBS: Node = Node::Array(&Node::Target(&allocation::STUB));
+const WITH_STUBS: Node = Node::object(&[("Allocations", STUBS)]);
+const ANNOTATIONS: Node = Node::object(&[("PreemptedAllocs", STUBS)]);
+const PLAN: Node = Node::object(&[("Annotations", ANNOTATIONS)]);
+const EVALUATION: Node = Node::object(&[("PlanAnnotations", ANNOTATIONS)]);
+const ANNOUNCED: Node = Node::Target(&allocation::EVENT);
+const PAYLOAD: Node = Node::object(&[("Allocation", ANNOUNCED), ("Evaluation", EVALUATION)]);
+const EVENT: Node = Node::object(&[("Payload", PAYLOAD)]);
+const EVENTS: Node = Node::object(&[("Events", Node::Array(&EVENT))]);
 
 /// The first row that matches applies.
 pub static TABLE: [Enriched; 14] = [
     get(Path::Id("allocation/"), &FULL),
     get(Path::Around("node/", "/allocations"), &Node::Array(&FULL)),
-    get(Path::Exact("allocations"), &STUBS),
-    get(Path::Around("job/", "/allocations"), &STUBS),
-    get(Path::Around("evaluation/", "/allocations"), &STUBS),
-    get(Path::Id("deployment/allocations/"), &STUBS),
+    get(Path::Exact("allocations"), &STUBS).proving_read_job(),
+    get(Path::Around("job/", "/allocations"), &STUBS).proving_read_job(),
+    get(Path::Around("evaluation/", "/allocations"), &STUBS).proving_read_job(),
+    get(Path::Id("deployment/allocations/"), &STUBS).proving_read_job(),
     // Nomad ignores a second segment on these two.
-    get(Path::Around("plugin/csi/", ""), &WITH_STUBS),
-    get(Path::Around("volume/host/", ""), &WITH_STUBS).unproven(),
-    get(Path::Id("volume/csi/"), &WITH_STUBS).unproven(),
-    Enriched { is_write: true, ..get(Path::Around("job/", "/plan"), &PLAN).unproven() },
-    get(Path::Id("evaluation/"), &EVALUATION).unproven(),
-    get(Path::Exact("evaluations"), &Node::Array(&EVALUATION)).unproven(),
-    get(Path::Around("job/", "/evaluations"), &Node::Array(&EVALUATION)).unproven(),
-    // Unproven for the stubs in evaluations. An allocation's own event always proves read-job.
-    Enriched { framing: Framing::Lines, ..get(Path::Exact("event/stream"), &EVENTS).unproven() },
+    get(Path::Around("plugin/csi/", ""), &WITH_STUBS).proving_read_job(),
+    get(Path::Around("volume/host/", ""), &WITH_STUBS),
+    get(Path::Id("volume/csi/"), &WITH_STUBS),
+    Enriched { is_write: true, ..get(Path::Around("job/", "/plan"), &PLAN) },
+    get(Path::Id("evaluation/"), &EVALUATION),
+    get(Path::Exact("evaluations"), &Node::Array(&EVALUATION)),
+    get(Path::Around("job/", "/evaluations"), &Node::Array(&EVALUATION)),
+    // The stubs in its evaluations prove nothing. An allocation's own event always proves read-job.
+    Enriched { framing: Framing::Lines, ..get(Path::Exact("event/stream"), &EVENTS) },
 ];
 
 const fn get(path: Path, root: &'static Node) -> Enriched {
-    Enriched { path, is_write: false, root, framing: Framing::Document, proves_read_job: true }
+    Enriched { path, is_write: false, root, framing: Framing::Document, proves_read_job: false }
 }
 
 impl Enriched {
-    const fn unproven(self) -> Self {
-        Self { proves_read_job: false, ..self }
+    const fn proving_read_job(self) -> Self {
+        Self { proves_read_job: true, ..self }
     }
 }
 

@@ -81,3 +81,29 @@ fn an_offer_of_h2c_is_no_tunnel() {
     };
     assert_eq!((hold("websocket"), hold("h2c")), (Hold::Tunnel, Hold::Brief));
 }
+
+/// Before a case says `true`, show on a real agent that the route hides its stubs from a token without read-job.
+#[test]
+fn every_row_has_a_case_that_says_whether_it_may_use_the_cache() {
+    let cases = [
+        ("GET", "allocation/x", false),
+        ("GET", "node/x/allocations", false),
+        ("GET", "allocations", true),
+        ("GET", "job/x/allocations", true),
+        ("GET", "evaluation/x/allocations", true),
+        ("GET", "deployment/allocations/x", true),
+        ("GET", "plugin/csi/x", true),
+        ("GET", "volume/host/x", false),
+        ("GET", "volume/csi/x", false),
+        ("POST", "job/x/plan", false),
+        ("GET", "evaluation/x", false),
+        ("GET", "evaluations", false),
+        ("GET", "job/x/evaluations", false),
+        ("GET", "event/stream", false),
+    ];
+    for row in &TABLE {
+        let is_row = |method, path| matches!(route(method, &format!("/v1/{path}")).treatment, Treatment::Enrich(found) if std::ptr::eq(found, row));
+        let case = cases.iter().find(|(method, path, _)| is_row(method, path));
+        assert_eq!(case.map(|&(.., may_use_cache)| may_use_cache), Some(row.proves_read_job), "{row:?}");
+    }
+}

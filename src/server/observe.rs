@@ -13,7 +13,7 @@ use http::{Method, Request, Response, StatusCode};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::Sleep;
 use tower::{Layer, Service};
-use tracing::Level;
+use tracing::{Level, Span};
 
 use super::activity::OpenRequest;
 use crate::{
@@ -63,6 +63,7 @@ where
     }
 
     fn call(&mut self, Call { request, route, peer, open }: Call) -> Self::Future {
+        let span = tracing::debug_span!("request", id = fastrand::u32(..), method = %request.method(), path = %printable(request.uri().path()));
         let record = Box::new(Record {
             kind: route.kind(),
             start: Instant::now(),
@@ -72,6 +73,7 @@ where
             status: None,
             bytes: 0,
             problem: None,
+            span,
             _open: open,
         });
         Observing { answer: Box::pin(self.0.call((request, route, peer.ip()))), record: Some(record) }
@@ -87,12 +89,16 @@ impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
     type Output = Result<Response<Observed>, E>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        let response = ready!(self.answer.as_mut().poll(cx))?;
+        let Self { answer, record } = &mut *self;
+        let response = ready!({
+            let _entered = record.as_ref().map(|record| record.span.enter());
+            answer.as_mut().poll(cx)
+        })?;
         let mut record = self.record.take();
         if let Some(record) = &mut record {
             record.status = Some(response.status());
             let error = if response.status().is_success() { None } else { response.extensions().get::<Error>() };
-            record.problem = error.filter(|error| !error.is_callers_fault()).map(ToString::to_string);
+            record.problem = error.filter(|error| !error.is_callers_fault()).map(|error| with_causes(error));
         }
         Poll::Ready(Ok(response.map(|body| Observed { body, record, failure: None })))
     }
@@ -109,6 +115,8 @@ struct Record {
     status: Option<StatusCode>,
     bytes: u64,
     problem: Option<String>,
+    /// At debug level, it shows which request a lookup or a turn serves.
+    span: Span,
     _open: OpenRequest,
 }
 
@@ -120,6 +128,7 @@ impl Drop for Record {
         macro_rules! log {
             ($level:expr) => {
                 tracing::event!(
+                    parent: &self.span,
                     $level,
                     method = %self.method,
                     path = %printable(&self.path),

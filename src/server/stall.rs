@@ -7,12 +7,12 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use futures_util::stream;
-use http_body::{Body as HttpBody, Frame, SizeHint};
+use http_body::Body as _;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Incoming;
 use tokio::{sync::mpsc, time::Sleep};
+use tower_http::timeout::TimeoutBody;
 
 use crate::body::{self, Body};
 
@@ -38,31 +38,11 @@ fn stalled() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, format!("the caller stalled for {STALL_TIMEOUT:?}"))
 }
 
-struct Upload {
-    body: Incoming,
-    timer: StallTimer,
-}
-
 pub fn limit_upload(body: Incoming) -> Body {
-    if body.is_end_stream() { body::empty() } else { Body::new(Upload { body, timer: StallTimer::default() }) }
-}
-
-impl HttpBody for Upload {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let frame = Pin::new(&mut self.body).poll_frame(cx);
-        Poll::Ready(ready!(self.timer.watch(cx, frame))?.map(|frame| frame.map_err(io::Error::other)))
+    if body.is_end_stream() {
+        return body::empty();
     }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+    Body::new(TimeoutBody::new(STALL_TIMEOUT, body).map_err(io::Error::other))
 }
 
 /// Under HTTP/2 one stream can stall while its socket flows. Nobody polls the body then, so a

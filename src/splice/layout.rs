@@ -1,74 +1,70 @@
-//! Where allocations sit in a document, and which of their members matter.
+//! Where the objects that gain a member sit in a document, and which of their values to remember.
+
+/// How many values one object can have remembered, besides its records.
+pub const SLOTS: usize = 10;
 
 /// A tree of the places that the scanner visits. It skips every other value unread.
 #[derive(Debug)]
 pub enum Node {
-    Object(&'static [(&'static str, Node)]),
+    Object(Members),
     Array(&'static Node),
-    /// An object that gains the field.
-    Allocation(Shape),
-    /// A task group inside a full allocation's job.
-    Group,
-    /// A value to remember.
-    Fact(Fact),
-    /// The field itself, which a proxy further up has added.
-    Field,
+    /// An object that gains the member.
+    Target(&'static Target),
+    /// One of many objects inside a target. When it ends, these two slots are kept as a pair.
+    Record(Members, [usize; 2]),
+    /// A value to remember, in this slot.
+    Value(usize),
+    /// The target's own member, which someone has added already.
+    Added,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
-    /// Holds its job.
-    Full,
-    /// An entry of a list: no job, but `JobVersion`.
-    Stub,
-    /// An event's payload: no job, but `AllocModifyIndex`.
-    Event,
+#[derive(Debug)]
+pub struct Target {
+    /// The name of the member to add. It needs no escaping.
+    pub member: &'static str,
+    pub members: Members,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Fact {
-    Id,
-    Name,
-    Namespace,
-    NodeId,
-    JobId,
-    TaskGroup,
-    CreateIndex,
-    /// `JobVersion` or `AllocModifyIndex`, whichever the shape has.
-    Revision,
-    GroupName,
-    GroupVolumes,
+#[derive(Debug)]
+pub struct Members {
+    pub places: &'static [(&'static str, Node)],
+    /// A bit for each key, so that most other keys are turned down without a comparison.
+    sieve: u64,
 }
 
-impl Fact {
-    pub const COUNT: usize = Self::GroupVolumes as usize + 1;
+const fn sieve_bit(key: &[u8]) -> u64 {
+    let first = if let [first, ..] = key { *first as usize } else { 0 };
+    1 << ((first + 5 * key.len()) % 64)
 }
 
-pub const FIELD_NAME: &str = "ResolvedVolumes";
+impl Members {
+    pub const fn new(places: &'static [(&'static str, Node)]) -> Self {
+        let (mut sieve, mut rest) = (0, places);
+        while let [(key, _), others @ ..] = rest {
+            (sieve, rest) = (sieve | sieve_bit(key.as_bytes()), others);
+        }
+        Self { places, sieve }
+    }
 
-const JOB: Node = Node::Object(&[("TaskGroups", Node::Array(&Node::Group))]);
-
-impl Node {
     /// The place under this key, if it is one to visit.
     #[inline(always)]
-    pub fn member(&self, key: &[u8]) -> Option<&'static Node> {
+    pub fn get(&self, key: &[u8]) -> Option<&'static Node> {
+        if self.sieve & sieve_bit(key) == 0 {
+            return None;
+        }
+        self.places.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, node)| node)
+    }
+}
+
+impl Node {
+    pub const fn object(places: &'static [(&'static str, Node)]) -> Self {
+        Self::Object(Members::new(places))
+    }
+
+    pub fn members(&self) -> Option<&Members> {
         match self {
-            Self::Allocation(shape) => Some(match (key, shape) {
-                (b"Name", _) => &Self::Fact(Fact::Name),
-                (b"Namespace", _) => &Self::Fact(Fact::Namespace),
-                (b"NodeID", _) => &Self::Fact(Fact::NodeId),
-                (b"TaskGroup", _) => &Self::Fact(Fact::TaskGroup),
-                (b"Job", Shape::Full) => &JOB,
-                (b"ID", Shape::Stub | Shape::Event) => &Self::Fact(Fact::Id),
-                (b"JobID", Shape::Stub | Shape::Event) => &Self::Fact(Fact::JobId),
-                (b"CreateIndex", Shape::Stub | Shape::Event) => &Self::Fact(Fact::CreateIndex),
-                (b"JobVersion", Shape::Stub) | (b"AllocModifyIndex", Shape::Event) => &Self::Fact(Fact::Revision),
-                _ if key == FIELD_NAME.as_bytes() => &Self::Field,
-                _ => return None,
-            }),
-            Self::Group if key == b"Name" => Some(&Self::Fact(Fact::GroupName)),
-            Self::Group if key == b"Volumes" => Some(&Self::Fact(Fact::GroupVolumes)),
-            Self::Object(members) => members.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, node)| node),
+            Self::Object(members) | Self::Record(members, _) => Some(members),
+            Self::Target(target) => Some(&target.members),
             _ => None,
         }
     }

@@ -1,11 +1,12 @@
-//! Finds allocations in a byte stream and inserts the field. Pure: chunks go in, chunks come out.
+//! Finds objects in a stream of JSON and inserts a member into each. Pure: chunks go in, chunks come out.
 //!
 //! Input is only ever copied, so whatever the scanner makes of it, no byte is lost or changed.
 
-mod allocation;
 mod layout;
+mod object;
 mod scanner;
 mod skip;
+mod style;
 #[cfg(test)]
 mod tests;
 
@@ -14,14 +15,13 @@ use std::collections::VecDeque;
 use bytes::{Bytes, BytesMut};
 
 pub use self::{
-    allocation::Allocation,
-    layout::{Fact, Node, Shape},
+    layout::{Members, Node, Target},
+    object::Object,
 };
 use self::{
-    layout::FIELD_NAME,
     scanner::{Scanner, Stop},
+    style::Style,
 };
-use crate::resolve::Field;
 
 /// How much held text one [`Splicer::take`] puts together, so that a window is never doubled.
 const BATCH: usize = 128 << 10;
@@ -39,10 +39,12 @@ pub enum Framing {
 pub struct Splicer {
     scanner: Scanner,
     framing: Framing,
-    /// Places whose field comes later, in order, each with the text before it.
+    /// Places whose value comes later, in order, each with the text before it.
     gaps: VecDeque<(Bytes, Style)>,
-    /// The fields of the first gaps.
-    fields: VecDeque<Field>,
+    /// The values of the first gaps.
+    values: VecDeque<Vec<u8>>,
+    /// The value for the target in hand.
+    value: Vec<u8>,
     /// The text behind the last gap.
     tail: BytesMut,
     bytes_before_gaps: usize,
@@ -56,7 +58,8 @@ impl Splicer {
             scanner: Scanner::new(root),
             framing,
             gaps: VecDeque::new(),
-            fields: VecDeque::new(),
+            values: VecDeque::new(),
+            value: Vec::new(),
             tail: BytesMut::new(),
             bytes_before_gaps: 0,
             ended: false,
@@ -66,18 +69,20 @@ impl Splicer {
 
     /// Takes in `chunk`, or under [`Framing::Lines`] its first line, and returns how much that was.
     ///
-    /// `field_of` is asked once per allocation. With `None` it leaves a gap for [`Splicer::fill`].
-    pub fn push(&mut self, chunk: &[u8], mut field_of: impl FnMut(&Allocation) -> Option<Field>) -> usize {
+    /// `write_value` is asked once per target, for compact JSON. If it writes nothing, that leaves a gap for [`Splicer::fill`].
+    pub fn push(&mut self, chunk: &[u8], mut write_value: impl FnMut(&Object, &mut Vec<u8>)) -> usize {
         let newline = if self.framing == Framing::Lines { memchr::memchr(b'\n', chunk) } else { None };
         let taken = newline.map_or(chunk.len(), |at| at + 1);
         self.tail.reserve(taken + taken / 4 + 256);
 
         let mut rest = &chunk[..taken];
-        while let Stop::Allocation { brace, is_empty } = self.scanner.scan(rest) {
+        while let Stop::Target { brace, is_empty } = self.scanner.scan(rest) {
             self.tail.extend_from_slice(&rest[..brace]);
-            if !self.scanner.allocation().has_field {
-                let field = field_of(self.scanner.allocation());
-                self.insert(field, is_empty);
+            let object = self.scanner.object();
+            if let Some(target) = object.target.filter(|_| !object.has_member) {
+                self.value.clear();
+                write_value(object, &mut self.value);
+                self.insert(target.member, is_empty);
             }
             self.tail.extend_from_slice(b"}");
             rest = &rest[brace + 1..];
@@ -92,18 +97,17 @@ impl Splicer {
     }
 
     /// Puts the member, or a gap, behind the last value: in front of any white space.
-    fn insert(&mut self, field: Option<Field>, is_first: bool) {
+    fn insert(&mut self, name: &'static str, is_first: bool) {
         let end_of_value = self.tail.len() - self.padding();
         let padding = self.tail[end_of_value..].to_vec();
         self.tail.truncate(end_of_value);
         let indent = padding.iter().rev().position(|&byte| byte == b'\n');
-        let style = Style { is_first, indent };
-        match field {
-            Some(field) => style.write(&field, &mut self.tail),
-            None => {
-                self.bytes_before_gaps += self.tail.len();
-                self.gaps.push_back((self.tail.split().freeze(), style));
-            }
+        let style = Style { name, is_first, indent };
+        if self.value.is_empty() {
+            self.bytes_before_gaps += self.tail.len();
+            self.gaps.push_back((self.tail.split().freeze(), style));
+        } else {
+            style.write(&self.value, &mut self.tail);
         }
         self.tail.extend_from_slice(&padding);
     }
@@ -112,23 +116,23 @@ impl Splicer {
         self.tail.iter().rev().take(MAX_PADDING).take_while(|byte| byte.is_ascii_whitespace()).count()
     }
 
-    /// Supplies the fields of the open gaps, in order.
-    pub fn fill(&mut self, fields: impl IntoIterator<Item = Field>) {
-        self.fields.extend(fields);
+    /// Supplies the values of the open gaps, in order.
+    pub fn fill(&mut self, values: impl IntoIterator<Item = Vec<u8>>) {
+        self.values.extend(values);
     }
 
     /// The next output. Empty when it needs more input or [`Splicer::fill`].
     pub fn take(&mut self) -> Bytes {
         if self.gaps.is_empty() {
-            let undecided = if !self.ended && self.scanner.may_end_allocation() { self.padding() } else { 0 };
+            let undecided = if !self.ended && self.scanner.may_end_target() { self.padding() } else { 0 };
             return self.tail.split_to(self.tail.len() - undecided).freeze();
         }
         let mut output = BytesMut::new();
         while let Some((before, style)) = self.gaps.front_mut().filter(|_| output.len() < BATCH) {
             self.bytes_before_gaps -= before.len();
             output.extend_from_slice(&std::mem::take(before));
-            let Some(field) = self.fields.pop_front() else { break };
-            style.write(&field, &mut output);
+            let Some(value) = self.values.pop_front() else { break };
+            style.write(&value, &mut output);
             self.gaps.pop_front();
         }
         output.freeze()
@@ -149,34 +153,6 @@ impl Splicer {
         match self.framing {
             Framing::Document => self.scanner.is_complete(),
             Framing::Lines => self.is_between_documents() && !self.saw_bad_line,
-        }
-    }
-}
-
-/// How to write the member so that it looks like its neighbours.
-#[derive(Clone, Copy, Debug)]
-struct Style {
-    is_first: bool,
-    /// The indent of the closing brace, when that stands on a line of its own.
-    indent: Option<usize>,
-}
-
-impl Style {
-    fn write(self, field: &Field, output: &mut BytesMut) {
-        if !self.is_first {
-            output.extend_from_slice(b",");
-        }
-        let Some(indent) = self.indent else {
-            for part in [b"\"", FIELD_NAME.as_bytes(), b"\":", field.compact()] {
-                output.extend_from_slice(part);
-            }
-            return;
-        };
-        let member = [b"\"", FIELD_NAME.as_bytes(), b"\": ", &field.pretty()].concat();
-        for line in member.split(|&byte| byte == b'\n') {
-            output.extend_from_slice(b"\n");
-            output.resize(output.len() + indent + 4, b' ');
-            output.extend_from_slice(line);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A resumable JSON scanner that walks a [`Node`] tree and stops at the end of each allocation.
+//! A resumable JSON scanner that walks a [`Node`] tree and stops at the end of each target.
 //!
 //! It checks the grammar of the objects and arrays that it walks. Of the values that it skips it
 //! checks only that strings close and brackets balance.
@@ -6,8 +6,8 @@
 use fearless_simd::{Level, Simd, dispatch};
 
 use super::{
-    allocation::Allocation,
-    layout::{Fact, Node},
+    layout::{Members, Node},
+    object::Object,
     skip::{Skip, quote_or_backslash},
 };
 
@@ -34,8 +34,8 @@ enum State {
 pub enum Stop {
     /// The chunk is used up.
     Exhausted,
-    /// An allocation ended with the brace at this offset. Go on behind it.
-    Allocation { brace: usize, is_empty: bool },
+    /// A target ended with the brace at this offset. Go on behind it.
+    Target { brace: usize, is_empty: bool },
 }
 
 #[derive(Debug)]
@@ -50,8 +50,8 @@ pub struct Scanner {
     skip: Skip,
     /// A key that has escapes or spans chunks, with its quotes.
     key: Vec<u8>,
-    remembering: Option<Fact>,
-    allocation: Allocation,
+    remembering: Option<usize>,
+    object: Object,
 }
 
 impl Scanner {
@@ -65,7 +65,7 @@ impl Scanner {
             skip: Skip::default(),
             key: Vec::new(),
             remembering: None,
-            allocation: Allocation::new(),
+            object: Object::default(),
         }
     }
 
@@ -74,8 +74,8 @@ impl Scanner {
         *self = Self::new(self.root);
     }
 
-    pub fn allocation(&self) -> &Allocation {
-        &self.allocation
+    pub fn object(&self) -> &Object {
+        &self.object
     }
 
     pub fn has_begun(&self) -> bool {
@@ -86,10 +86,9 @@ impl Scanner {
         self.path.is_empty() && self.state == State::AfterValue
     }
 
-    /// Whether the next token could be an allocation's closing brace.
-    pub fn may_end_allocation(&self) -> bool {
-        matches!(self.path.last(), Some(Node::Allocation(_)))
-            && matches!(self.state, State::AfterValue | State::FirstKey)
+    /// Whether the next token could be a target's closing brace.
+    pub fn may_end_target(&self) -> bool {
+        matches!(self.path.last(), Some(Node::Target(_))) && matches!(self.state, State::AfterValue | State::FirstKey)
     }
 
     /// After invalid JSON it finds nothing more, and is never complete.
@@ -115,13 +114,13 @@ impl Scanner {
                 (State::AfterValue, b',') => (self.comma(), after),
                 (State::AfterValue | State::FirstKey, b'}') | (State::AfterValue | State::FirstElement, b']') => {
                     match (self.path.pop(), byte) {
-                        (Some(Node::Allocation(_)), b'}') => {
+                        (Some(Node::Target(_)), b'}') => {
                             self.state = State::AfterValue;
                             let brace = chunk.len() - rest.len();
-                            return Stop::Allocation { brace, is_empty: state == State::FirstKey };
+                            return Stop::Target { brace, is_empty: state == State::FirstKey };
                         }
-                        (Some(Node::Group), b'}') => {
-                            self.allocation.end_group();
+                        (Some(Node::Record(_, slots)), b'}') => {
+                            self.object.end_record(*slots);
                             (State::AfterValue, after)
                         }
                         (Some(Node::Object(_)), b'}') | (Some(Node::Array(_)), b']') => (State::AfterValue, after),
@@ -140,7 +139,7 @@ impl Scanner {
     /// leaves anything else to the state machine. `rest` starts behind a key's opening quote.
     #[inline(always)]
     fn members<'a, S: Simd>(&mut self, simd: S, mut rest: &'a [u8]) -> (State, &'a [u8]) {
-        let Some(&object) = self.path.last() else { return (State::Invalid, rest) };
+        let Some(members) = self.members_in_hand() else { return (State::Invalid, rest) };
         loop {
             let split = quote_or_backslash(simd, rest).map(|length| rest.split_at(length));
             let Some((key, [b'"', b':', value @ ..])) = split else {
@@ -148,12 +147,17 @@ impl Scanner {
                 self.key.push(b'"');
                 return (State::InKey, rest);
             };
-            self.next = object.member(key);
+            self.next = members.get(key);
             match self.value(simd, value) {
                 (State::AfterValue, [b',', b'"', after @ ..]) => rest = after,
                 elsewhere => return elsewhere,
             }
         }
+    }
+
+    #[inline(always)]
+    fn members_in_hand(&self) -> Option<&'static Members> {
+        self.path.last()?.members()
     }
 
     #[inline(always)]
@@ -165,7 +169,7 @@ impl Scanner {
             return (State::InKey, after);
         }
         let key = serde_json::from_slice::<String>(&self.key).ok();
-        self.next = key.and_then(|key| self.path.last()?.member(key.as_bytes()));
+        self.next = key.and_then(|key| self.members_in_hand()?.get(key.as_bytes()));
         (State::Colon, after)
     }
 
@@ -202,11 +206,11 @@ impl Scanner {
             _ => return (State::Invalid, after),
         };
         match self.next {
-            Some(&Node::Fact(fact)) => {
-                self.allocation.begin_fact(fact);
-                self.remembering = Some(fact);
+            Some(&Node::Value(slot)) => {
+                self.object.begin_value(slot);
+                self.remembering = Some(slot);
             }
-            Some(Node::Field) => self.allocation.has_field = true,
+            Some(Node::Added) => self.object.has_member = true,
             _ => {}
         }
         self.rest_of_value(simd, state, rest, after)
@@ -220,11 +224,11 @@ impl Scanner {
                 self.next = Some(element);
                 State::FirstElement
             }
-            (Node::Allocation(shape), b'{') => {
-                self.allocation.begin(*shape);
+            (Node::Target(target), b'{') => {
+                self.object.begin(target);
                 State::FirstKey
             }
-            (Node::Object(_) | Node::Group, b'{') => State::FirstKey,
+            (Node::Object(_) | Node::Record(..), b'{') => State::FirstKey,
             _ => return None,
         };
         self.path.push(node);
@@ -260,8 +264,8 @@ impl Scanner {
             return (State::Invalid, rest);
         }
         let after = &rest[length.unwrap_or(rest.len())..];
-        if let Some(fact) = self.remembering {
-            self.allocation.extend_fact(fact, &value[..value.len() - after.len()]);
+        if let Some(slot) = self.remembering {
+            self.object.extend_value(slot, &value[..value.len() - after.len()]);
         }
         if length.is_none() {
             return (unfinished, after);

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    allocation::FIELD_NAME,
     internals::{layout_of, splice},
     route::TABLE,
 };
@@ -94,7 +95,7 @@ fn only_the_allocation_in_hand_is_held() {
     let (root, framing) = layout_of("/v1/node/x/allocations").unwrap();
     let mut splicer = Splicer::new(root, framing);
     for chunk in ["[", ALLOCATION, ",", &ALLOCATION[..90]] {
-        splicer.push(chunk.as_bytes(), |_| Some(Field::NULL));
+        splicer.push(chunk.as_bytes(), |_, value| value.push(b'0'));
         assert!(!splicer.take().is_empty());
         assert_eq!(splicer.held(), 0);
     }
@@ -126,7 +127,7 @@ fn document(node: &'static Node) -> BoxedStrategy<Value> {
     let members = vec((select(&["ID", "Name", "Job", "x\"y", "TaskGroup"][..]), any_json()), 0..4);
     let fitting = match node {
         Node::Array(element) => vec(document(element), 0..4).prop_map(Value::from).boxed(),
-        Node::Object(places) => {
+        Node::Object(Members { places, .. }) => {
             let places: Vec<_> = places.iter().map(|(key, node)| (Just(*key), document(node))).collect();
             (members, places).prop_map(|(members, places)| members.into_iter().chain(places).collect()).boxed()
         }
@@ -137,9 +138,9 @@ fn document(node: &'static Node) -> BoxedStrategy<Value> {
 
 fn add_nulls(node: &Node, value: &mut Value) {
     match (node, value) {
-        (Node::Allocation(_), Value::Object(members)) => _ = members.insert(FIELD_NAME.into(), Value::Null),
+        (Node::Target(_), Value::Object(members)) => _ = members.insert(FIELD_NAME.into(), Value::Null),
         (Node::Array(element), Value::Array(values)) => values.iter_mut().for_each(|value| add_nulls(element, value)),
-        (Node::Object(places), Value::Object(members)) => {
+        (Node::Object(Members { places, .. }), Value::Object(members)) => {
             for (key, node) in *places {
                 members.get_mut(*key).into_iter().for_each(|value| add_nulls(node, value));
             }

@@ -10,7 +10,10 @@ use super::{
     lease::{Failure, Lease},
     pool::Pool,
 };
-use crate::body::{self, Body};
+use crate::{
+    body::{self, Body},
+    error::with_causes,
+};
 
 /// Together, less than the three seconds that an impatient caller gives a request.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -56,14 +59,14 @@ pub async fn keep_checking(pool: &Arc<Pool>) {
 
 async fn check(lease: Lease) -> (Sign, String) {
     // An open connection may work while new ones hang.
-    match lease.send(&mut request(), Delivery::OnNewConnection, None).await {
+    match lease.send(&mut request(), Delivery::OnNewConnection(|transport| transport), None).await {
         Ok(response) => {
             let status = response.status();
             response.into_body().discard().await;
             let sign = if is_healthy(status) { Sign::Passed } else { Sign::Failed(State::Ailing) };
             (sign, format!("it answers {status} to agent/health"))
         }
-        Err(failure @ Failure::Unsent(_)) => (Sign::Failed(State::Down), failure.to_string()),
-        Err(failure) => (Sign::Failed(State::Silent), failure.to_string()),
+        Err(failure @ Failure::Unsent(_)) => (Sign::Failed(State::Down), with_causes(&failure)),
+        Err(failure) => (Sign::Failed(State::Silent), with_causes(&failure)),
     }
 }

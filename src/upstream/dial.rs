@@ -1,17 +1,9 @@
 //! Opens a byte stream to an upstream: TCP, TLS or a unix socket.
 
-use std::{
-    io,
-    pin::Pin,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
 use socket2::SockRef;
-use tokio::{
-    io::{AsyncRead, ReadBuf},
-    net::{TcpStream, UnixStream},
-};
+use tokio::net::{TcpStream, UnixStream};
 
 use super::{address::Address, detour::Detour, tls::Tls};
 use crate::net::{Transport, tune};
@@ -50,31 +42,4 @@ pub async fn connect(address: &Address, tls: Option<&Tls>, detour: Option<&Detou
     tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|_| {
         Err(io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {CONNECT_TIMEOUT:?}")))
     })
-}
-
-/// Nomad 1.11.2 labels its event stream `HTTP/0.0`, which hyper refuses. This makes it 1.0.
-pub fn mend_version(transport: Transport) -> Transport {
-    let (reader, writer) = tokio::io::split(transport);
-    Box::new(tokio::io::join(MendVersion { reader, unmatched: b"HTTP/0" }, writer))
-}
-
-struct MendVersion<R> {
-    reader: R,
-    /// The rest of the faulty label, while the answer still looks like it.
-    unmatched: &'static [u8],
-}
-
-impl<R: AsyncRead + Unpin> AsyncRead for MendVersion<R> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let start = buffer.filled().len();
-        ready!(Pin::new(&mut self.reader).poll_read(cx, buffer))?;
-        for byte in &mut buffer.filled_mut()[start..] {
-            let [expected, rest @ ..] = self.unmatched else { break };
-            self.unmatched = if byte == expected { rest } else { &[] };
-            if byte == expected && rest.is_empty() {
-                *byte = b'1';
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
 }

@@ -11,12 +11,11 @@ use super::{
     answer::Answer,
     budget::{CallerId, Need, Slot},
     connection::Connection,
-    dial,
     pool::Pool,
 };
 use crate::{
     body::{self, Body},
-    error::{Error, with_causes},
+    error::Error,
     net::Transport,
     telemetry::METRICS,
 };
@@ -36,13 +35,13 @@ pub struct Lease {
 /// Why one upstream gave no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("{}", with_causes(.0))]
+    #[error(transparent)]
     Unsent(io::Error),
     /// Nomad may have acted on the request.
-    #[error("{}", with_causes(.0))]
+    #[error(transparent)]
     Unanswered(io::Error),
     /// The caller's own body broke off.
-    #[error("{}", with_causes(.0))]
+    #[error(transparent)]
     BadRequest(hyper::Error),
 }
 
@@ -64,7 +63,7 @@ impl Lease {
         delivery: Delivery,
         tried: Option<&[usize]>,
     ) -> Result<Response<Answer>, Failure> {
-        let (pool, is_repeatable) = (&*self.pool, delivery != Delivery::Once);
+        let (pool, is_repeatable) = (&*self.pool, delivery.is_repeatable());
         // One that is not wanted is closed, so that the new one stays within the cap.
         self.connection = pool.take_idle().filter(|_| matches!(delivery, Delivery::Once | Delivery::Repeatable));
         loop {
@@ -123,7 +122,7 @@ impl Lease {
 
 async fn connect(pool: &Pool, delivery: Delivery) -> io::Result<Box<Connection>> {
     let transport = pool.connect().await?;
-    Connection::over(if delivery == Delivery::EventStream { dial::mend_version(transport) } else { transport }).await
+    Connection::over(if let Delivery::OnNewConnection(wrap) = delivery { wrap(transport) } else { transport }).await
 }
 
 /// Ends the work once an upstream that has not been tried is in a better state than this one.

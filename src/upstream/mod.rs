@@ -35,7 +35,12 @@ use self::{
     pool::Pool,
     tls::Tls,
 };
-use crate::{body::Body, error::Error, telemetry::Load};
+use crate::{
+    body::Body,
+    error::{Cause, Error, Unreached, cause},
+    net::Transport,
+    telemetry::Load,
+};
 
 /// Ten below Nomad's default, for connections that it has not yet seen close and for other clients.
 const DEFAULT_CAP: usize = 90;
@@ -55,16 +60,20 @@ pub struct Settings {
 }
 
 /// What a request asks of the connection that carries it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Delivery {
     /// It may change something, so it is never sent twice.
     Once,
     /// It has no body and changes nothing, so it is sent again if its connection proves stale.
     Repeatable,
-    /// The event stream, whose status line may need mending: that takes a new connection.
-    EventStream,
-    /// A read that is to test connecting too.
-    OnNewConnection,
+    /// As `Repeatable`, on a connection of its own that passes through this function first.
+    OnNewConnection(fn(Transport) -> Transport),
+}
+
+impl Delivery {
+    pub fn is_repeatable(self) -> bool {
+        !matches!(self, Self::Once)
+    }
 }
 
 pub struct Upstreams {
@@ -141,7 +150,7 @@ impl Upstreams {
     }
 
     /// Whether a request, sent as any caller's would be, reaches an upstream that is well.
-    pub async fn ready(&self) -> Result<(), String> {
+    pub async fn ready(&self) -> Result<(), Cause> {
         let asking = async {
             let response = self.send(Need::Short, 0, &mut check::request(), Delivery::Repeatable).await?;
             let status = response.status();
@@ -150,9 +159,11 @@ impl Upstreams {
         };
         match tokio::time::timeout(READY_TIMEOUT, asking).await {
             Ok(Ok(status)) if check::is_healthy(status) => Ok(()),
-            Ok(Ok(status)) => Err(format!("{} answers {} to agent/health", self.best().address, status.as_u16())),
-            Ok(Err(error)) => Err(error.to_string()),
-            Err(_) => Err(format!("{} did not answer within {READY_TIMEOUT:?}", self.best().address)),
+            Ok(Ok(status)) => {
+                Err(cause(format!("{} answers {} to agent/health", self.best().address, status.as_u16())))
+            }
+            Ok(Err(error)) => Err(cause(error)),
+            Err(_) => Err(cause(format!("{} did not answer within {READY_TIMEOUT:?}", self.best().address))),
         }
     }
 
@@ -189,7 +200,7 @@ impl Upstreams {
         delivery: Delivery,
         report: impl Fn(bool),
     ) -> Result<Response<Answer>, Error> {
-        let (mut tried, mut causes) = (Vec::new(), Vec::new());
+        let (mut tried, mut unreached) = (Vec::new(), Unreached::default());
         while let Some(pool) = self.choose(need, caller, &tried) {
             let failure = match unless_outranked(pool, Some(&tried), Lease::take(pool, need, caller)).await {
                 Ok(lease) => {
@@ -204,14 +215,17 @@ impl Upstreams {
             };
             report(false);
             tried.push(pool.position);
-            causes.push(format!("{}: {failure}", pool.address));
-            match failure {
-                Failure::BadRequest(_) => return Err(Error::BadRequest(failure.to_string())),
-                Failure::Unanswered(_) if delivery == Delivery::Once => break,
-                _ => {}
+            let is_final = match failure {
+                Failure::BadRequest(error) => return Err(Error::BrokenRequest(cause(error))),
+                Failure::Unanswered(_) => !delivery.is_repeatable(),
+                Failure::Unsent(_) => false,
+            };
+            unreached.0.push((pool.address.to_string(), cause(failure)));
+            if is_final {
+                break;
             }
         }
-        Err(Error::Unreachable(causes.join("; nor at ")))
+        Err(Error::Unreachable(unreached))
     }
 }
 

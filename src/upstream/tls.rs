@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
@@ -18,7 +18,10 @@ use rustls::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::net::pem::{self, KeyPair};
+use crate::net::{
+    Io,
+    pem::{self, KeyPair},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct TlsSettings {
@@ -31,26 +34,27 @@ pub struct TlsSettings {
 
 pub struct Tls {
     settings: TlsSettings,
-    config: ArcSwap<ClientConfig>,
+    config: Mutex<Arc<ClientConfig>>,
 }
 
 impl Tls {
     pub fn new(settings: TlsSettings) -> Result<Self, String> {
-        Ok(Self { config: ArcSwap::from_pointee(load(&settings)?), settings })
+        Ok(Self { config: Mutex::new(Arc::new(load(&settings)?)), settings })
     }
 
     /// Reads the files again, for new connections. On an error the old ones stay.
     pub fn reload(&self) -> Result<(), String> {
-        self.config.store(Arc::new(load(&self.settings)?));
+        *self.config.lock() = Arc::new(load(&self.settings)?);
         Ok(())
     }
 
-    pub async fn connect<S: crate::net::Io>(&self, host: &str, socket: S) -> io::Result<TlsStream<S>> {
+    pub async fn connect<S: Io>(&self, host: &str, socket: S) -> io::Result<TlsStream<S>> {
         let name = match &self.settings.server_name {
             Some(name) => name.clone(),
             None => ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,
         };
-        TlsConnector::from(self.config.load_full()).connect(name, socket).await
+        let config = self.config.lock().clone();
+        TlsConnector::from(config).connect(name, socket).await
     }
 }
 
@@ -120,10 +124,9 @@ impl ServerCertVerifier for Verifier {
                 error,
                 rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature)
             );
-            match x509_parser::parse_x509_certificate(leaf) {
-                Ok((_, leaf)) if untrusted => rustls::Error::General(format!(
-                    "the certificate's issuer \"{}\" is not trusted; give its CA with --ca-cert",
-                    leaf.issuer()
+            match issuer_name(leaf) {
+                Some(issuer) if untrusted => rustls::Error::General(format!(
+                    "the certificate's issuer {issuer:?} is not trusted; give its CA with --ca-cert"
                 )),
                 _ => error,
             }
@@ -151,4 +154,16 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+/// The issuer's common name. In DER, its type is followed by a tag, a length and the text.
+fn issuer_name(leaf: &CertificateDer) -> Option<String> {
+    const COMMON_NAME: &[u8] = &[0x06, 0x03, 0x55, 0x04, 0x03];
+    let certificate = webpki::EndEntityCert::try_from(leaf).ok()?;
+    let issuer = certificate.issuer();
+    let name = memchr::memmem::find(issuer, COMMON_NAME).and_then(|at| match &issuer[at + COMMON_NAME.len()..] {
+        [_, length, text @ ..] => text.get(..usize::from(*length)),
+        _ => None,
+    });
+    Some(name.map_or("(no name)".into(), |name| String::from_utf8_lossy(name).into()))
 }

@@ -40,7 +40,7 @@ impl Catalog {
                 volume_id: Some(volume.id.clone()),
                 name: known(&volume.name),
                 external_id: known(&volume.external_id),
-                ui_path: Some(Page::Csi { id: &volume.id, namespace: &volume.namespace }.path(region)),
+                ui_path: Some(Page::Csi { id: [&volume.id, ""], namespace: &volume.namespace }.path(region)),
                 notes: Notes {
                     claims: volume.current_readers.saturating_add(volume.current_writers),
                     failing_plugin: (volume.schedulable == Some(false)).then(|| volume.plugin_id.clone()),

@@ -11,7 +11,7 @@ use super::{
     wants::{Target, Wants},
 };
 use crate::{
-    error::Error,
+    error::{Error, cause},
     lookup::Lookups,
     nomad::{Client, DynamicHostVolume, JobStub, ReadError},
     resolve::escape,
@@ -59,10 +59,10 @@ pub async fn guard_delete(
         return Err(conflict(&volume, &format!("in use by allocation {}", users.join(", "))));
     }
     if let Some(stub) = unresolved.first() {
-        return Err(cannot_tell(&format!("allocation {} could not be read", stub.id)));
+        return Err(cannot_tell(format!("allocation {} could not be read", stub.id)));
     }
 
-    let nodes = read::nodes(&client).await.map_err(|error| cannot_tell(&error.to_string()))?;
+    let nodes = read::nodes(&client).await.map_err(cannot_tell)?;
     let mut inventory = Inventory { nodes, allocations: own, ..Inventory::default() };
     // It serves no job there, and it has to go before one can start elsewhere for good.
     if inventory.nodes.is_some() && inventory.node(&volume.node_id).is_none_or(|node| node.status == "down") {
@@ -105,10 +105,10 @@ fn refusal(error: ReadError, capability: &str, namespace: &str) -> Error {
             "not deleted: to check that nothing uses or needs the volume, this token needs {capability} in namespace {namespace:?}"
         )),
         ReadError::NotFound => cannot_tell("Nomad answered 404"),
-        ReadError::Failed(error) => cannot_tell(&error.to_string()),
+        ReadError::Failed(error) => cannot_tell(error),
     }
 }
 
-fn cannot_tell(cause: &str) -> Error {
-    Error::BadAnswer(format!("not deleted: cannot tell whether the volume is used or needed: {cause}"))
+fn cannot_tell(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::GuardInDoubt(cause(why))
 }

@@ -107,7 +107,15 @@ async fn on_nomad_1_6() {
 async fn on_nomad_1_11() {
     in_browser(
         lab::CURRENT,
-        &["--test", "--test-reporter=spec", "--test-concurrency=1", "links.test.js", "tabs.test.js", "firefox.test.js", "map.test.js"],
+        &[
+            "--test",
+            "--test-reporter=spec",
+            "--test-concurrency=1",
+            "links.test.js",
+            "tabs.test.js",
+            "firefox.test.js",
+            "map.test.js",
+        ],
     )
     .await;
 }

@@ -100,3 +100,21 @@ async fn a_log_that_nobody_reads_stalls_neither_traffic_nor_the_exit() {
     lab::terminate(proxy.id().unwrap());
     assert!(lab::in_time(proxy.wait()).await.unwrap().success());
 }
+
+#[tokio::test]
+async fn at_debug_level_a_lookup_and_a_turn_name_their_request() {
+    let nomad = Mock::start(async |request| {
+        tokio::time::sleep(std::time::Duration::from_millis(request.parameter("wait").map_or(0, |_| 2000))).await;
+        Synthetic { jobs: 1, allocations: 1 }.answer(&request)
+    })
+    .await;
+    let proxy =
+        Proxy::start(command(&["--upstream", &nomad.url, "--max-upstream-connections", "3"]).env("RUST_LOG", "debug"))
+            .await;
+    proxy.get("/v1/allocations?index=7&wait=3s", "").await;
+    let line = proxy.logged("status=200").await;
+    let span = line.split_once("request{").unwrap().1.split_once('}').unwrap().0;
+    for text in ["looked up", "a turn brought no news"] {
+        assert_holds(&proxy.logged(text).await, &[span]);
+    }
+}

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{json, value::RawValue};
 
 use crate::{
+    error::with_causes,
     nomad::{Client, ReadError},
     text,
     volumes::shell_word,
@@ -79,7 +80,7 @@ pub async fn to_json(
         let request = json!({ "JobHCL": job, "Variables": file, "Canonicalize": false });
         match client.ask::<Box<RawValue>>("jobs/parse", &[("namespace", namespace)], request.to_string()).await {
             Ok(json) => return Ok(json.get().into()),
-            Err(ReadError::Failed(error)) if set_aside_weaker(&mut file, &error.to_string()).is_some() => {}
+            Err(ReadError::Failed(error)) if set_aside_weaker(&mut file, &with_causes(&error)).is_some() => {}
             Err(error) => break error.cause("parse-job"),
         }
     };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    lookup::{Lookups, Patience, Session, Stub},
+    lookup::{Lookups, Session, Stub, Terms},
     nomad::{AllocationStub, Client, ReadError},
     volumes::inventory::Placed,
 };
@@ -24,7 +24,7 @@ pub async fn resolve<'a>(
 ) -> (Vec<Placed>, Vec<AllocationStub>) {
     let allocations: Vec<&AllocationStub> = allocations.into_iter().collect();
     let stubs: Vec<Stub> = allocations.iter().copied().map(Stub::listed).collect();
-    let outcomes = Session::new(lookups.clone(), client.clone(), Patience::List, use_cache).resolve(&stubs).await;
+    let outcomes = Session::new(lookups.clone(), client.clone(), Terms::LIST, use_cache).resolve(&stubs).await;
     let (mut placed, mut unresolved) = (Vec::new(), Vec::new());
     for (stub, outcome) in allocations.into_iter().cloned().zip(outcomes) {
         match outcome {

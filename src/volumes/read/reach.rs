@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::{
+    error::with_causes,
     nomad::{Client, ReadError},
     resolve::escape,
 };
@@ -59,7 +60,7 @@ pub async fn sees_every_namespace(client: &Client) -> bool {
     match client.get::<Token>("acl/token/self", &[]).await {
         Ok(token) if token.kind == "management" || token.accessor_id == "acls-disabled" => true,
         Ok(token) => rules(client, token).await.is_some_and(|rules| covers_all(&rules)),
-        Err(ReadError::Failed(error)) => error.to_string().contains("ACL support disabled"),
+        Err(ReadError::Failed(error)) => with_causes(&error).contains("ACL support disabled"),
         Err(_) => false,
     }
 }

@@ -1,0 +1,74 @@
+//! The three shapes of an allocation in Nomad's answers, and what the field needs from each. Pure.
+
+use crate::{
+    resolve::{self, Placement, Requests},
+    splice::{Members, Node, Object, Target},
+};
+
+pub const FIELD_NAME: &str = "ResolvedVolumes";
+
+/// The slots in which the scanner remembers an allocation's values.
+pub mod slot {
+    pub const ID: usize = 0;
+    pub const NAME: usize = 1;
+    pub const NAMESPACE: usize = 2;
+    pub const NODE_ID: usize = 3;
+    pub const JOB_ID: usize = 4;
+    pub const TASK_GROUP: usize = 5;
+    pub const CREATE_INDEX: usize = 6;
+    /// `JobVersion` or `AllocModifyIndex`, whichever the shape has.
+    pub const REVISION: usize = 7;
+    pub(super) const GROUP_NAME: usize = 8;
+    pub(super) const GROUP_VOLUMES: usize = 9;
+}
+
+macro_rules! shape {
+    ($($more:expr),*) => {
+        Target {
+            member: FIELD_NAME,
+            members: Members::new(&[
+                ("Name", Node::Value(slot::NAME)),
+                ("Namespace", Node::Value(slot::NAMESPACE)),
+                ("NodeID", Node::Value(slot::NODE_ID)),
+                ("TaskGroup", Node::Value(slot::TASK_GROUP)),
+                $($more,)*
+                (FIELD_NAME, Node::Added),
+            ]),
+        }
+    };
+}
+
+const GROUP: Node = Node::Record(
+    Members::new(&[("Name", Node::Value(slot::GROUP_NAME)), ("Volumes", Node::Value(slot::GROUP_VOLUMES))]),
+    [slot::GROUP_NAME, slot::GROUP_VOLUMES],
+);
+const ID: (&str, Node) = ("ID", Node::Value(slot::ID));
+const JOB_ID: (&str, Node) = ("JobID", Node::Value(slot::JOB_ID));
+const CREATE_INDEX: (&str, Node) = ("CreateIndex", Node::Value(slot::CREATE_INDEX));
+
+/// It holds its job.
+pub static FULL: Target = shape![("Job", Node::object(&[("TaskGroups", Node::Array(&GROUP))]))];
+/// An entry of a list.
+pub static STUB: Target = shape![ID, JOB_ID, CREATE_INDEX, ("JobVersion", Node::Value(slot::REVISION))];
+/// An event's payload.
+pub static EVENT: Target = shape![ID, JOB_ID, CREATE_INDEX, ("AllocModifyIndex", Node::Value(slot::REVISION))];
+
+pub fn has_shape(allocation: &Object, shape: &'static Target) -> bool {
+    allocation.target.is_some_and(|target| std::ptr::eq(target, shape))
+}
+
+/// Writes the field of a full allocation, from its own job. `None`, and nothing, if anything needed is absent.
+pub fn write_own_field(allocation: &Object, region: Option<&str>, field: &mut Vec<u8>) -> Option<()> {
+    let values = allocation.values()?;
+    let requests: Requests = match values.record(&values.text(slot::TASK_GROUP)?)? {
+        "" | "null" => Requests::new(),
+        json => serde_json::from_str(json).ok()?,
+    };
+    let placement = Placement {
+        name: &values.text(slot::NAME)?,
+        namespace: &values.text(slot::NAMESPACE)?,
+        node_id: &values.text(slot::NODE_ID)?,
+    };
+    resolve::write_field(&requests, &placement, region, field);
+    Some(())
+}

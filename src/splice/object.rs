@@ -1,0 +1,90 @@
+//! What the scanner remembers of the target in hand.
+
+use std::{borrow::Cow, ops::Range};
+
+use super::layout::{SLOTS, Target};
+
+/// The most that the remembered values of one target may add up to.
+const MAX_REMEMBERED: usize = 4 << 20;
+
+/// A few raw JSON values, decoded only when asked for. The rest of the object streams by.
+#[derive(Debug, Default)]
+pub struct Object {
+    /// `None` only before the first one begins.
+    pub target: Option<&'static Target>,
+    pub(super) has_member: bool,
+    json: Vec<u8>,
+    slots: [Range<usize>; SLOTS],
+    records: Vec<[Range<usize>; 2]>,
+    is_too_large: bool,
+}
+
+impl Object {
+    pub(super) fn begin(&mut self, target: &'static Target) {
+        self.json.clear();
+        self.json.reserve(512);
+        self.records.clear();
+        self.slots = Default::default();
+        (self.target, self.has_member, self.is_too_large) = (Some(target), false, false);
+    }
+
+    #[inline]
+    pub(super) fn begin_value(&mut self, slot: usize) {
+        self.slots[slot] = self.json.len()..self.json.len();
+    }
+
+    #[inline]
+    pub(super) fn extend_value(&mut self, slot: usize, json: &[u8]) {
+        self.is_too_large |= self.json.len() + json.len() > MAX_REMEMBERED;
+        if !self.is_too_large {
+            self.json.extend_from_slice(json);
+            self.slots[slot].end = self.json.len();
+        }
+    }
+
+    pub(super) fn end_record(&mut self, slots: [usize; 2]) {
+        let record = slots.map(|slot| std::mem::take(&mut self.slots[slot]));
+        if !record[0].is_empty() {
+            self.records.push(record);
+        }
+    }
+
+    /// `None` if there was too much to remember, or it is not UTF-8.
+    pub fn values(&self) -> Option<Values<'_>> {
+        let json = str::from_utf8(&self.json).ok().filter(|_| !self.is_too_large)?;
+        Some(Values { object: self, json, has_escapes: memchr::memchr(b'\\', &self.json).is_some() })
+    }
+}
+
+pub struct Values<'a> {
+    object: &'a Object,
+    json: &'a str,
+    has_escapes: bool,
+}
+
+impl<'a> Values<'a> {
+    #[inline]
+    fn decode(&self, span: &Range<usize>) -> Option<Cow<'a, str>> {
+        let raw = self.json.get(span.clone())?;
+        if self.has_escapes && raw.contains('\\') {
+            return serde_json::from_str::<String>(raw).ok().map(Cow::Owned);
+        }
+        raw.strip_prefix('"')?.strip_suffix('"').map(Cow::Borrowed)
+    }
+
+    #[inline]
+    pub fn text(&self, slot: usize) -> Option<Cow<'a, str>> {
+        self.decode(&self.object.slots[slot])
+    }
+
+    #[inline]
+    pub fn number(&self, slot: usize) -> Option<u64> {
+        self.json.get(self.object.slots[slot].clone())?.parse().ok()
+    }
+
+    /// The raw second value of the record whose first is this text. It is empty where the record has none.
+    pub fn record(&self, key: &str) -> Option<&'a str> {
+        let [_, value] = self.object.records.iter().find(|[first, _]| self.decode(first).as_deref() == Some(key))?;
+        self.json.get(value.clone())
+    }
+}
