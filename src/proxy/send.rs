@@ -37,6 +37,7 @@ impl Proxy {
             Hold::Events => events::DELIVERY,
             _ => Delivery::Repeatable,
         };
+        let takes_turns = matches!(route.hold, Hold::Watch(_)) && watch::can_take_turns(request);
         let mut response = match route.hold {
             Hold::Watch(mut watch) => {
                 if let Some(max_wait) = self.settings.max_wait.filter(|&max_wait| max_wait < watch.wait) {
@@ -44,7 +45,7 @@ impl Proxy {
                     watch::set_wait(request.uri_mut(), max_wait);
                 }
                 let _place = self.occupancy.watchers.enter()?;
-                match watch::can_take_turns(request) {
+                match takes_turns {
                     true => {
                         Box::pin(watch::send(&self.upstreams, &self.draining, caller, request, watch, delivery)).await?
                     }
@@ -72,13 +73,18 @@ impl Proxy {
         if answer.extend(class)
             || (!is_stream && Box::pin(ends_soon(answer)).await)
             || answer.extend(class)
-            || !delivery.is_repeatable()
+            || !(delivery.is_repeatable() || takes_turns)
         {
             return Ok(response);
         }
         // The caller has seen nothing of it yet, so it can queue for a connection that it may keep.
         drop(response);
-        Box::pin(self.upstreams.send(need, caller, request, delivery)).await
+        loop {
+            match Box::pin(self.upstreams.send(need, caller, request, delivery)).await {
+                Err(Error::QueueTimeout(_)) if takes_turns => {}
+                result => return result,
+            }
+        }
     }
 }
 

@@ -21,7 +21,9 @@ use crate::{
 };
 
 /// A body has to be kept to be sent again. The UI's list of jobs to watch is a few kB.
-const MAX_BODY: u64 = 1 << 20;
+const MAX_BODY: u64 = 64 << 10;
+/// An upstream that held a query for this long has worked, so failures before it say nothing about now.
+const WORKED: Duration = Duration::from_secs(2);
 
 pub fn set_wait(uri: &mut Uri, wait: Duration) {
     let mut parts = uri.clone().into_parts();
@@ -68,6 +70,7 @@ pub async fn send(
         Watcher { head, body, delivery, index: watch.index, deadline: Instant::now() + watch.wait, is_new: true };
     let (mut seat, mut need, mut causes) = (upstreams.seat(caller), Need::FirstTurn, Vec::new());
     loop {
+        let start = Instant::now();
         let outcome = tokio::select! {
             biased;
             () = draining.cancelled(), if need != Need::LastTurn => Ok(Outcome::TimeIsUp),
@@ -81,6 +84,9 @@ pub async fn send(
             Ok(Outcome::NoNews) => (need, causes) = (Need::NextTurn, Vec::new()),
             Ok(Outcome::TimeIsUp) => need = Need::LastTurn,
             Err(failure) => {
+                if matches!(failure, Failure::Unanswered(_)) && start.elapsed() >= WORKED && start < watcher.deadline {
+                    causes.clear();
+                }
                 causes.push((seat.upstream(), cause(failure)));
                 // A broken connection takes one more try to show that its upstream is down.
                 if causes.len() >= 2 * upstreams.count() - 1 {
@@ -135,7 +141,9 @@ impl Watcher {
             return Ok(Outcome::Answer(Box::new(response)));
         }
         let is_gzip = response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
-        let body = response.into_body().discard().await;
+        let discarding = tokio::time::timeout_at(self.deadline, seat.discard(response.into_body()));
+        let Ok(body) = discarding.await else { return Ok(Outcome::TimeIsUp) };
+        let body = body?;
         // Compressing it has made it no cheaper for Nomad.
         let bytes = if is_gzip { u32::from_le_bytes(body.last_four).into() } else { body.bytes };
         tracing::debug!(bytes, ms = start.elapsed().as_millis() as u64, "a turn brought no news");

@@ -39,8 +39,8 @@ pub enum Framing {
 pub struct Splicer {
     scanner: Scanner,
     framing: Framing,
-    /// Places whose value comes later, in order, each with the text before it.
-    gaps: VecDeque<(Bytes, Style)>,
+    /// Held text, in order. A piece with a style is followed by a gap, whose value comes later.
+    gaps: VecDeque<(Bytes, Option<Style>)>,
     /// The values of the first gaps.
     values: VecDeque<Vec<u8>>,
     /// The value for the target in hand.
@@ -88,6 +88,12 @@ impl Splicer {
             rest = &rest[brace + 1..];
         }
         self.tail.extend_from_slice(rest);
+        // Handed out in one piece, a long tail would stay in memory uncounted while its reader stalls.
+        if !self.gaps.is_empty() && self.tail.len() >= BATCH {
+            let piece = self.tail.split_to(self.tail.len() - self.padding()).freeze();
+            self.bytes_before_gaps += piece.len();
+            self.gaps.push_back((piece, None));
+        }
 
         if newline.is_some() {
             self.saw_bad_line |= !self.is_between_documents();
@@ -105,7 +111,7 @@ impl Splicer {
         let style = Style { name, is_first, indent };
         if self.value.is_empty() {
             self.bytes_before_gaps += self.tail.len();
-            self.gaps.push_back((self.tail.split().freeze(), style));
+            self.gaps.push_back((self.tail.split().freeze(), Some(style)));
         } else {
             style.write(&self.value, &mut self.tail);
         }
@@ -131,8 +137,10 @@ impl Splicer {
         while let Some((before, style)) = self.gaps.front_mut().filter(|_| output.len() < BATCH) {
             self.bytes_before_gaps -= before.len();
             output.extend_from_slice(&std::mem::take(before));
-            let Some(value) = self.values.pop_front() else { break };
-            style.write(&value, &mut output);
+            if let Some(style) = style {
+                let Some(value) = self.values.pop_front() else { break };
+                style.write(&value, &mut output);
+            }
             self.gaps.pop_front();
         }
         output.freeze()

@@ -187,3 +187,15 @@ proptest! {
         prop_assert_eq!(lab::cut(&String::from_utf8_lossy(&output)).0, String::from_utf8_lossy(&input));
     }
 }
+
+#[test]
+fn text_behind_a_gap_comes_out_in_small_pieces_and_counts_until_then() {
+    let (root, framing) = layout_of("/v1/allocations").unwrap();
+    let (mut splicer, input) = (Splicer::new(root, framing), format!(r#"[{{"ID":"a"}},"{}"]"#, "x".repeat(2 << 20)));
+    input.as_bytes().chunks(10_000).for_each(|chunk| _ = splicer.push(chunk, |_, _| {}));
+    splicer.fill([b"null".to_vec()]);
+    let mut output = splicer.take().to_vec();
+    assert!(output.len() < 3 * BATCH && splicer.held() > input.len() - 3 * BATCH);
+    output.extend(std::iter::repeat_with(|| splicer.take()).take_while(|piece| !piece.is_empty()).flatten());
+    assert_eq!(output, input.replace('}', r#","ResolvedVolumes":null}"#).into_bytes());
+}

@@ -59,17 +59,17 @@ impl Answer {
     }
 
     /// Reads past the body, so that its connection can be used again.
-    pub async fn discard(mut self) -> Discarded {
+    pub async fn discard(mut self) -> io::Result<Discarded> {
         let mut discarded = Discarded { bytes: 0, last_four: [0; 4] };
-        while let Some(Ok(frame)) = poll_fn(|cx| self.poll_nomad(cx)).await {
-            let data = frame.into_data().unwrap_or_default();
+        while let Some(frame) = poll_fn(|cx| self.poll_nomad(cx)).await {
+            let data = frame?.into_data().unwrap_or_default();
             discarded.bytes += data.len() as u64;
             for &byte in &data[data.len().saturating_sub(4)..] {
                 discarded.last_four.rotate_left(1);
                 discarded.last_four[3] = byte;
             }
         }
-        discarded
+        Ok(discarded)
     }
 
     /// After a 101: the raw stream, and what was already read from it. Nomad doesn't count it.

@@ -62,7 +62,7 @@ async fn check(lease: Lease) -> (Sign, String) {
     match lease.send(&mut request(), Delivery::OnNewConnection(|transport| transport), None).await {
         Ok(response) => {
             let status = response.status();
-            response.into_body().discard().await;
+            _ = response.into_body().discard().await;
             let sign = if is_healthy(status) { Sign::Passed } else { Sign::Failed(State::Ailing) };
             (sign, format!("it answers {status} to agent/health"))
         }

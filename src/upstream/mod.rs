@@ -154,7 +154,7 @@ impl Upstreams {
         let asking = async {
             let response = self.send(Need::Short, 0, &mut check::request(), Delivery::Repeatable).await?;
             let status = response.status();
-            response.into_body().discard().await;
+            _ = response.into_body().discard().await;
             Ok::<_, Error>(status)
         };
         match tokio::time::timeout(READY_TIMEOUT, asking).await {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     Answer, Delivery, Upstreams,
+    answer::Discarded,
     budget::{CallerId, Class, Need, QuietTurn, Record},
     lease::{Failure, Lease, unless_outranked},
     pool::Pool,
@@ -53,6 +54,11 @@ impl Seat {
         self.held_slice = slot.class() == Class::Slice;
         let wait = budget.change(|ledger| ledger.wait_of(need, slot.class(), self.record));
         Ok(Turn { lease: Lease::new(&self.pool, slot), wait })
+    }
+
+    /// Reads past a turn's answer, unless the upstream falls silent in the middle of it.
+    pub async fn discard(&self, answer: Answer) -> Result<Discarded, Failure> {
+        unless_outranked(&self.pool, Some(&[]), answer.discard()).await.flatten().map_err(Failure::Unanswered)
     }
 
     /// After a turn without news, whose answer had this size.

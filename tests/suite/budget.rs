@@ -118,7 +118,7 @@ async fn five_thousand_watchers_wake_with_both_limits_lifted() {
 #[tokio::test]
 async fn only_the_streams_that_nomad_counts_are_limited() {
     crowd::allow_many_files();
-    for (version, expected) in [(lab::CURRENT, 300), ("1.9.7", 80)] {
+    for (version, expected) in [(lab::CURRENT, 300), ("1.9.7", 78)] {
         let cluster = Cluster::of_version(version).await;
         let proxy = proxy(&cluster.url).await;
         let stub = cluster
@@ -133,7 +133,7 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
             if stream.head().await.starts_with("HTTP/1.1 200") {
                 open.push(stream);
             } else {
-                stream.until("nomad-enrich: the 80 connections for streams are taken").await;
+                stream.until("nomad-enrich: the 78 connections for streams are taken").await;
             }
         }
         assert_eq!(open.len(), expected);
@@ -143,7 +143,7 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
             assert_holds(&head, &["HTTP/1.1 101"]);
             sessions.push(session);
         }
-        let counted = if expected == 80 { 80.0 } else { 0.0 };
+        let counted = if expected == 78 { 78.0 } else { 0.0 };
         proxy.metric_reaches(LONG, counted).await;
         assert_eq!(proxy.metric("upstream_uncounted_connections").await, 130.0 + expected as f64 - counted);
 

@@ -144,3 +144,28 @@ async fn a_write_leaves_an_upstream_that_drops_connection_attempts_but_not_one_t
     let writes = |mock: &Mock| mock.take_seen().iter().filter(|seen| seen.method == "PUT").count();
     assert_eq!([writes(&slow), writes(&second)], if answer == "slow" { [1, 0] } else { [0, 1] });
 }
+
+#[tokio::test]
+async fn a_watcher_survives_a_rolling_restart() {
+    let start = |port| {
+        Mock::on_port(port, async |seen| match seen.parameter("index") {
+            Some(_) => std::future::pending().await,
+            None => reply(200, &[], ""),
+        })
+    };
+    let ports = [free_port(), free_port()];
+    let (first, second) = tokio::join!(start(ports[0]), start(ports[1]));
+    let first_url = first.url.clone();
+    let proxy = proxy_with(&first_url, &["--upstream", &second.url]).await;
+    let restarts = async {
+        proxy.metric_reaches("upstream_connections{class=\"long\"}", 1.0).await;
+        drop(first);
+        health_becomes(&proxy, &first_url, 0.0).await;
+        let first = Mock::on_port(ports[0], async |_| reply(200, &[("x-nomad-index", "8")], "news")).await;
+        health_becomes(&proxy, &first_url, 1.0).await;
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        drop(second);
+        first
+    };
+    assert_eq!(tokio::join!(proxy.get("/v1/jobs?index=7", ""), restarts).0.text(), "news");
+}

@@ -119,6 +119,11 @@ impl Limits {
         Self { cap, usable, long: usable - reserved, kept: (reserved * 2 / 5).max(1) }
     }
 
+    /// Streams may never end, so they leave a little for large answers: 78 of 80.
+    pub fn held_by_streams(&self) -> usize {
+        self.long - self.long / 40
+    }
+
     /// Watchers leave a tenth of the long share, so that a stream need not wait for a slice's end.
     fn held_by_watchers(&self) -> usize {
         self.long - self.long / 10
@@ -172,6 +177,9 @@ impl Ledger {
 
     /// Slots cannot be taken back, so fairness means leaving some for whoever comes next.
     fn is_fair(&self, class: Class, caller: CallerId) -> bool {
+        if class == Stream && self.used.of(&[Stream, Query]) >= self.limits.held_by_streams() {
+            return false;
+        }
         let (theirs, taken): (&[Class], _) = match class {
             Short => (&[Short, Transfer, Stream], self.used.of(LASTING) + self.used.of(&[Short])),
             Transfer | Stream => (&[Transfer, Stream], self.used.of(LASTING)),
@@ -180,7 +188,9 @@ impl Ledger {
         let allowed = GREED * self.limits.long.saturating_sub(taken);
         taken < allowed || {
             let held = self.held_by(caller);
-            held.of(theirs) < allowed || (class == Short && held.of(&[Short]) < self.limits.kept)
+            held.of(theirs) < allowed
+                || (class == Short && held.of(&[Short]) < self.limits.kept)
+                || (class == Transfer && held.of(&[Transfer]) == 0)
         }
     }
 
@@ -223,7 +233,7 @@ impl Ledger {
     /// Whether a stream would have to wait for another stream, or a query as sent, to end.
     pub fn refuses_stream(&self, caller: CallerId) -> bool {
         let line = &self.lines[Need::Stream as usize];
-        let free = self.limits.long.saturating_sub(self.used.of(&[Stream, Query]) + line.len());
+        let free = self.limits.held_by_streams().saturating_sub(self.used.of(&[Stream, Query]) + line.len());
         self.held_by(caller).of(&[Stream]) + line.len_of(caller) >= GREED * free
     }
 

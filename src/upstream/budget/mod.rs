@@ -108,7 +108,7 @@ impl Budget {
             }
             if need == Need::Stream && state.ledger.refuses_stream(caller) {
                 METRICS.watchers_refused.inc();
-                return Err(Error::TooManyStreams(state.ledger.limits.long));
+                return Err(Error::TooManyStreams(state.ledger.limits.held_by_streams()));
             }
             self.join(&mut state, need, caller, Instant::now())
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// With the first and last turns, which nothing holds back, these stay under 300 and 25 MB.
+/// A query's first and last turn are never held back, so their bytes come on top.
 const TURNS_PER_SECOND: u32 = 270;
 const BYTES_PER_SECOND: f64 = 21e6;
 const STEP: Duration = Duration::from_nanos(1_000_000_000 / TURNS_PER_SECOND as u64);
@@ -73,10 +73,11 @@ impl Pace {
     pub fn slice(&self, record: Record, room: usize) -> Duration {
         let wanted = match self.watchers.checked_sub(room) {
             // So long that all others are resting meanwhile.
-            Some(others @ 1..) => GAP.mul_f64(room as f64 / others as f64),
+            Some(others @ 1..) => GAP.mul_f64(room as f64 / others as f64).clamp(SHORTEST_SLICE, LONGEST_SLICE),
+            // With a connection for each, waiting at Nomad costs no more than resting here.
             _ => (FIRST_SLICE * 2_u32.pow(record.slices.min(2))).max(self.period(record)),
         };
-        wanted.clamp(SHORTEST_SLICE, LONGEST_SLICE).max(STEP * self.watchers.min(room) as u32)
+        wanted.max(STEP * self.watchers.min(room) as u32)
     }
 
     /// Notes a turn that brought no news, and returns the rest that follows it.

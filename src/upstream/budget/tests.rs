@@ -65,7 +65,7 @@ impl World {
 #[test]
 fn every_class_has_room_of_its_own() {
     for (cap, expected) in [(90, [80, 6, 4]), (3, [1, 1, 1]), (10, [8, 1, 1])] {
-        for order in [[Need::Transfer, Need::Short, Need::Lookup], [Need::Stream, Need::Lookup, Need::Short]] {
+        for order in [[Need::Transfer, Need::Short, Need::Lookup], [Need::Transfer, Need::Lookup, Need::Short]] {
             let mut world = World::new(cap, false);
             assert_eq!(order.map(|need| world.fill(need, 100)), expected);
         }
@@ -80,6 +80,15 @@ fn one_caller_leaves_room_for_the_next() {
     assert_eq!([world.fill(Need::Stream, 1), world.fill(Need::Short, 1)], [76, 4]);
     assert!(world.ledger.refuses_stream(0) && !world.ledger.refuses_stream(1));
     assert!(world.ledger.take(Need::Transfer, 1).is_some() && world.ledger.take(Need::Short, 1).is_some());
+}
+
+#[test]
+fn streams_leave_room_for_large_answers_even_their_own_callers() {
+    for (callers, streams) in [(1, 76), (100, 78)] {
+        let mut world = World::new(90, false);
+        assert_eq!(world.fill(Need::Stream, callers), streams);
+        assert!(world.ledger.refuses_stream(0) && world.ledger.take(Need::Transfer, 0).is_some());
+    }
 }
 
 #[test]
@@ -143,12 +152,13 @@ fn a_crowd_is_served_in_time_at_a_bounded_cost() {
         (1000, 1000, 0, 4.5),
         (5000, 1000, 0, 20.0),
         (200, 2_000_000, 0, 20.0),
-        (200, 1000, 80, 5.5),
+        (200, 1000, 78, 5.5),
+        (50, 20_000_000, 0, 0.0),
     ] {
         let (turns, bytes, gaps) = simulate(&vec![size; count], streams);
         assert!(turns <= 300.0 && bytes <= 25e6, "{count} of {size}: {turns} turns, {bytes} bytes");
         assert!(gaps.iter().all(|gap| gap.as_secs_f64() <= longest_gap), "{count} of {size}: {:?}", gaps.iter().max());
-        assert!(count == 60 || !gaps.contains(&Duration::ZERO), "{count} of {size}: one had no turn");
+        assert!(count <= 60 || !gaps.contains(&Duration::ZERO), "{count} of {size}: one had no turn");
     }
 }
 
