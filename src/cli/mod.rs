@@ -43,7 +43,14 @@ impl From<String> for Failure {
 pub fn run() -> ExitCode {
     let variables =
         std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-    dispatch(&flags::command().get_matches(), &variables.collect()).unwrap_or_else(|Failure(problems)| {
+    let matches = flags::command().try_get_matches().unwrap_or_else(|error| {
+        // A shell at the end of a pipe would take an empty script for a success.
+        if error.use_stderr() && std::env::args_os().any(|argument| argument == "--commands") {
+            _ = print("exit 2\n");
+        }
+        error.exit()
+    });
+    dispatch(&matches, &variables.collect()).unwrap_or_else(|Failure(problems)| {
         problems.iter().for_each(|problem| report(problem));
         ExitCode::FAILURE
     })

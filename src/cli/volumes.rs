@@ -17,7 +17,7 @@ use crate::{
     lookup::Lookups,
     nomad::{Caller, Client, Job, TOKEN},
     text::is_control,
-    upstream::{DetourSettings, Upstreams},
+    upstream::{Address, DetourSettings, Upstreams},
     volumes::{self, Code, Mapper, Selection, Status, VolumeMap, prometheus},
 };
 
@@ -38,6 +38,10 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
     let either_case =
         |name: &str| sources.variable(name).or(sources.variable(&name.to_lowercase())).unwrap_or_default().into();
     upstream.detours = DetourSettings(["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(either_case));
+    // A script has to act on the cluster that was read.
+    let of_nomad_cli = sources.variable("NOMAD_ADDR").and_then(|text| Some(text.parse::<Address>().ok()?.to_string()));
+    let other_address =
+        upstream.addresses.first().map(Address::to_string).filter(|read| Some(read) != of_nomad_cli.as_ref());
     let variables = job_file::Variables {
         environment: sources.variables_with("NOMAD_VAR_"),
         files: all("var-file"),
@@ -67,7 +71,7 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
         print(&match () {
             () if arguments.get_flag("json") => json(&map),
             () if arguments.get_flag("prometheus") => prometheus::encode(&map),
-            () if selection.has_commands => volumes::script(&map),
+            () if selection.has_commands => volumes::script(&map, other_address.as_deref()),
             () => text(&map, &selection, colour, !arguments.get_flag("check")),
         })?;
     }
@@ -110,6 +114,11 @@ fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Calle
     selection.namespace = file.namespace.clone().unwrap_or(selection.namespace.clone());
     if selection.namespace == "*" {
         return Err("the job names no namespace, and * is none; give --namespace".into());
+    }
+    for alias in file.untyped() {
+        report(&format!(
+            "warning: volume {alias:?} is checked as a host volume, but Nomad drops it unless it has a Type"
+        ));
     }
     let (region, job) = file.in_region(caller.region.take());
     let place = region.as_ref().map_or("the agent's own region".into(), |name| format!("region {name:?}"));

@@ -35,8 +35,10 @@ pub struct Flight {
 /// The credentials, the allocation and its state, and whether the read is stale.
 type Key = (Scope, String, Revision, bool);
 
+type Joinable = (WeakShared<Fetch>, watch::Receiver<bool>);
+
 #[derive(Default)]
-pub struct Flights(Mutex<HashMap<Key, (WeakShared<Fetch>, watch::Receiver<bool>)>>);
+pub struct Flights(Mutex<HashMap<Key, Joinable>>);
 
 impl Flights {
     /// Joins the same lookup if it is under way, or else starts it for others to join.

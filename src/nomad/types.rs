@@ -52,6 +52,8 @@ pub struct AllocationStub {
     /// Nanoseconds since 1970, as are all of Nomad's times.
     #[serde(default)]
     pub modify_time: u64,
+    #[serde(default)]
+    pub modify_index: u64,
 }
 
 /// What Nomad has been told to do with an allocation at its next evaluation.
@@ -83,8 +85,18 @@ pub struct Job {
     pub version: Option<u64>,
     pub create_index: Option<u64>,
     pub job_modify_index: Option<u64>,
+    /// A deployment of this version has succeeded.
+    #[serde(default, deserialize_with = "or_default")]
+    pub stable: bool,
     #[serde(default, deserialize_with = "or_default")]
     pub task_groups: Vec<Arc<Group>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Update {
+    pub auto_revert: bool,
+    pub canary: u64,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -97,6 +109,8 @@ pub struct Group {
     pub volumes: Requests,
     #[serde(default, deserialize_with = "or_default")]
     pub tasks: Vec<Task>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub update: Update,
 }
 
 impl Group {

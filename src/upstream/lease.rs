@@ -93,7 +93,11 @@ impl Lease {
             let mut failure = match result {
                 Ok(response) => {
                     if response.body().is_end_stream() && !connection.is_reusable() {
-                        poll_fn(|cx| Poll::Ready(connection.drive(cx))).await;
+                        poll_fn(|cx| {
+                            connection.drive(cx);
+                            Poll::Ready(())
+                        })
+                        .await;
                     }
                     return Ok(response.map(|body| Answer::new(body, self)));
                 }

@@ -282,6 +282,8 @@ pub struct Ask {
     pub is_proposed: bool,
     /// False where only a job file asks for it, so that Nomad has never tried to place it.
     pub is_registered: bool,
+    /// Only an earlier version of the job asks for it, to which Nomad may go back.
+    pub is_fallback: bool,
 }
 
 impl Want {

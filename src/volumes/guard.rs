@@ -84,7 +84,7 @@ fn groups_that_need(name: &str, inventory: &Inventory) -> Vec<String> {
     for demand in inventory.jobs.iter().filter(|demand| demand.is_active()) {
         wants.each(demand, |kind, target, want| {
             let is_named = kind == Kind::Host && matches!(target, Target::Name(wanted) if wanted == name);
-            if is_named && (want.is_needed || want.index.is_some()) {
+            if is_named && (want.is_needed || want.index.is_some() || want.ask.is_fallback) {
                 groups.push(format!("job {} (group {})", want.job_id, want.task_group));
             }
         });

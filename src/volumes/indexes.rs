@@ -10,7 +10,8 @@ use crate::{nomad::AllocationStub, resolve::split_index};
 
 pub struct GroupState<'a> {
     pub count: u64,
-    pub is_stopped: bool,
+    /// Nomad's index of the job's last change, if the job is stopped.
+    pub stopped_at: Option<u64>,
     /// The job's version, if it is a batch job.
     pub batch_version: Option<u64>,
     /// All that Nomad remembers, ended ones too.
@@ -63,10 +64,11 @@ fn grip(
 ) -> Option<Grip> {
     let is_meant_to_run = !matches!(stub.desired_status.as_str(), "stop" | "evict");
     let is_replaced = !stub.next_allocation.is_empty();
-    if group.is_stopped {
+    if let Some(stopped_at) = group.stopped_at {
         // A restart takes the lowest indexes, but the data is on those that it last ran on. And
         // Nomad never stops a failed allocation, so that one is rescheduled under its old name.
-        let is_last = Some(stub.job_version) == last_version;
+        // In the middle of a rollout, those are of several versions.
+        let is_last = Some(stub.job_version) == last_version || stub.modify_index >= stopped_at;
         return (!is_replaced && (is_last || is_meant_to_run)).then_some(Grip::Past);
     }
     if stub.is_live() {
@@ -115,6 +117,7 @@ mod tests {
                 next_allocation: if has("replaced") { "next" } else { "" }.into(),
                 node_id: if has("leaving") { "bad" } else { "good" }.into(),
                 job_version: u64::from(!has("old")),
+                modify_index: if has("ran") { 10 } else { 5 },
                 ..AllocationStub::default()
             };
             stub.desired_transition.migrate = Some(has("migrate"));
@@ -125,7 +128,7 @@ mod tests {
         let allocations = &stubs.iter().collect::<Vec<_>>();
         let group = GroupState {
             count,
-            is_stopped: job == "stopped",
+            stopped_at: (job == "stopped").then_some(9),
             batch_version: (job == "batch").then_some(1),
             allocations,
         };
@@ -150,6 +153,7 @@ mod tests {
             (2, "", "0:failed 1 2", &[1, 2], &[0, 1, 2]),
             (2, "", "1 1", &[1], &[0, 1]),
             (2, "stopped", "1:stop,complete 2:stop,complete 3:stop,complete,old", &[0, 1], &[0, 1, 2]),
+            (2, "stopped", "1:stop,complete,ran 2:stop,complete,old,ran", &[0, 1], &[0, 1, 2]),
             (1, "stopped", "0:stop,complete 3:failed,old", &[0], &[0, 3]),
             (2, "batch", "1:complete 2", &[1, 2], &[1, 2]),
             (2, "batch", "1:complete,old 2:failed,old", &[0, 1], &[0, 1]),

@@ -101,7 +101,7 @@ pub struct Sight {
 }
 
 /// A job's current version.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Demand {
     pub namespace: String,
     pub id: String,
@@ -113,6 +113,8 @@ pub struct Demand {
     /// It comes from a job file.
     pub is_proposed: bool,
     pub job: Arc<Job>,
+    /// While a rollout is not over: the versions before it, from the youngest to the last stable one.
+    pub earlier: Vec<Job>,
 }
 
 impl Demand {

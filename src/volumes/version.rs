@@ -40,7 +40,7 @@ impl Version {
             Err(ReadError::Failed(_)) => None,
             Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied))),
         };
-        let indexes: Vec<_> = join_all(LISTS.map(|list| read(list))).await.into_iter().collect::<Option<_>>()?;
+        let indexes: Vec<_> = join_all(LISTS.map(&read)).await.into_iter().collect::<Option<_>>()?;
         // A gateway may drop the header, and then nothing would ever seem to change.
         indexes.iter().find(|index| matches!(index, Ok(Some(_))))?;
         let mut hasher = DefaultHasher::new();

@@ -1,7 +1,7 @@
 //! What each job asks for, index by index. Pure.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -11,7 +11,7 @@ use super::{
     inventory::{Demand, Inventory},
 };
 use crate::{
-    nomad::{AllocationStub, Group},
+    nomad::{AllocationStub, Group, Job},
     resolve::{VolumeRequest, indexed_name, split_index},
 };
 
@@ -19,6 +19,7 @@ use crate::{
 /// that don't exist, so that an absurd job cannot exhaust memory.
 pub const MAX_COUNT: u64 = 100_000;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Target {
     Name(String),
     /// Every index that exists. A group at count 0 may be scaled to anything.
@@ -40,15 +41,45 @@ impl<'a> Wants<'a> {
     }
 
     pub fn each(&self, demand: &Demand, mut visit: impl FnMut(Kind, Target, Want)) {
-        for group in &demand.job.task_groups {
-            let key = (&*demand.namespace, &*demand.id, &*group.name);
-            let allocations = self.by_group.get(&key).map_or(&[][..], Vec::as_slice);
+        if demand.earlier.is_empty() {
+            return self.each_of(demand, &demand.job, &mut visit);
+        }
+        let mut seen = HashSet::new();
+        let fallbacks = demand.earlier.iter().filter(|version| self.may_return(demand, version));
+        for version in std::iter::once(&*demand.job).chain(fallbacks) {
+            self.each_of(demand, version, &mut |kind, target, want| {
+                if seen.insert((kind, target.clone(), want.task_group.clone())) {
+                    visit(kind, target, want);
+                }
+            });
+        }
+    }
+
+    fn allocations_of<'b>(&'b self, demand: &'b Demand, group: &'b Group) -> &'b [&'b AllocationStub] {
+        self.by_group.get(&(&*demand.namespace, &*demand.id, &*group.name)).map_or(&[][..], Vec::as_slice)
+    }
+
+    /// By a revert, or by the replacement of one of its allocations.
+    fn may_return(&self, demand: &Demand, version: &Job) -> bool {
+        let mut allocations = version.task_groups.iter().flat_map(|group| self.allocations_of(demand, group));
+        version.stable
+            || allocations.any(|stub| {
+                Some(stub.job_version) == version.version
+                    && stub.next_allocation.is_empty()
+                    && stub.desired_status == "run"
+            })
+    }
+
+    fn each_of(&self, demand: &Demand, version: &Job, visit: &mut impl FnMut(Kind, Target, Want)) {
+        let is_fallback = version.version != demand.job.version;
+        for group in &version.task_groups {
+            let allocations = self.allocations_of(demand, group);
             let count = group.count.min(MAX_COUNT);
-            let is_needed = demand.is_active() && count > 0;
+            let is_needed = demand.is_active() && count > 0 && !is_fallback;
             let placed = allocations.iter().filter(|stub| stub.is_live() && stub.desired_status != "stop").count();
 
             for ((kind, source, per_alloc), requests) in by_source(group) {
-                let ask = self.ask(demand, group, requests);
+                let ask = self.ask(demand, group, requests, is_fallback);
                 let want = |index, is_needed, is_short| Want {
                     job_id: demand.id.clone(),
                     task_group: group.name.clone(),
@@ -75,7 +106,8 @@ impl<'a> Wants<'a> {
 
     fn indexes(&self, demand: &Demand, count: u64, allocations: &[&AllocationStub]) -> Indexes {
         let batch_version = demand.is_batch.then_some(demand.job.version.unwrap_or_default());
-        let state = GroupState { count, is_stopped: demand.is_stopped, batch_version, allocations };
+        let stopped_at = demand.is_stopped.then_some(demand.job.job_modify_index.unwrap_or(u64::MAX));
+        let state = GroupState { count, stopped_at, batch_version, allocations };
         let mut indexes = indexes::of(&state, |node| self.inventory.is_leaving(node));
         if demand.is_proposed {
             // These show what a lower count leaves behind. They have a user, so they can't read `unused`.
@@ -87,14 +119,14 @@ impl<'a> Wants<'a> {
         indexes
     }
 
-    fn ask(&self, demand: &Demand, group: &Group, requests: Vec<VolumeRequest>) -> Arc<Ask> {
+    fn ask(&self, demand: &Demand, group: &Group, requests: Vec<VolumeRequest>, is_fallback: bool) -> Arc<Ask> {
         let mut before = self.inventory.replaced.iter().flat_map(Demand::requests);
         let is_registered = !demand.is_proposed
             || before.any(|(old_group, _, old)| {
                 old_group.name == group.name && requests.iter().any(|new| new.source == old.source)
             });
         let family = if demand.parent_id.is_empty() { &demand.id } else { &demand.parent_id }.clone();
-        Arc::new(Ask { requests, family, is_proposed: demand.is_proposed, is_registered })
+        Arc::new(Ask { requests, family, is_proposed: demand.is_proposed, is_registered, is_fallback })
     }
 }
 

@@ -131,3 +131,37 @@ async fn a_job_file_cannot_pass_once_the_map_is_cut_short() {
     assert_eq!(status, 1);
     assert_holds(&errors, &["cannot tell whether a volume is missing: jobs want 100000 or more"]);
 }
+
+#[tokio::test]
+async fn a_rollout_keeps_the_volumes_that_nomad_may_go_back_to() {
+    let scene = Scene::around(Cluster::start().await).await;
+    let (cluster, mut pg) = (&scene.cluster, Vec::new());
+    for index in 0..2 {
+        pg.push(cluster.host_volume_on(&cluster.node_id, "default", &format!("pg[{index}]")).await);
+    }
+    let submit = async |count, min_healthy_seconds: u64| {
+        let mut job = jobs::scripted(
+            jobs::job("default", "db", count, json!({ "data": per_alloc("host", "pg") })),
+            "exec sleep 86400",
+        );
+        job["Meta"] = json!({ "healthy_after": min_healthy_seconds.to_string() });
+        job["TaskGroups"][0]["Update"] = json!({ "MaxParallel": 2, "AutoRevert": true, "HealthCheck": "task_states", "MinHealthyTime": min_healthy_seconds * 1_000_000_000 });
+        cluster.api("PUT", "/v1/jobs", json!({ "Job": job })).await;
+    };
+    let becomes_stable = || {
+        lab::eventually("a stable version", async || (cluster.get("/v1/job/db").await["Stable"] == true).then_some(()))
+    };
+    submit(2, 0).await;
+    becomes_stable().await;
+
+    submit(1, 200).await;
+    scene.shows("", "pg[0] in-use, pg[1] idle").await;
+    assert_holds(&scene.delete(&pg[1]).await.text(), &["needed by job db"]);
+    let deployment = cluster.get("/v1/job/db/deployment").await;
+    cluster.api("PUT", &format!("/v1/deployment/fail/{}", text(&deployment["ID"])), json!({})).await;
+    scene.shows("", "pg[0] in-use, pg[1] in-use").await;
+
+    submit(1, 0).await;
+    becomes_stable().await;
+    scene.shows("", "pg[0] in-use, pg[1] unused").await;
+}

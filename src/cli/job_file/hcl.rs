@@ -27,9 +27,10 @@ impl Variables {
 
     /// Nomad's API takes one file of variables.
     fn to_file(&self, job: &str) -> Result<String, String> {
-        let is_declared = |name: &str| {
-            !name.is_empty() && job.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).any(|word| word == name)
-        };
+        let words: Vec<&str> = job.split(|c| !is_in_name(c)).filter(|word| !word.is_empty()).collect();
+        let is_declared = |name: &str| words.windows(2).any(|pair| pair == ["variable", name] || pair == ["var", name]);
+        // Nomad's API would ignore a mistyped name, and the check would pass on the default.
+        let check = |name: &str| if is_declared(name) { Ok(()) } else { Err(format!("has no variable {name:?}")) };
         let mut file: String = self
             .environment
             .iter()
@@ -38,22 +39,36 @@ impl Variables {
             .collect();
         for name in &self.files {
             let text = text::read(Path::new(name)).map_err(|problem| format!("needs its variables, but {problem}"))?;
-            match serde_json::from_str::<serde_json::Map<_, _>>(&text) {
-                Ok(values) => file
-                    .extend(values.iter().map(|(name, value)| format!("{name} = {}\n", literal(&value.to_string())))),
-                Err(_) => file += &(text + "\n"),
+            if let Ok(values) = serde_json::from_str::<serde_json::Map<_, _>>(&text) {
+                values.keys().try_for_each(|name| check(name))?;
+                file.extend(values.iter().map(|(name, value)| format!("{name} = {}\n", literal(&value.to_string()))));
+            } else {
+                names_set_in(&text).try_for_each(check)?;
+                file += &(text + "\n");
             }
         }
         for flag in &self.flags {
-            // Nomad's API would ignore a mistyped name, and the check would pass on the default.
-            match flag.split_once('=').map(|(name, value)| (name.trim(), value)) {
-                Some((name, value)) if is_declared(name) => file += &assignment(name, value),
-                Some((name, _)) => return Err(format!("has no variable {name:?}")),
-                None => return Err("needs each --var written like count=3".into()),
-            }
+            let (name, value) = flag.split_once('=').ok_or("needs each --var written like count=3")?;
+            check(name.trim())?;
+            file += &assignment(name.trim(), value);
         }
         Ok(file)
     }
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_alphanumeric() || "_-".contains(c)
+}
+
+/// It stops at a heredoc or a block comment, where anything may look like an assignment.
+fn names_set_in(file: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0_isize;
+    file.lines().take_while(|line| !line.contains("<<") && !line.contains("/*")).filter_map(move |line| {
+        let name =
+            line.split_once('=').map(|(name, _)| name.trim()).filter(|name| depth == 0 && name.chars().all(is_in_name));
+        depth += line.matches(['{', '[', '(']).count() as isize - line.matches(['}', ']', ')']).count() as isize;
+        name
+    })
 }
 
 /// A list or an object goes as it was written. Nomad converts text to a number or a boolean itself.
@@ -81,6 +96,9 @@ pub async fn to_json(
         match client.ask::<Box<RawValue>>("jobs/parse", &[("namespace", namespace)], request.to_string()).await {
             Ok(json) => return Ok(json.get().into()),
             Err(ReadError::Failed(error)) if set_aside_weaker(&mut file, &with_causes(&error)).is_some() => {}
+            Err(ReadError::Denied) => {
+                break format!("this token lacks parse-job in namespace {namespace:?}; --namespace names another");
+            }
             Err(error) => break error.cause("parse-job"),
         }
     };
@@ -108,4 +126,21 @@ fn set_aside_weaker(file: &mut String, complaint: &str) -> Option<()> {
     let at = rest.starts_with(name).then_some(file.len() - rest.len())?;
     file.insert_str(at, &format!("overridden_{line}_"));
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistyped_variable_is_refused() {
+        let to_file = |flag: &str| {
+            let variables = Variables { environment: Vec::new(), files: Vec::new(), flags: vec![flag.into()] };
+            variables.to_file("variable \"replicas\" {}\njob \"j\" { count = var.replicas }")
+        };
+        assert_eq!(to_file("replicas=5").unwrap(), "replicas = \"5\"\n");
+        assert_eq!(to_file("count=5").unwrap_err(), "has no variable \"count\"");
+        let file = "a = {\ninner = 1\n}\n# b = 1\n c=2\nd = <<END\ne = 1\nEND";
+        assert_eq!(names_set_in(file).collect::<Vec<_>>(), ["a", "c"]);
+    }
 }

@@ -22,6 +22,15 @@ pub struct JobFile {
 }
 
 impl JobFile {
+    /// The aliases of volumes without a type. They are checked as host volumes, though Nomad drops them.
+    pub fn untyped(&self) -> impl Iterator<Item = &String> {
+        self.groups
+            .iter()
+            .flat_map(|group| &group.volumes)
+            .filter(|(_, request)| request.kind.is_empty())
+            .map(|(alias, _)| alias)
+    }
+
     /// The region to check and the job as it would run there, given the region that was asked for.
     pub fn in_region(mut self, asked: Option<String>) -> (Option<String>, Job) {
         // To Nomad, a job's "global" means whichever region it is sent to.
@@ -31,6 +40,8 @@ impl JobFile {
             region = Some(name.clone());
             self.groups.iter_mut().filter(|group| group.count == 0).for_each(|group| group.count = *count);
         }
+        let requests = self.groups.iter_mut().flat_map(|group| group.volumes.values_mut());
+        requests.filter(|request| request.kind.is_empty()).for_each(|request| request.kind = HOST.into());
         (region, Job { task_groups: self.groups.into_iter().map(Arc::new).collect(), ..Job::default() })
     }
 }
@@ -123,12 +134,12 @@ fn group(group: &Place) -> Result<Group, String> {
         }
     }
     let (name, count) = (group.text("Name")?.unwrap_or_default(), group.count("Count")?.or(least).unwrap_or(1));
-    Ok(Group { name, count, volumes, tasks: Vec::new() })
+    Ok(Group { name, count, volumes, ..Group::default() })
 }
 
 fn request(volume: &Place) -> Result<VolumeRequest, String> {
-    let kind = volume.text("Type")?.unwrap_or(HOST.into());
-    if let Some(written) = volume.member("Type")?.filter(|_| Kind::parse(&kind).is_none()) {
+    let kind = volume.text("Type")?.unwrap_or_default();
+    if let Some(written) = volume.member("Type")?.filter(|_| !kind.is_empty() && Kind::parse(&kind).is_none()) {
         return Err(written.wrong("\"csi\" or \"host\""));
     }
     Ok(VolumeRequest {

@@ -51,8 +51,9 @@ pub fn add(rows: &mut [Row], context: &Context) {
 }
 
 /// It stops at the first failure, and ends with one if anything was left to a person.
-pub fn script(map: &VolumeMap) -> String {
+pub fn script(map: &VolumeMap, address: Option<&str>) -> String {
     let mut script = String::from("#!/bin/sh\nset -eu\n");
+    script.extend(address.map(|address| format!("export NOMAD_ADDR={}\n", shell_word(address))));
     let warnings: Vec<_> = map.warnings.iter().filter(|warning| warning.code != Code::NoMatch).collect();
     script.extend(warnings.iter().map(|warning| comment(&format!("Warning: {}", warning.message))));
     script.extend(map.volumes.iter().filter_map(|row| Some(format!("\n{}", row.command.as_ref()?))));

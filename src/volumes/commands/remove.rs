@@ -11,6 +11,9 @@ pub fn step(row: &Row, context: &Context) -> Step {
     let is_host = row.kind == Kind::Host;
     let doubt = match row.problems.first() {
         Some(problem) => Some(format!("it has the problem {}. {}", problem.code.name(), problem.message)),
+        None if context.inventory.jobs.iter().any(|demand| demand.is_proposed) => {
+            Some("the job file is not submitted yet, and the job that runs may need it.".into())
+        }
         None if context.has_failed_read => Some("a read failed, so the map is not whole.".into()),
         None if is_host && context.inventory.nodes.is_none() => {
             Some("this token lacks node read, and cannot see its problems.".into())

@@ -46,9 +46,9 @@ impl<'a> Hosts<'a> {
     /// `None` where it doesn't apply, or cannot be told.
     pub fn drain_strands(&self, row: &Row) -> Option<bool> {
         self.inventory.nodes.as_ref().and(row.node_id.as_ref())?;
-        // A sticky group returns to the very volume that it has.
+        // A sticky group returns to the very volume that it has, and a duplicate holds other data.
         let is_tied = |want: &Want| {
-            want.ask.requests.iter().any(|request| request.sticky)
+            want.ask.requests.iter().any(|request| request.sticky || (request.per_alloc && row.is_dynamic()))
                 && row.allocations.iter().any(|user| user.group() == want.group())
         };
         let strands = row
