@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use lab::Proxy;
+use lab::{Certificates, Proxy};
 
 pub const PROXY_CORE: &str = "0";
 /// For wrk and the origin.
@@ -29,25 +29,41 @@ async fn start(core: &str, template: &str, home: &Path, values: &[(&str, &str)])
         ("@HOME@", home.to_str().unwrap()),
         ("@LISTEN@", &listen),
         ("@PEERS@", PEERS),
+        ("@SSL@", ""),
+        ("@SCHEME@", "http"),
     ];
+    let scheme = if values.iter().any(|(name, _)| *name == "@SSL@") { "https" } else { "http" };
     let text = fs::read_to_string(format!("{PEERS}/{template}")).unwrap();
     let file = home.join(format!("{listen}-{template}"));
     fs::write(&file, values.iter().chain(&common).fold(text, |text, (name, value)| text.replace(name, value))).unwrap();
 
     let (program, flag) = if template.starts_with("haproxy") { ("haproxy", "-f") } else { ("nginx", "-c") };
-    Proxy::start_at(&mut pinned(core, Command::new(program).arg(flag).arg(file)), format!("http://{listen}")).await
+    Proxy::start_at(&mut pinned(core, Command::new(program).arg(flag).arg(file)), format!("{scheme}://{listen}")).await
 }
 
 pub async fn origin(home: &Path) -> Proxy {
     start(LOAD_CORE, "origin.conf", home, &[]).await
 }
 
-pub async fn ours(origin: &Proxy, log: &str) -> Proxy {
-    Proxy::start(&mut pinned(PROXY_CORE, crate::ours(&origin.url).env("RUST_LOG", log))).await
+/// The origin, our proxy and nginx, all with TLS 1.3 on every side.
+pub async fn with_tls(certificates: &Certificates, home: &Path) -> [Proxy; 3] {
+    let [cert, key] = certificates.server();
+    let ssl = format!("ssl; ssl_protocols TLSv1.3; ssl_certificate {cert}; ssl_certificate_key {key}");
+    let origin = start(LOAD_CORE, "origin.conf", home, &[("@SSL@", &ssl)]).await;
+    let flags = ["--listen-cert", &cert, "--listen-key", &key, "--ca-cert", &certificates.ca()];
+    let ours = Proxy::start(&mut pinned(PROXY_CORE, crate::ours(&origin.url).args(flags))).await;
+    let unused = ["@MODULES@", "@SCRIPT@", "@LOCATION@"].map(|name| (name, ""));
+    let values = [[("@SSL@", ssl.as_str()), ("@SCHEME@", "https"), ("@UPSTREAM@", &origin.url[8..])], unused].concat();
+    let nginx = start(PROXY_CORE, "nginx.conf", home, &values).await;
+    [origin, ours, nginx]
+}
+
+pub async fn ours(origin: &str, log: &str) -> Proxy {
+    Proxy::start(&mut pinned(PROXY_CORE, crate::ours(origin).env("RUST_LOG", log))).await
 }
 
 /// `name` is HAProxy, nginx, or nginx with a script: njs or Lua.
-pub async fn peer(name: &str, origin: &Proxy, home: &Path) -> Proxy {
+pub async fn peer(name: &str, origin: &str, home: &Path) -> Proxy {
     let (modules, script, handler): (&[&str], _, _) = match name {
         "njs" => (&["ngx_http_js"], "js_import @PEERS@/enrich.js;", "js_content enrich.enrich;"),
         "Lua" => (&["ndk_http", "ngx_http_lua"], "", "content_by_lua_file @PEERS@/enrich.lua;"),
@@ -57,7 +73,7 @@ pub async fn peer(name: &str, origin: &Proxy, home: &Path) -> Proxy {
         modules.iter().map(|module| format!("load_module /usr/lib/nginx/modules/{module}_module.so;")).collect();
     let location = if handler.is_empty() { String::new() } else { format!("location /v1/allocation {{ {handler} }}") };
     let values =
-        [("@UPSTREAM@", &origin.url[7..]), ("@MODULES@", &modules), ("@SCRIPT@", script), ("@LOCATION@", &location)];
+        [("@UPSTREAM@", &origin[7..]), ("@MODULES@", &modules), ("@SCRIPT@", script), ("@LOCATION@", &location)];
     start(PROXY_CORE, if name == "HAProxy" { "haproxy.cfg" } else { "nginx.conf" }, home, &values).await
 }
 

@@ -20,8 +20,8 @@ pub async fn measure(cluster: &Cluster, table: &mut Table) {
     );
 
     for (work, encoding, is_cold, goal) in [
-        ("Latency of 1,000 stubs, warm, gzip", "gzip", false, 0.9),
-        ("The same, uncompressed", "identity", false, 1.15),
+        ("Latency of 1,000 stubs, warm, gzip", "gzip", false, 0.8),
+        ("The same, uncompressed", "identity", false, 1.05),
         ("The same, cold cache, gzip", "gzip", true, 4.0),
         ("The same, cold cache, uncompressed", "identity", true, 4.0),
     ] {
@@ -46,11 +46,39 @@ pub async fn measure(cluster: &Cluster, table: &mut Table) {
         if encoding == "gzip" && !is_cold {
             let [(_, through), (_, direct)] = pairs[0];
             let detail = format!("{:.0} kB; Nomad's {:.0} kB", through / 1e3, direct / 1e3);
-            table.add("The size of that body", through / direct, "×", Goal::AtMost(1.5), detail);
+            table.add("The size of that body", through / direct, "×", Goal::AtMost(1.3), detail);
         }
     }
     watchers(cluster, table).await;
     map_requests(cluster, table).await;
+    map_time(cluster, &proxy, table).await;
+}
+
+async fn map_time(cluster: &Cluster, proxy: &Proxy, table: &mut Table) {
+    const LISTS: [&str; 6] =
+        ["allocations?task_states=false", "jobs", "nodes", "namespaces", "volumes?type=csi", "volumes?type=host"];
+    let (url, token) = (format!("{}/_enrich/v1/volumes", proxy.url), format!("X-Nomad-Token: {}", cluster.token));
+    let (mut maps, mut polls) = (Vec::new(), Vec::new());
+    for _ in 0..21 {
+        let tagged =
+            lab::send(lab::client().get(&url).header("x-nomad-token", &cluster.token).header("if-none-match", "none"))
+                .await;
+        let tag = format!("If-None-Match: {}", tagged.headers["etag"].to_str().unwrap());
+        let mut lists = 0.0;
+        for list in LISTS {
+            lists += time_request(&format!("{}/v1/{list}", cluster.url), &[&token]).await.0 * 1e3;
+        }
+        let map = time_request(&url, &[&token]).await.0 * 1e3;
+        maps.push((map, lists));
+        polls.push((time_request(&url, &[&token, &tag]).await.0 * 1e3, map));
+    }
+    for (work, pairs, goal) in [
+        ("The map of 1,000 allocations, warm, against Nomad's own lists", maps, 1.5),
+        ("That map polled again, with nothing changed", polls, 0.1),
+    ] {
+        let [ratio, ours, other] = crate::compare(&pairs);
+        table.add(work, ratio, "×", Goal::AtMost(goal), format!("{ours:.1} ms and {other:.1} ms"));
+    }
 }
 
 async fn watchers(cluster: &Cluster, table: &mut Table) {

@@ -2,9 +2,12 @@
 
 mod contenders;
 mod cpu;
+mod events;
 mod failover;
 mod live;
+mod plain;
 mod pressure;
+mod race;
 mod recording;
 mod scale;
 mod soak;
@@ -45,7 +48,7 @@ fn compare(pairs: &[(f64, f64)]) -> [f64; 3] {
 /// The seconds to the last byte, and the bytes received.
 async fn time_request(url: &str, headers: &[&str]) -> (f64, f64) {
     let mut curl = tokio::process::Command::new("curl");
-    curl.args(["-sSf", "--noproxy", "*", "-o", "/dev/null", "-w", "%{time_total} %{size_download}", url]);
+    curl.args(["-sSfk", "--http1.1", "--noproxy", "*", "-o", "/dev/null", "-w", "%{time_total} %{size_download}", url]);
     let output = curl.args(headers.iter().flat_map(|header| ["-H", header])).output().await.unwrap();
     assert!(output.status.success(), "{output:?}");
     let (seconds, bytes) = str::from_utf8(&output.stdout).unwrap().split_once(' ').unwrap();
@@ -92,19 +95,23 @@ async fn main() {
     if command == "soak" {
         return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
-    const PARTS: [&str; 6] = ["cpu", "live", "scale", "watchers", "failover", "pressure"];
+    const PARTS: [&str; 7] = ["plain", "cpu", "live", "scale", "watchers", "failover", "pressure"];
     assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "the parts are {PARTS:?}");
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
     let (mut table, mut live_rows) = (Table::default(), Table::default());
-    if is_wanted("cpu") || is_wanted("live") {
+    if ["plain", "cpu", "live"].into_iter().any(is_wanted) {
         let cluster = recording::cluster().await;
         let recording = recording::record(&cluster).await;
         if is_wanted("live") {
             live::measure(&cluster, &mut live_rows).await;
+            events::measure(&cluster, &mut live_rows).await;
         }
         // It would compete for the two cores.
         drop(cluster);
+        if is_wanted("plain") {
+            plain::measure(&recording, &mut table).await;
+        }
         if is_wanted("cpu") {
             cpu::measure(&recording, &mut table).await;
         }

@@ -11,18 +11,21 @@ pub const FULL: &str = "/v1/allocation/one";
 pub const LIST: &str = "/v1/allocations";
 pub const LONG_LIST: &str = "/v1/job/all/allocations";
 
+/// Neither its task nor its log collector takes a process.
+pub fn job(id: &str, count: u64, volume: Value) -> Value {
+    let mut job = jobs::job("default", id, count, json!({ "data": volume }));
+    job["TaskGroups"][0]["Tasks"][0] = jobs::task("mock_driver", &json!({}));
+    job["TaskGroups"][0]["Tasks"][0]["LogConfig"]["Disabled"] = json!(true);
+    job
+}
+
 pub async fn cluster() -> Cluster {
     eprintln!("Starting Nomad with 1,000 allocations ...");
     let host_volumes = (0..20).map(|index| &*format!("data[{index}]").leak()).collect();
     let extra_hcl = "limits { http_max_conns_per_client = 0 }\ntelemetry { collection_interval = \"1h\" }";
     let cluster = Cluster::with(Options { host_volumes, extra_hcl, ..Options::default() }).await;
     for number in 0..50 {
-        let mut job =
-            jobs::job("default", &format!("job-{number}"), 20, json!({ "data": jobs::per_alloc("host", "data") }));
-        // Neither a task nor a log collector takes a process.
-        job["TaskGroups"][0]["Tasks"][0] = jobs::task("mock_driver", &json!({}));
-        job["TaskGroups"][0]["Tasks"][0]["LogConfig"]["Disabled"] = json!(true);
-        cluster.register(&job).await;
+        cluster.register(&job(&format!("job-{number}"), 20, jobs::per_alloc("host", "data"))).await;
     }
     for number in 0..50 {
         cluster.running("default", &format!("job-{number}"), 20).await;

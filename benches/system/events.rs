@@ -1,0 +1,69 @@
+//! How much later an allocation's event comes through the proxy, while a large job deploys.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use lab::Cluster;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Goal, Table, median, percentile, recording, start_ours};
+
+const ALLOCATIONS: usize = 500;
+
+/// When each line ended, by its index. They are parsed afterwards, so that parsing delays none.
+async fn follow(url: &str, token: &str, end: &CancellationToken) -> HashMap<u64, (Instant, Value)> {
+    let request =
+        lab::client().get(format!("{url}/v1/event/stream?topic=Allocation:large")).header("x-nomad-token", token);
+    let mut chunks = Vec::new();
+    end.run_until_cancelled(async {
+        let mut stream = request.send().await.unwrap();
+        while let Some(chunk) = stream.chunk().await.unwrap() {
+            chunks.push((Instant::now(), chunk));
+        }
+    })
+    .await;
+    let (mut lines, mut text) = (HashMap::new(), Vec::new());
+    for (time, chunk) in chunks {
+        for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+            text.extend(piece);
+            if piece.ends_with(b"\n") {
+                let line: Value = serde_json::from_slice(&std::mem::take(&mut text)).unwrap();
+                lines.extend(line["Index"].as_u64().map(|index| (index, (time, line))));
+            }
+        }
+    }
+    lines
+}
+
+pub async fn measure(cluster: &Cluster, table: &mut Table) {
+    let (proxy, end) = (start_ours(&cluster.url).await, CancellationToken::new());
+    let deploy = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        cluster.register(&recording::job("large", ALLOCATIONS as u64, lab::jobs::shared("host", "data[0]"))).await;
+        cluster.running("default", "large", ALLOCATIONS).await;
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        end.cancel();
+    };
+    let (direct, through, ()) =
+        tokio::join!(follow(&cluster.url, &cluster.token, &end), follow(&proxy.url, &cluster.token, &end), deploy);
+    let events = through.values().flat_map(|(_, line)| line["Events"].as_array().unwrap());
+    let nulls = events.clone().filter(|event| event["Payload"]["Allocation"]["ResolvedVolumes"].is_null()).count();
+    let delays: Vec<f64> =
+        direct.iter().map(|(index, (time, _))| through[index].0.duration_since(*time).as_secs_f64() * 1e3).collect();
+    let detail = format!(
+        "median {:.0} ms; {} lines with {} events, {nulls} null",
+        median(delays.clone()),
+        delays.len(),
+        events.count()
+    );
+    table.add(
+        "Added delay of 99% of event lines, while 500 allocations deploy",
+        percentile(delays, 99),
+        " ms",
+        Goal::AtMost(50.0),
+        detail,
+    );
+}
