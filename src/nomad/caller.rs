@@ -1,12 +1,9 @@
 //! On whose behalf, and where, a read is made.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    net::IpAddr,
-    sync::LazyLock,
-};
+use std::{hash::BuildHasher, net::IpAddr, sync::LazyLock};
 
 use aws_lc_rs::digest;
+use foldhash::quality::RandomState;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use crate::{
@@ -34,7 +31,7 @@ pub type Scope = [u8; 32];
 
 /// Tells callers apart, to share connections fairly: by their strongest credential, or else by address.
 pub fn caller_id(headers: &HeaderMap, extra: &[HeaderName], peer: IpAddr) -> CallerId {
-    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     let mut names = KEPT[..2].iter().chain(extra).chain([&header::COOKIE]);
     match names.find_map(|name| headers.get(name).filter(|value| !value.is_empty())) {
         Some(credential) => KEYS.hash_one(credential.as_bytes()),

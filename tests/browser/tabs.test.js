@@ -5,7 +5,7 @@ import assert from "node:assert/strict";
 import { get } from "node:http";
 import { after, test } from "node:test";
 import { untilStarved } from "./lab.js";
-import { browser, lab, link, nomad, ours, withPage } from "./session.js";
+import { browser, lab, nomad, ours, withPage } from "./session.js";
 
 after(() => browser.close());
 
@@ -40,8 +40,8 @@ test("a hidden tab lets go of its connections, and catches up when it is shown, 
   withPage(async (page) => {
     const headers = { "X-Nomad-Token": lab.token };
     const crowd = Array.from({ length: 500 }, () => get(`${lab.proxy}/v1/namespaces?index=99999999`, { headers, agent: false }).on("error", () => {}));
-    const setHidden = (value) =>
-      page.evaluate((value) => {
+    const setHidden = (value, tab = page) =>
+      tab.evaluate((value) => {
         Object.defineProperty(document, "hidden", { value, configurable: true });
         document.dispatchEvent(new Event("visibilitychange"));
       }, value);
@@ -60,14 +60,11 @@ test("a hidden tab lets go of its connections, and catches up when it is shown, 
       await setPriority(50);
 
       await page.goto("/ui/jobs/web@prod");
-      await (await page.context().newPage()).goto(`/ui/allocations/${lab.web[1]}`);
-      await untilStarved(page);
-      await setHidden(true);
       const other = await page.context().newPage();
-      await other.goto("/_enrich/?namespace=prod");
-      await other.getByRole("button", { name: "webdata[0] in-use" }).waitFor();
-      await link(page, "Definition").click();
-      await page.waitForURL(/definition/);
+      await other.goto(GROUP);
+      await untilStarved(page);
+      await Promise.all([setHidden(true), setHidden(true, other)]);
+      assert.ok(await page.evaluate(async () => (await fetch("/_enrich/health", { cache: "no-store" })).ok));
       assert.deepEqual(page.errors.filter((error) => /429|XMLHttpRequest|InvalidState/.test(error)), []);
     } finally {
       crowd.forEach((watcher) => watcher.destroy());

@@ -40,7 +40,9 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
     let scene = Scene::around(Cluster::start().await).await;
     let cluster = &scene.cluster;
     cluster.start_csi().await;
-    let first = format!("{AWKWARD}[0]");
+    // The CLI cannot send a control character in a CSI volume's ID.
+    let one_line = AWKWARD.lines().next().unwrap();
+    let first = format!("{one_line}[0]");
     let settings = json!({ "Parameters": { "odd key": AWKWARD }, "RequestedCapacityMin": 1000, "RequestedCapacityMax": 2000, "MountOptions": { "FSType": "xfs" },
         "RequestedTopologies": { "Required": [{ "Segments": { "zone/x": "a" } }], "Preferred": null } });
     cluster
@@ -51,22 +53,24 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
         )
         .await;
     let constraints = json!([{ "LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "linux" }]);
-    let model = json!({ "Name": first, "Namespace": "prod", "PluginID": "mkdir", "Constraints": constraints, "Parameters": { "mode": "0750" } });
+    let model = json!({ "Name": format!("{AWKWARD}[0]"), "Namespace": "prod", "PluginID": "mkdir", "Constraints": constraints, "Parameters": { "mode": "0750" } });
     cluster.api("PUT", "/v1/volume/host/create?namespace=prod", json!({ "Volume": model })).await;
     let job = |count| {
         let job =
-            jobs::job("prod", "db", count, json!({ "c": per_alloc("csi", AWKWARD), "h": per_alloc("host", AWKWARD) }));
+            jobs::job("prod", "db", count, json!({ "c": per_alloc("csi", one_line), "h": per_alloc("host", AWKWARD) }));
         // Nomad never tries to place it.
         jobs::batch(job, json!({ "ParameterizedJob": {} }))
     };
     cluster.register(&job(3)).await;
+    let is_settled = async || items(&scene.map("namespace=prod").await["Warnings"]).is_empty().then_some(());
+    lab::eventually("the model to be ready", is_settled).await;
 
     let (script, status) = run_commands(&scene, "--namespace prod --job db --status missing").await;
     assert_eq!(status, 0);
     assert_holds(&script, &["-namespace=prod -region=global", "node_id = \"<ID>\""]);
     let rows = scene.map("namespace=prod&job=db").await["Volumes"].take();
     assert!(items(&rows).len() == 6 && items(&rows).iter().all(|row| row["VolumeID"].is_string()), "{rows}");
-    let csi = cluster.get(&format!("/v1/volume/csi/{}?namespace=prod", lab::escape(text(&rows[4]["VolumeID"])))).await;
+    let csi = cluster.get(&format!("/v1/volume/csi/{}?namespace=prod", lab::escape(text(&rows[2]["VolumeID"])))).await;
     for key in ["Parameters", "RequestedCapacityMin", "RequestedCapacityMax", "RequestedTopologies"] {
         assert_eq!(csi[key], settings[key]);
     }
@@ -97,6 +101,7 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
         ("csi", "secret", 2, "# secrets {"),
         ("csi", "flags", 2, "#   mount_flags = [\"FILL IN\"]"),
         ("host", "data", 4, "#   host_volume \"data[3]\" {"),
+        ("csi", "what?", 1, "cannot create a CSI volume with this ID"),
         ("csi", "alone", 1, "# plugin_id = \"FILL IN\""),
     ] {
         let file = cluster.directory.join("new.json");
@@ -139,7 +144,10 @@ async fn no_delete_is_printed_by_accident() {
             (expected, removes, !removes),
             "{arguments} {token}: {script}"
         );
+        assert!(!removes || script.contains(&format!("export NOMAD_ADDR={}\n", nomad.url)), "{script}");
     }
+    let (status, script, _) = finish(command(&["volumes", "--commands"])).await;
+    assert_eq!((status, script.as_str()), (2, "exit 2\n"));
 }
 
 #[tokio::test]
@@ -174,7 +182,10 @@ async fn hcl_gets_its_variables_in_the_order_of_nomads_cli() {
     let reader = cluster.token_with("reader", r#"namespace "default" { capabilities = ["read-job"] }"#).await;
     for (line, cause) in [
         ("CHECK reads.hcl --var-file a.vars", "nomad job run -output -var-file a.vars reads.hcl | nomad-enrich"),
-        (&format!("NOMAD_TOKEN={reader} CHECK db.hcl"), "lacks parse-job. The nomad CLI"),
+        (
+            &format!("NOMAD_TOKEN={reader} CHECK db.hcl"),
+            "lacks parse-job in namespace \"default\"; --namespace names another",
+        ),
         ("CHECK db.hcl --var cuont=2", "has no variable \"cuont\""),
     ] {
         let (status, _, errors) = run(line).await;

@@ -175,7 +175,8 @@ mod tests {
     fn keys_may_have_any_case_and_a_volume_without_a_type_is_a_host_volume() {
         let job =
             r#"{"job":{"id":"a","taskgroups":[{"count":2,"COUNT":4,"volumes":{"D":{"source":"X","peralloc":true}}}]}}"#;
-        let group = parse(job).unwrap().groups.remove(0);
+        assert_eq!(parse(job).unwrap().untyped().collect::<Vec<_>>(), ["D"]);
+        let group = parse(job).unwrap().in_region(None).1.task_groups.remove(0);
         let volume = &group.volumes["D"];
         assert_eq!((group.count, &*volume.kind, &*volume.source, volume.per_alloc), (4, "host", "X", true));
     }

@@ -3,11 +3,9 @@
 //! Long uses have a limit of their own. Beyond it, some slots are open only to short requests and
 //! some only to lookups. A lookup waits for no other slot, so a full house cannot deadlock.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{

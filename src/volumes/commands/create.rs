@@ -23,6 +23,10 @@ pub fn step(row: &Row, context: &Context) -> Step {
     let ask = |text: String, why: &str, what: &str| Step::Ask(text + &comment(why) + &commented(what));
     let command = |verb: &str, spec: &str| format!("nomad volume {verb} {} - <<'EOF'\n{spec}EOF\n", context.flags(row));
 
+    // The CLI puts the ID into a URL as it is.
+    if row.kind == Kind::Csi && row.volume_name.contains(|c: char| c.is_control() || "?#%".contains(c)) {
+        return ask(text, "The nomad CLI cannot create a CSI volume with this ID; use Nomad's API.", "");
+    }
     let Some(sibling) = &row.notes.sibling else {
         let or_static = if row.kind == Kind::Host {
             format!("Or, for a static one, add this to a client:\n{}", client_block(row))

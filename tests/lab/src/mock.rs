@@ -61,7 +61,8 @@ impl Mock {
     pub async fn start<F: Future<Output = Response> + Send + 'static>(
         answer: impl Fn(Seen) -> F + Send + Sync + 'static,
     ) -> Self {
-        Self::on_port(0, answer).await
+        // The kernel would hand out the port of a mock that has ended, which its proxy still checks.
+        Self::on_port(ports::free_port(), answer).await
     }
 
     pub async fn on_port<F: Future<Output = Response> + Send + 'static>(
