@@ -6,7 +6,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, Uri, header::CONTENT_ENCODING, request, uri::PathAndQuery};
+use http::{
+    Request, Response, Uri,
+    header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING},
+    request,
+    uri::PathAndQuery,
+};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::Instant;
@@ -35,7 +40,10 @@ pub fn set_wait(uri: &mut Uri, wait: Duration) {
 }
 
 pub fn can_take_turns(request: &Request<Body>) -> bool {
-    request.body().size_hint().exact().is_some_and(|size| size <= MAX_BODY)
+    let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    let is_small =
+        length.is_some_and(|length| length <= MAX_BODY) && !request.headers().contains_key(TRANSFER_ENCODING);
+    is_small || request.body().is_end_stream()
 }
 
 struct Watcher {

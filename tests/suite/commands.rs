@@ -144,7 +144,7 @@ async fn no_delete_is_printed_by_accident() {
             (expected, removes, !removes),
             "{arguments} {token}: {script}"
         );
-        assert!(!removes || script.contains(&format!("export NOMAD_ADDR={}\n", nomad.url)), "{script}");
+        assert!(!removes || script.contains(&format!("export NOMAD_ADDR='{}'\n", nomad.url)), "{script}");
     }
     let (status, script, _) = finish(command(&["volumes", "--commands"])).await;
     assert_eq!((status, script.as_str()), (2, "exit 2\n"));

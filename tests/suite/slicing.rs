@@ -33,7 +33,10 @@ async fn slices_grow_to_eight_seconds_and_end_with_the_callers_wait() {
     let request = lab::client().post(format!("{}/v1/jobs/statuses?index=7&wait=25s&a=%20", proxy.url)).body("jobs");
     assert_eq!(lab::send(request).await.status, 404);
     let seen = nomad.take_seen();
-    assert!(seen.iter().all(|request| request.body == "jobs" && request.query.starts_with("index=7&a=%20&wait=")));
+    assert!(
+        seen.iter().all(|request| request.body == "jobs" && request.query.starts_with("index=7&a=%20&wait=")),
+        "{seen:?}"
+    );
     let waits: Vec<u64> =
         seen.iter().map(|request| request.parameter("wait").unwrap().trim_end_matches("ms").parse().unwrap()).collect();
     assert_eq!(waits[..4], [2000, 4000, 8000, 8000]);
