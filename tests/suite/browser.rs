@@ -84,7 +84,9 @@ async fn in_browser(version: &str, arguments: &[&str]) {
     }
     let cluster =
         Cluster::with(Options { nomad: Some(lab::nomad(version)), hide_node: true, ..Options::default() }).await;
-    let (proxy, stock) = (proxy(&cluster.url).await, proxy_with(&cluster.url, &["--no-ui-links"]).await);
+    // Both share one address at Nomad, so the second must not leave long queries behind.
+    let stock = proxy_with(&cluster.url, &["--no-ui-links", "--max-wait", "5s"]).await;
+    let proxy = proxy(&cluster.url).await;
     let neighbour = cluster.neighbour().await;
     let remote = crate::proxy(&neighbour.url).await;
     // Two in a row, so that the page has the tag twice.
