@@ -11,16 +11,28 @@ after(() => browser.close());
 
 const GROUP = "/ui/jobs/web@prod/app";
 
+const setHidden = (page, value) =>
+  page.evaluate((value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  }, value);
+
+/** Shows an allocation in `page`, and returns a second tab that holds the remaining connections. */
+async function starveBeside(page) {
+  const other = await page.context().newPage();
+  await page.goto(`/ui/allocations/${lab.web[1]}`);
+  await ours(page, "scratch[1]").waitFor();
+  await other.goto(GROUP);
+  await ours(other, "static").waitFor();
+  // A headless browser hides no tab, as with two windows side by side.
+  await untilStarved(page);
+  return other;
+}
+
 test("links open beside a tab that holds the other connections", () =>
   withPage(async (page) => {
-    const other = await page.context().newPage();
-    await page.goto(`/ui/allocations/${lab.web[1]}`);
-    await ours(page, "scratch[1]").waitFor();
+    const other = await starveBeside(page);
     await page.evaluate(() => (window.isSameApp = true));
-    await other.goto(GROUP);
-    await ours(other, "static").waitFor();
-    // A headless browser hides no tab, as with two windows side by side.
-    await untilStarved(page);
     await ours(page, "webdata[1]").click();
     await page.getByRole("heading", { name: "webdata[1]", exact: true, level: 1 }).waitFor();
     await page.goBack();
@@ -36,15 +48,17 @@ test("links open beside a tab that holds the other connections", () =>
     await other.getByRole("button", { name: "webdata[0] in-use" }).waitFor();
   }));
 
-test("a hidden tab lets go of its connections, and catches up when it is shown, beside 500 watchers", () =>
+test("hidden tabs let go of their connections", () =>
+  withPage(async (page) => {
+    const other = await starveBeside(page);
+    await Promise.all([setHidden(page, true), setHidden(other, true)]);
+    assert.ok(await page.evaluate(async () => (await fetch("/_enrich/health", { cache: "no-store", signal: AbortSignal.timeout(30_000) })).ok));
+  }));
+
+test("a job's page updates beside 500 watchers, and catches up after it was hidden", () =>
   withPage(async (page) => {
     const headers = { "X-Nomad-Token": lab.token };
     const crowd = Array.from({ length: 500 }, () => get(`${lab.proxy}/v1/namespaces?index=99999999`, { headers, agent: false }).on("error", () => {}));
-    const setHidden = (value, tab = page) =>
-      tab.evaluate((value) => {
-        Object.defineProperty(document, "hidden", { value, configurable: true });
-        document.dispatchEvent(new Event("visibilitychange"));
-      }, value);
     const setPriority = async (Priority) => nomad("PUT", "/v1/jobs?namespace=prod", { Job: { ...(await nomad("GET", "/v1/job/talker?namespace=prod")), Priority } });
     const priority = (value) => page.locator("section.section", { hasText: new RegExp(`Priority\\s*${value}`) }).waitFor();
     try {
@@ -53,18 +67,11 @@ test("a hidden tab lets go of its connections, and catches up when it is shown, 
       await setPriority(51);
       await priority(51);
 
-      await setHidden(true);
+      await setHidden(page, true);
       await setPriority(52);
-      await setHidden(false);
+      await setHidden(page, false);
       await priority(52);
       await setPriority(50);
-
-      await page.goto("/ui/jobs/web@prod");
-      const other = await page.context().newPage();
-      await other.goto(GROUP);
-      await untilStarved(page);
-      await Promise.all([setHidden(true), setHidden(true, other)]);
-      assert.ok(await page.evaluate(async () => (await fetch("/_enrich/health", { cache: "no-store" })).ok));
       assert.deepEqual(page.errors.filter((error) => /429|XMLHttpRequest|InvalidState/.test(error)), []);
     } finally {
       crowd.forEach((watcher) => watcher.destroy());
