@@ -1,4 +1,4 @@
-//! The one budget for what lookups make the process hold: 72 MB.
+//! The one budget for what lookups and downloads make the process hold: 88 MB.
 //!
 //! Held text never waits for memory: it makes do with a smaller window. Lookups wait only for other
 //! lookups, which no caller can stall. So a shortage slows things down and never stops them.
@@ -13,11 +13,14 @@ const LOOKUPS_AT_ONCE: usize = 64;
 pub const SMALL_LOOKUP: usize = 256 << 10;
 /// Each of these may read up to 10 MB.
 const LARGE_LOOKUPS_AT_ONCE: usize = 2;
+/// Each of these may hold four buffers of 1 MB. Any more make do with the usual ones.
+const FAST_DOWNLOADS_AT_ONCE: usize = 4;
 
 pub struct Memory {
     held: AtomicUsize,
     lookups: Semaphore,
     large_lookups: Semaphore,
+    downloads: Semaphore,
 }
 
 /// One response's part of the held text.
@@ -34,6 +37,7 @@ impl Memory {
             held: AtomicUsize::new(0),
             lookups: Semaphore::const_new(LOOKUPS_AT_ONCE),
             large_lookups: Semaphore::const_new(LARGE_LOOKUPS_AT_ONCE),
+            downloads: Semaphore::const_new(FAST_DOWNLOADS_AT_ONCE),
         }
     }
 
@@ -47,6 +51,10 @@ impl Memory {
 
     pub async fn for_lookup(&self) -> Option<SemaphorePermit<'_>> {
         self.lookups.acquire().await.ok()
+    }
+
+    pub fn for_download(&self) -> Option<SemaphorePermit<'_>> {
+        self.downloads.try_acquire().ok()
     }
 
     pub async fn for_large_lookup(&self) -> Option<SemaphorePermit<'_>> {

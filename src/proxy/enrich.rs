@@ -11,9 +11,10 @@ use http_body::Body as _;
 use super::{fields::Fields, gzip, headers, pipeline};
 use crate::{
     body::Body,
-    lookup::{Lookups, Terms},
+    lookup::{Lookups, Session, Terms},
     nomad::Client,
-    route::Enriched,
+    route::{Enriched, Query},
+    upstream::{CallerId, Upstreams},
 };
 
 /// How an answer is compressed and looked up.
@@ -31,23 +32,36 @@ impl Manner {
 pub struct Enrichment {
     manner: Manner,
     route: &'static Enriched,
-    client: Client,
+    region: Option<String>,
+    /// `None` where the route needs no lookups.
+    client: Option<Client>,
     accepts_gzip: bool,
 }
 
 impl Enrichment {
     /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
-    pub fn prepare(route: &'static Enriched, manner: Manner, request: &mut Request<Body>, mut client: Client) -> Self {
+    pub fn prepare(
+        route: &'static Enriched,
+        manner: Manner,
+        request: &mut Request<Body>,
+        upstreams: &Arc<Upstreams>,
+        caller: CallerId,
+    ) -> Self {
         let accepts_gzip = headers::accepts_gzip(request.headers());
         // Nomad's gzip is slower than ours, so it pays only across a network.
-        let ask_for_gzip = if manner.is_endless { accepts_gzip } else { !client.upstreams.are_local() };
+        let ask_for_gzip = if manner.is_endless { accepts_gzip } else { !upstreams.are_local() };
         if ask_for_gzip {
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         } else {
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
-        client.caller.take_staleness_of(request.uri());
-        Self { route, manner, client, accepts_gzip }
+        let client = route.has_stubs().then(|| {
+            let mut client = Client::of(upstreams, request.uri(), request.headers(), caller);
+            client.caller.take_staleness_of(request.uri());
+            client
+        });
+        let region = Query::of(request.uri()).value("region").map(Into::into);
+        Self { route, manner, region, client, accepts_gzip }
     }
 
     pub async fn apply(self, response: Response<Body>, lookups: &Arc<Lookups>) -> Response<Body> {
@@ -81,11 +95,9 @@ impl Enrichment {
             body = gzip::inflate(body);
         }
         if is_ok {
-            body = pipeline::enrich(
-                body,
-                self.route,
-                Fields::new(self.client, lookups.clone(), self.manner.terms, self.route.proves_read_job),
-            );
+            let start =
+                |client| Box::new(Session::new(lookups.clone(), client, self.manner.terms, self.route.proves_read_job));
+            body = pipeline::enrich(body, self.route, Fields::new(self.region, self.client.map(start)));
         }
         let compress = self.accepts_gzip && (is_gzip || !is_stream);
         headers::describe_encoding(&mut head.headers, compress);

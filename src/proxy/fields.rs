@@ -1,16 +1,13 @@
 //! Where each allocation's field comes from: its own job, the cache, or a lookup.
 
-use std::sync::Arc;
-
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use crate::{
     allocation,
-    lookup::{Lookups, NullCause, Session, Stub, Terms},
+    lookup::{NullCause, Session, Stub},
     memory::{MEMORY, Share},
-    nomad::Client,
     resolve::UNKNOWN,
     splice::Object,
     telemetry::METRICS,
@@ -20,11 +17,8 @@ use crate::{
 const WINDOW: usize = 8 << 20;
 
 pub struct Fields {
-    client: Client,
-    lookups: Arc<Lookups>,
-    terms: Terms,
-    stubs_prove_access: bool,
-    /// Made for the first stub, as full allocations need none.
+    region: Option<String>,
+    /// Full allocations need none.
     session: Option<Box<Session>>,
     /// One for each of the splicer's gaps.
     waiting: Vec<Stub>,
@@ -35,19 +29,8 @@ pub struct Fields {
 }
 
 impl Fields {
-    pub fn new(client: Client, lookups: Arc<Lookups>, terms: Terms, stubs_prove_access: bool) -> Self {
-        let (share, span) = (MEMORY.share(), Span::current());
-        Self {
-            client,
-            lookups,
-            terms,
-            stubs_prove_access,
-            session: None,
-            waiting: Vec::new(),
-            waiting_bytes: 0,
-            share,
-            span,
-        }
+    pub fn new(region: Option<String>, session: Option<Box<Session>>) -> Self {
+        Self { region, session, waiting: Vec::new(), waiting_bytes: 0, share: MEMORY.share(), span: Span::current() }
     }
 
     pub fn are_waiting(&self) -> bool {
@@ -69,14 +52,12 @@ impl Fields {
 
     /// Writes nothing if it has to wait for a lookup.
     pub fn write_known(&mut self, object: &Object, now: Instant, field: &mut Vec<u8>) {
-        let region = self.client.caller.region.as_deref();
+        let region = self.region.as_deref();
         if allocation::has_shape(object, &allocation::FULL) {
             return count(allocation::write_own_field(object, region, field).ok_or(NullCause::Malformed), field);
         }
         let Some(stub) = Stub::scanned(object) else { return count(Err(NullCause::Malformed), field) };
-        let new_session =
-            || Box::new(Session::new(self.lookups.clone(), self.client.clone(), self.terms, self.stubs_prove_access));
-        if let Some(groups) = self.session.get_or_insert_with(new_session).known(&stub, now) {
+        if let Some(groups) = self.session.as_mut().and_then(|session| session.known(&stub, now)) {
             let written = stub.group_in(groups).map(|group| stub.write_field(group, region, field));
             return count(written.ok_or(NullCause::Malformed), field);
         }
@@ -86,7 +67,7 @@ impl Fields {
     }
 
     pub async fn look_up_waiting(&mut self) -> Vec<Vec<u8>> {
-        let (waiting, region) = (std::mem::take(&mut self.waiting), self.client.caller.region.clone());
+        let (waiting, region) = (std::mem::take(&mut self.waiting), self.region.clone());
         let (length, session) = (waiting.len(), self.session.take());
         // In a task of their own: nobody polls the body while its reader stalls, and they hold connections.
         let lookups = async move {

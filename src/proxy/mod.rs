@@ -97,9 +97,8 @@ impl Proxy {
 
         let edit = match &route.treatment {
             Treatment::Enrich(row) => {
-                let client = Client::of(&self.upstreams, request.uri(), request.headers(), caller);
                 let manner = if route.hold == Hold::Events { events::MANNER } else { Manner::DOCUMENT };
-                Edit::Enrich(Enrichment::prepare(row, manner, request, client))
+                Edit::Enrich(Enrichment::prepare(row, manner, request, &self.upstreams, caller))
             }
             Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {

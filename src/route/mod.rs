@@ -69,7 +69,8 @@ impl Route {
         if raw_path.strip_prefix("/_enrich").is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
             return Self { treatment: Treatment::Own, hold: Hold::Brief, is_read: false };
         }
-        let path = percent_decode_str(raw_path).decode_utf8_lossy();
+        let path =
+            if raw_path.contains('%') { percent_decode_str(raw_path).decode_utf8_lossy() } else { raw_path.into() };
         let api_path = path.strip_prefix("/v1/").unwrap_or_default();
         let query = Query::of(request.uri());
         let reads = matches!(*method, Method::GET | Method::HEAD) && !is_action(api_path);

@@ -64,6 +64,11 @@ const fn get(path: Path, root: &'static Node) -> Enriched {
 }
 
 impl Enriched {
+    pub fn has_stubs(&self) -> bool {
+        let element = if let Node::Array(element) = self.root { element } else { self.root };
+        !matches!(element, Node::Target(target) if std::ptr::eq(*target, &allocation::FULL))
+    }
+
     const fn proving_read_job(self) -> Self {
         Self { proves_read_job: true, ..self }
     }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::{activity::Activity, stall::StallTimer};
-use crate::net::{Transport, WriteDelay};
+use crate::net::Transport;
 
 /// hyper refuses a longer target in any case.
 const MAX_FIRST_LINE: usize = 65 << 10;
@@ -26,7 +26,7 @@ pub struct Socket {
     pub is_http2: bool,
     activity: Arc<Activity>,
     timer: StallTimer,
-    delay: WriteDelay,
+    has_yielded: bool,
 }
 
 impl Socket {
@@ -46,7 +46,7 @@ impl Socket {
             is_http2,
             activity,
             timer: StallTimer::default(),
-            delay: WriteDelay::default(),
+            has_yielded: false,
         })
     }
 
@@ -100,13 +100,15 @@ impl AsyncWrite for Socket {
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
         let length = slices.iter().map(|slice| slice.len()).sum();
         let written = if length <= MAX_GATHERED {
-            ready!(self.delay.poll(cx));
+            // The other ready tasks run first. Under load their writes then go out in a burst, which wakes the peer once.
+            if !std::mem::replace(&mut self.has_yielded, true) {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             let mut gathered = Vec::with_capacity(length);
             slices.iter().for_each(|slice| gathered.extend_from_slice(slice));
             let written = Pin::new(&mut self.stream).poll_write(cx, &gathered);
-            if written.is_pending() {
-                self.delay.keep();
-            }
+            self.has_yielded = written.is_pending();
             written
         } else {
             Pin::new(&mut self.stream).poll_write_vectored(cx, slices)

@@ -59,7 +59,7 @@ impl Splicer {
             framing,
             gaps: VecDeque::new(),
             values: VecDeque::new(),
-            value: Vec::new(),
+            value: Vec::with_capacity(512),
             tail: BytesMut::new(),
             bytes_before_gaps: 0,
             ended: false,

@@ -22,7 +22,7 @@ pub struct Object {
 impl Object {
     pub(super) fn begin(&mut self, target: &'static Target) {
         self.json.clear();
-        self.json.reserve(512);
+        self.json.reserve(1024);
         self.records.clear();
         self.slots = Default::default();
         (self.target, self.has_member, self.is_too_large) = (Some(target), false, false);

@@ -7,29 +7,32 @@ use std::{
     future::poll_fn,
     io,
     pin::{Pin, pin},
-    task::Context,
+    task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
 use http::{Request, Response};
+use http_body::Body as _;
 use hyper::{
     body::Incoming,
     client::conn::{TrySendError, http1},
 };
 use hyper_util::rt::TokioIo;
 
-use crate::{
-    body::Body,
-    net::{Transport, WriteDelay},
-};
+use super::intake::{Intake, LARGEST_READ};
+use crate::{body::Body, net::Transport};
 
-/// The most that one read takes in, which a connection then keeps. It also limits a response head.
-const MAX_BUFFER: usize = 128 << 10;
+const MAX_HEAD: usize = 128 << 10;
+
+/// For an answer or its body. They move only while their connection is driven, just before they are polled.
+pub fn without_waking() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
 
 pub struct Connection {
     sender: http1::SendRequest<Body>,
     /// `None` once HTTP has ended on it.
-    driver: Option<http1::Connection<TokioIo<Transport>, Body>>,
+    driver: Option<http1::Connection<TokioIo<Intake>, Body>>,
     /// What is left then: the stream, and bytes that were read past the last answer.
     remains: Option<(Transport, Bytes)>,
 }
@@ -39,27 +42,33 @@ impl Connection {
         let (sender, driver) = http1::Builder::new()
             .preserve_header_case(true)
             .title_case_headers(true)
-            .max_buf_size(MAX_BUFFER)
+            .max_buf_size(LARGEST_READ)
+            .max_header_size(MAX_HEAD)
             // Requests are small, and the kernel takes one buffer faster than a list.
             .writev(false)
-            .handshake(TokioIo::new(transport))
+            .handshake(TokioIo::new(Intake::new(transport)))
             .await
             .map_err(io::Error::other)?;
         Ok(Box::new(Self { sender, driver: Some(driver), remains: None }))
     }
 
-    pub async fn exchange(
+    pub fn exchange(
         &mut self,
         request: Request<Body>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
-        let mut delay = WriteDelay::default();
-        poll_fn(|cx| delay.poll(cx)).await;
-        let mut answer = pin!(self.sender.try_send_request(request));
-        poll_fn(|cx| {
-            self.drive(cx);
-            answer.as_mut().poll(cx)
-        })
-        .await
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Body>>>> {
+        let answer = self.sender.try_send_request(request);
+        async move {
+            let mut answer = pin!(answer);
+            poll_fn(|cx| {
+                self.drive(cx);
+                let response = ready!(answer.as_mut().poll(&mut without_waking()))?;
+                if response.body().is_end_stream() && !self.is_reusable() {
+                    self.drive(cx);
+                }
+                Poll::Ready(Ok(response))
+            })
+            .await
+        }
     }
 
     /// Moves bytes both ways. hyper hands any error to the request or body that it concerns.
@@ -77,7 +86,7 @@ impl Connection {
     fn end_http(&mut self) {
         if let Some(driver) = self.driver.take() {
             let parts = driver.into_parts();
-            self.remains = Some((parts.io.into_inner(), parts.read_buf));
+            self.remains = Some((parts.io.into_inner().into_inner(), parts.read_buf));
         }
     }
 

@@ -1,9 +1,15 @@
 //! A slot and its connection, from the request's first byte to the answer's last.
 
-use std::{future::poll_fn, io, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
 use http::{Request, Response, header};
-use http_body::Body as _;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
@@ -71,36 +77,24 @@ impl Lease {
             let connection = match &mut self.connection {
                 Some(connection) => connection,
                 none => {
-                    let connecting = unless_outranked(pool, tried, Box::pin(connect(pool, delivery)));
-                    none.insert(connecting.await.flatten().map_err(Failure::Unsent)?)
+                    let mut connecting = Box::pin(connect(pool, delivery));
+                    none.insert(
+                        unless_outranked(pool, tried, connecting.as_mut()).await.flatten().map_err(Failure::Unsent)?,
+                    )
                 }
             };
-            let mut outgoing = if is_repeatable { copy_head(request) } else { std::mem::take(request) };
-            let has_host = outgoing.headers().contains_key(header::HOST);
-            if !has_host {
-                outgoing.headers_mut().insert(header::HOST, pool.address.host_header());
-            }
-            if let Some(detour) =
-                pool.detour.as_ref().filter(|_| !pool.address.uses_tls() && outgoing.uri().scheme().is_none())
-            {
-                detour.address(&mut outgoing, &pool.address);
-            }
+            let has_host = request.headers().contains_key(header::HOST);
             self.awaits_answer = true;
-            let exchanging = unless_outranked(pool, tried.filter(|_| is_repeatable), connection.exchange(outgoing));
-            let result = exchanging.await.map_err(Failure::Unanswered)?;
+            let result = {
+                let exchanging = pin!(connection.exchange(outgoing(request, is_repeatable, has_host, pool)));
+                unless_outranked(pool, tried.filter(|_| is_repeatable), exchanging)
+                    .await
+                    .map_err(Failure::Unanswered)?
+            };
             self.awaits_answer = false;
 
             let mut failure = match result {
-                Ok(response) => {
-                    if response.body().is_end_stream() && !connection.is_reusable() {
-                        poll_fn(|cx| {
-                            connection.drive(cx);
-                            Poll::Ready(())
-                        })
-                        .await;
-                    }
-                    return Ok(response.map(|body| Answer::new(body, self)));
-                }
+                Ok(response) => return Ok(response.map(|body| Answer::new(body, self))),
                 Err(failure) => failure,
             };
             self.connection = None;
@@ -130,17 +124,32 @@ async fn connect(pool: &Pool, delivery: Delivery) -> io::Result<Box<Connection>>
 }
 
 /// Ends the work once an upstream that has not been tried is in a better state than this one.
-pub(super) async fn unless_outranked<T>(
+/// The work comes pinned, because an `async fn` would hold it twice in every request.
+pub(super) fn unless_outranked<T>(
     pool: &Pool,
     tried: Option<&[usize]>,
-    work: impl Future<Output = T>,
-) -> io::Result<T> {
-    let Some(tried) = tried.filter(|_| pool.is_checked) else { return Ok(work.await) };
-    tokio::select! {
-        biased;
-        done = work => Ok(done),
-        () = Box::pin(pool.board.outranked(pool.position, |other| !tried.contains(&other))) => Err(io::Error::other("it is not well")),
+    mut work: Pin<&mut impl Future<Output = T>>,
+) -> impl Future<Output = io::Result<T>> {
+    let mut outranked = None;
+    poll_fn(move |cx| match (work.as_mut().poll(cx), tried.filter(|_| pool.is_checked)) {
+        (Poll::Pending, Some(tried)) => {
+            let watch = || Box::pin(pool.board.outranked(pool.position, move |other| !tried.contains(&other)));
+            outranked.get_or_insert_with(watch).as_mut().poll(cx).map(|()| Err(io::Error::other("it is not well")))
+        }
+        (progress, _) => progress.map(Ok),
+    })
+}
+
+fn outgoing(request: &mut Request<Body>, is_repeatable: bool, has_host: bool, pool: &Pool) -> Request<Body> {
+    let mut outgoing = if is_repeatable { copy_head(request) } else { std::mem::take(request) };
+    if !has_host {
+        outgoing.headers_mut().insert(header::HOST, pool.address.host_header());
     }
+    if let Some(detour) = pool.detour.as_ref().filter(|_| !pool.address.uses_tls() && outgoing.uri().scheme().is_none())
+    {
+        detour.address(&mut outgoing, &pool.address);
+    }
+    outgoing
 }
 
 fn copy_head(request: &Request<Body>) -> Request<Body> {

@@ -8,12 +8,13 @@ mod connection;
 mod detour;
 mod dial;
 mod health;
+mod intake;
 mod lease;
 mod pool;
 mod seat;
 mod tls;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use http::{HeaderName, Request, Response};
@@ -180,14 +181,14 @@ impl Upstreams {
         }
     }
 
-    pub async fn send(
+    pub fn send(
         &self,
         need: Need,
         caller: CallerId,
         request: &mut Request<Body>,
         delivery: Delivery,
-    ) -> Result<Response<Answer>, Error> {
-        self.send_reporting(need, caller, request, delivery, |_| {}).await
+    ) -> impl Future<Output = Result<Response<Answer>, Error>> {
+        self.send_reporting(need, caller, request, delivery, |_| {})
     }
 
     /// Tries one upstream after another, for as long as that cannot repeat a write.
@@ -202,7 +203,8 @@ impl Upstreams {
     ) -> Result<Response<Answer>, Error> {
         let (mut tried, mut unreached) = (Vec::new(), Unreached::default());
         while let Some(pool) = self.choose(need, caller, &tried) {
-            let failure = match unless_outranked(pool, Some(&tried), Lease::take(pool, need, caller)).await {
+            let taken = unless_outranked(pool, Some(&tried), pin!(Lease::take(pool, need, caller))).await;
+            let failure = match taken {
                 Ok(lease) => {
                     let sending = lease?.send(request, delivery, Some(&tried));
                     report(true);

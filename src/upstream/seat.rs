@@ -1,6 +1,6 @@
 //! A watcher's place with one upstream, from its first turn to its last.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use http::{Request, Response};
 use tokio::time::Instant;
@@ -48,9 +48,8 @@ impl Seat {
 
     pub async fn turn(&mut self, need: Need) -> Result<Turn, Failure> {
         let budget = &self.pool.budget;
-        let slot = unless_outranked(&self.pool, Some(&[]), budget.take_turn(need, self.caller, self.due))
-            .await
-            .map_err(Failure::Unsent)?;
+        let taking = pin!(budget.take_turn(need, self.caller, self.due));
+        let slot = unless_outranked(&self.pool, Some(&[]), taking).await.map_err(Failure::Unsent)?;
         self.held_slice = slot.class() == Class::Slice;
         let wait = budget.change(|ledger| ledger.wait_of(need, slot.class(), self.record));
         Ok(Turn { lease: Lease::new(&self.pool, slot), wait })
@@ -58,7 +57,7 @@ impl Seat {
 
     /// Reads past a turn's answer, unless the upstream falls silent in the middle of it.
     pub async fn discard(&self, answer: Answer) -> Result<Discarded, Failure> {
-        unless_outranked(&self.pool, Some(&[]), answer.discard()).await.flatten().map_err(Failure::Unanswered)
+        unless_outranked(&self.pool, Some(&[]), pin!(answer.discard())).await.flatten().map_err(Failure::Unanswered)
     }
 
     /// After a turn without news, whose answer had this size.
@@ -72,7 +71,7 @@ impl Turn {
     /// It is given up once another upstream is better. A blocking query changes nothing, whatever its method.
     pub async fn send(self, request: &mut Request<Body>, delivery: Delivery) -> Result<Response<Answer>, Failure> {
         let pool = self.lease.pool.clone();
-        unless_outranked(&pool, Some(&[]), self.lease.send(request, delivery, None))
+        unless_outranked(&pool, Some(&[]), pin!(self.lease.send(request, delivery, None)))
             .await
             .map_err(Failure::Unanswered)?
     }

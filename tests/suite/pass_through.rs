@@ -150,6 +150,20 @@ async fn twelve_kilobytes_of_headers_pass_and_two_megabytes_do_not() {
 }
 
 #[tokio::test]
+async fn an_answers_head_may_be_120_kilobytes_but_not_140() {
+    for (size, status) in [(120_000, "HTTP/1.1 200"), (140_000, "HTTP/1.1 502")] {
+        let nomad = WireServer::start().await;
+        let proxy = proxy(&nomad.url).await;
+        let mut caller = Wire::get(&proxy.url, "/", "").await;
+        let (mut upstream, _) = nomad.request().await;
+        let head = format!("HTTP/1.1 200 OK\r\nContent-Length: 0\r\nX-Large: {}\r\n\r\n", "x".repeat(size));
+        // The proxy may close before all of it is sent.
+        let _ = tokio::io::AsyncWriteExt::write_all(&mut upstream.stream, head.as_bytes()).await;
+        assert!(caller.head().await.starts_with(status), "{size}");
+    }
+}
+
+#[tokio::test]
 async fn an_unreachable_nomad_is_a_502_that_names_it() {
     let nowhere = format!("http://127.0.0.1:{}", lab::free_port());
     let reply = proxy(&nowhere).await.get("/v1/jobs", "").await;
