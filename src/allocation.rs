@@ -18,8 +18,10 @@ pub mod slot {
     pub const CREATE_INDEX: usize = 6;
     /// `JobVersion` or `AllocModifyIndex`, whichever the shape has.
     pub const REVISION: usize = 7;
-    pub(super) const GROUP_NAME: usize = 8;
-    pub(super) const GROUP_VOLUMES: usize = 9;
+    pub const EVAL_ID: usize = 8;
+    pub const MODIFY_INDEX: usize = 9;
+    pub(super) const GROUP_NAME: usize = 10;
+    pub(super) const GROUP_VOLUMES: usize = 11;
 }
 
 macro_rules! shape {
@@ -51,7 +53,14 @@ pub static FULL: Target = shape![("Job", Node::object(&[("TaskGroups", Node::Arr
 /// An entry of a list.
 pub static STUB: Target = shape![ID, JOB_ID, CREATE_INDEX, ("JobVersion", Node::Value(slot::REVISION))];
 /// An event's payload.
-pub static EVENT: Target = shape![ID, JOB_ID, CREATE_INDEX, ("AllocModifyIndex", Node::Value(slot::REVISION))];
+pub static EVENT: Target = shape![
+    ID,
+    JOB_ID,
+    CREATE_INDEX,
+    ("AllocModifyIndex", Node::Value(slot::REVISION)),
+    ("EvalID", Node::Value(slot::EVAL_ID)),
+    ("ModifyIndex", Node::Value(slot::MODIFY_INDEX))
+];
 
 pub fn has_shape(allocation: &Object, shape: &'static Target) -> bool {
     allocation.target.is_some_and(|target| std::ptr::eq(target, shape))

@@ -125,7 +125,7 @@ pub enum Page<'a> {
 
 impl Page<'_> {
     pub fn path(&self, region: Option<&str>) -> String {
-        let mut path = String::new();
+        let mut path = String::with_capacity(64);
         self.write(region, |part| path.push_str(part));
         path
     }

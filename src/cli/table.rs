@@ -57,13 +57,13 @@ fn status(map: &VolumeMap, row: &Row) -> String {
 }
 
 fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
-    let mut jobs: Vec<String> = row.wanted_by.iter().map(|want| want.job_id.clone()).collect();
+    let mut jobs: Vec<String> = row.wanted_by.iter().map(|want| want.job_id.to_string()).collect();
     jobs.dedup();
     [
-        row.namespace.clone().unwrap_or("-".into()),
-        row.volume_name.clone(),
+        row.namespace.as_deref().unwrap_or("-").into(),
+        row.volume_name.to_string(),
         row.kind.name().into(),
-        row.node_name.clone().or(row.node_id.as_deref().map(short)).unwrap_or("-".into()),
+        row.node_name.as_deref().map(Into::into).or(row.node_id.as_deref().map(short)).unwrap_or("-".into()),
         status(map, row),
         match &row.last_user {
             Some(user) => format!("- (last: {}, until {})", user.name, user.ended_at),
@@ -103,10 +103,10 @@ pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
 
 pub fn details(row: &Row) -> String {
     let mut facts: Vec<(&str, String)> = Vec::new();
-    facts.extend(row.volume_id.clone().filter(|_| row.kind == Kind::Host).map(|id| ("ID", id)));
-    facts.extend(row.node_id.clone().map(|id| ("Node", id)));
+    facts.extend(row.volume_id.clone().filter(|_| row.kind == Kind::Host).map(|id| ("ID", id.into())));
+    facts.extend(row.node_id.clone().map(|id| ("Node", id.into())));
     facts.extend(row.host_path.clone().map(|path| ("Host path", path)));
-    facts.extend(row.name.clone().map(|name| ("Name", name)));
+    facts.extend(row.name.clone().map(|name| ("Name", name.into())));
     facts.extend(row.capacity_bytes.map(|bytes| ("Capacity", indicatif::BinaryBytes(bytes).to_string())));
     if let Some(csi) = &row.csi {
         facts.push(("Plugin", csi.plugin_id.clone()));

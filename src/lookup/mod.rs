@@ -3,6 +3,7 @@
 mod cache;
 mod flight;
 mod knowledge;
+mod plan;
 mod planner;
 mod session;
 mod stub;

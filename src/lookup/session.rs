@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     Lookups, NullCause,
     flight::{Fetched, Flight},
+    plan,
     planner::{Lookup, Member, Planner},
     stub::{Family, Groups, Revision, Sample, Stub},
 };
@@ -110,6 +111,28 @@ impl Session {
 
     /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
     pub async fn resolve(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
+        let versions = plan::job_versions(&self.client, stubs).await;
+        if versions.is_empty() {
+            return self.look_up(stubs).await;
+        }
+        let version_of = |stub: &Stub| stub.planned_by.as_ref().and(versions.get(&stub.id)).copied();
+        let as_listed = |stub: &Stub| {
+            version_of(stub).map_or_else(|| stub.clone(), |version| stub.at(Revision::JobVersion(version)))
+        };
+        let outcomes = self.look_up(&stubs.iter().map(as_listed).collect::<Vec<_>>()).await;
+        // For the clients' reports that follow. A lookup of their own could only show a later state.
+        for (stub, outcome) in stubs.iter().zip(&outcomes).filter(|(stub, _)| version_of(stub).is_some()) {
+            if let Ok(group) = outcome {
+                self.learn(
+                    stub,
+                    &Sample { covers: stub.create_index..=stub.create_index, groups: [group.clone()].into() },
+                );
+            }
+        }
+        outcomes
+    }
+
+    async fn look_up(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
         let mut outcomes = vec![Err(NullCause::TimedOut); stubs.len()];
         let stalled = if self.terms.is_one_answer { self.stalled } else { Duration::ZERO };
         let mut planner =

@@ -17,12 +17,14 @@ pub enum Revision {
     AllocModifyIndex(u64),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Stub<Text = String> {
     pub id: Text,
     pub revision: Revision,
     pub create_index: u64,
     pub namespace: Text,
+    /// Its evaluation, in an event that tells of the scheduler's write and not of a client's.
+    pub planned_by: Option<Text>,
     name: Text,
     node_id: Text,
     job_id: Text,
@@ -88,9 +90,11 @@ impl<'a> Stub<Cow<'a, str>> {
             Revision::JobVersion
         };
         let values = object.values()?;
+        let number = values.number(slot::REVISION)?;
         Some(Self {
             id: values.text(slot::ID)?,
-            revision: revision(values.number(slot::REVISION)?),
+            revision: revision(number),
+            planned_by: values.text(slot::EVAL_ID).filter(|_| values.number(slot::MODIFY_INDEX) == Some(number)),
             create_index: values.number(slot::CREATE_INDEX)?,
             name: values.text(slot::NAME)?,
             namespace: values.text(slot::NAMESPACE)?,
@@ -100,6 +104,23 @@ impl<'a> Stub<Cow<'a, str>> {
         })
     }
 
+    pub fn listed(stub: &'a AllocationStub) -> Self {
+        let [id, name, namespace, node_id, job_id, task_group] =
+            [&stub.id, &stub.name, &stub.namespace, &stub.node_id, &stub.job_id, &stub.task_group]
+                .map(|text| Cow::from(&**text));
+        Self {
+            id,
+            revision: Revision::JobVersion(stub.job_version),
+            create_index: stub.create_index,
+            planned_by: None,
+            name,
+            namespace,
+            node_id,
+            job_id,
+            task_group,
+        }
+    }
+
     pub fn into_owned(self) -> Stub {
         let [id, name, namespace, node_id, job_id, task_group] =
             [self.id, self.name, self.namespace, self.node_id, self.job_id, self.task_group].map(String::from);
@@ -107,6 +128,7 @@ impl<'a> Stub<Cow<'a, str>> {
             id,
             revision: self.revision,
             create_index: self.create_index,
+            planned_by: self.planned_by.map(String::from),
             name,
             namespace,
             node_id,
@@ -117,25 +139,14 @@ impl<'a> Stub<Cow<'a, str>> {
 }
 
 impl Stub {
-    pub fn listed(stub: &AllocationStub) -> Self {
-        let [id, name, namespace, node_id, job_id, task_group] =
-            [&stub.id, &stub.name, &stub.namespace, &stub.node_id, &stub.job_id, &stub.task_group].map(String::clone);
-        Self {
-            id,
-            revision: Revision::JobVersion(stub.job_version),
-            create_index: stub.create_index,
-            name,
-            namespace,
-            node_id,
-            job_id,
-            task_group,
-        }
+    pub fn at(&self, revision: Revision) -> Self {
+        Self { revision, ..self.clone() }
     }
 
     /// Roughly its size in memory.
     pub fn weight(&self) -> usize {
         let texts = [&self.id, &self.name, &self.namespace, &self.node_id, &self.job_id, &self.task_group];
-        size_of::<Self>() + texts.iter().map(|text| text.len() + 16).sum::<usize>()
+        size_of::<Self>() + texts.into_iter().chain(&self.planned_by).map(|text| text.len() + 16).sum::<usize>()
     }
 
     /// Whether `full` shows this allocation's state (`Equal`), a later one or an earlier one.

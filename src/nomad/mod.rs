@@ -57,6 +57,13 @@ impl From<Error> for ReadError {
     }
 }
 
+pub struct Page<T> {
+    pub entries: Vec<T>,
+    /// No entry that the list had then was created after this.
+    pub index: Option<u64>,
+    pub next_token: Option<String>,
+}
+
 #[derive(Clone)]
 pub struct Client {
     pub upstreams: Arc<Upstreams>,
@@ -101,29 +108,38 @@ impl Client {
         Ok(page.headers().get("x-nomad-index").cloned())
     }
 
+    pub async fn page<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Page<T>, ReadError> {
+        let (head, body) = self.read(path, parameters, None, MAX_PAGE, None).await?.into_parts();
+        // A Nomad that doesn't know this kind of volume answers with no body at all.
+        if body.is_empty() && path == "volumes" {
+            return Err(ReadError::NotFound);
+        }
+        let next_token = head.headers.get("x-nomad-nexttoken").filter(|next| !next.is_empty());
+        Ok(Page {
+            entries: parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default(),
+            index: head.headers.get("x-nomad-index").and_then(|index| index.to_str().ok()?.parse().ok()),
+            next_token: next_token.map(|next| String::from_utf8_lossy(next.as_bytes()).into_owned()),
+        })
+    }
+
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry
     /// that slipped between two could make a volume look unused.
     pub async fn list<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<Vec<T>, ReadError> {
-        let (mut entries, mut tokens_seen) = (Vec::new(), HashSet::new());
-        let mut token: Option<String> = None;
-        loop {
-            let mut parameters = parameters.to_vec();
-            parameters.extend(token.as_deref().map(|token| ("next_token", token)));
-            let page = self.read(path, &parameters, None, MAX_PAGE, None).await?;
-            // A Nomad that doesn't know this kind of volume answers with no body at all.
-            if page.body().is_empty() && path == "volumes" {
-                return Err(ReadError::NotFound);
-            }
-            entries.extend(parse::<Option<Vec<T>>>(path, page.body())?.unwrap_or_default());
-            let next = page.headers().get("x-nomad-nexttoken").filter(|next| !next.is_empty());
-            let Some(next) = next.map(|next| String::from_utf8_lossy(next.as_bytes()).into_owned()) else {
-                return Ok(entries);
-            };
-            if !tokens_seen.insert(next.clone()) {
+        let (Page { mut entries, mut next_token, .. }, mut tokens_seen) =
+            (self.page(path, parameters).await?, HashSet::new());
+        while let Some(token) = next_token {
+            if !tokens_seen.insert(token.clone()) {
                 return Err(failed(path, "its pages run in a circle"));
             }
-            token = Some(next);
+            let page = self.page(path, &[parameters, &[("next_token", &token)]].concat()).await?;
+            entries.extend(page.entries);
+            next_token = page.next_token;
         }
+        Ok(entries)
     }
 
     async fn read(
@@ -183,7 +199,9 @@ fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
 
 /// serde's own message may quote the document, which is not ours to log.
 fn parse<T: DeserializeOwned>(path: &str, json: &[u8]) -> Result<T, ReadError> {
-    serde_json::from_slice(json).map_err(|_| failed(path, "the answer is not what Nomad sends"))
+    // Checking the whole as UTF-8 costs a tenth of checking each string.
+    let parsed = str::from_utf8(json).ok().and_then(|json| serde_json::from_str(json).ok());
+    parsed.ok_or_else(|| failed(path, "the answer is not what Nomad sends"))
 }
 
 fn failed(path: &str, why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ReadError {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Deserializer};
+use smol_str::SmolStr;
 
 use crate::resolve::Requests;
 
@@ -28,25 +29,25 @@ pub struct Allocation {
 #[serde(rename_all = "PascalCase")]
 pub struct AllocationStub {
     #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
-    pub namespace: String,
+    pub id: SmolStr,
+    pub name: SmolStr,
+    pub namespace: SmolStr,
     #[serde(rename = "NodeID")]
-    pub node_id: String,
+    pub node_id: SmolStr,
     #[serde(rename = "JobID")]
-    pub job_id: String,
+    pub job_id: SmolStr,
     pub job_version: u64,
-    pub task_group: String,
-    pub client_status: String,
+    pub task_group: SmolStr,
+    pub client_status: SmolStr,
     pub create_index: u64,
     #[serde(default)]
-    pub node_name: String,
+    pub node_name: SmolStr,
     #[serde(default)]
-    pub desired_status: String,
+    pub desired_status: SmolStr,
     #[serde(default, deserialize_with = "or_default")]
     pub desired_transition: Transition,
     #[serde(default)]
-    pub next_allocation: String,
+    pub next_allocation: SmolStr,
     #[serde(default, deserialize_with = "or_default")]
     pub reschedule_tracker: RescheduleTracker,
     /// Nanoseconds since 1970, as are all of Nomad's times.
@@ -102,7 +103,7 @@ pub struct Update {
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Group {
-    pub name: String,
+    pub name: SmolStr,
     #[serde(default, deserialize_with = "or_default")]
     pub count: u64,
     #[serde(default, deserialize_with = "or_default")]
@@ -126,7 +127,7 @@ impl Group {
 #[serde(rename_all = "PascalCase")]
 pub struct Task {
     #[serde(default, deserialize_with = "or_default")]
-    pub name: String,
+    pub name: SmolStr,
     #[serde(default, deserialize_with = "or_default")]
     pub volume_mounts: Vec<VolumeMount>,
 }
@@ -137,7 +138,7 @@ pub struct VolumeMount {
     #[serde(default, deserialize_with = "or_default")]
     pub volume: String,
     #[serde(default, deserialize_with = "or_default")]
-    pub destination: String,
+    pub destination: SmolStr,
     #[serde(default, deserialize_with = "or_default")]
     pub read_only: bool,
 }
@@ -189,9 +190,9 @@ pub struct PlacementFailure {
 #[serde(rename_all = "PascalCase")]
 pub struct Node {
     #[serde(rename = "ID")]
-    pub id: String,
+    pub id: SmolStr,
     #[serde(default)]
-    pub name: String,
+    pub name: SmolStr,
     #[serde(default)]
     pub status: String,
     #[serde(default)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
+use smol_str::SmolStr;
 
 use super::types::{AllocationStub, or_default};
 
@@ -10,33 +11,35 @@ use super::types::{AllocationStub, or_default};
 #[serde(rename_all = "PascalCase")]
 pub struct CsiVolumeStub {
     #[serde(rename = "ID")]
-    pub id: String,
-    pub namespace: String,
+    pub id: SmolStr,
+    pub namespace: SmolStr,
     #[serde(default)]
-    pub name: String,
+    pub name: SmolStr,
     #[serde(rename = "PluginID", default)]
-    pub plugin_id: String,
+    pub plugin_id: SmolStr,
     #[serde(rename = "ExternalID", default)]
-    pub external_id: String,
+    pub external_id: SmolStr,
     pub schedulable: Option<bool>,
     #[serde(default)]
     pub current_readers: u64,
     #[serde(default)]
     pub current_writers: u64,
+    pub create_index: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct DynamicHostVolume {
     #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
-    pub namespace: String,
+    pub id: SmolStr,
+    pub name: SmolStr,
+    pub namespace: SmolStr,
     #[serde(rename = "NodeID")]
-    pub node_id: String,
-    pub state: String,
+    pub node_id: SmolStr,
+    pub state: SmolStr,
     #[serde(default)]
     pub capacity_bytes: u64,
+    pub create_index: Option<u64>,
 }
 
 /// A CSI or dynamic host volume, read by itself.

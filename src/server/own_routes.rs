@@ -1,13 +1,15 @@
 //! Everything under `/_enrich/`.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{convert::Infallible, net::IpAddr, sync::Arc};
 
 use axum::{
     Extension, Router,
+    body::Body,
     extract::State,
     response::{IntoResponse, Redirect, Response},
     routing::get,
 };
+use futures_util::stream;
 use http::{
     StatusCode,
     header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
@@ -53,7 +55,7 @@ pub fn router(shared: Shared) -> Router {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        Error::into_response(self).map(axum::body::Body::new)
+        Error::into_response(self).map(Body::new)
     }
 }
 
@@ -74,10 +76,11 @@ async fn volume_map(
     let selection = Selection::from_query(&request.uri)?;
     let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
-    let (content_type, encode): (_, fn(&VolumeMap) -> String) = match Query::of(&request.uri).value("format").as_deref()
-    {
-        None | Some("json") => ("application/json", VolumeMap::to_json),
-        Some("prometheus") => (prometheus::CONTENT_TYPE, prometheus::encode),
+    let (content_type, encode): (_, fn(VolumeMap) -> Body) = match Query::of(&request.uri).value("format").as_deref() {
+        None | Some("json") => {
+            ("application/json", |map| Body::from_stream(stream::iter(map.into_json_pieces().map(Ok::<_, Infallible>))))
+        }
+        Some("prometheus") => (prometheus::CONTENT_TYPE, |map| prometheus::encode(&map).into()),
         Some(other) => return Err(Error::BadRequest(format!("format is json or prometheus, not {other:?}"))),
     };
     // A tag costs reads of its own, so only those who show one get one.
@@ -90,5 +93,5 @@ async fn volume_map(
     }
     let map = shared.mapper.map(&client, &selection, None).await?;
     let tag = version.map(|version| [(ETAG, version.tag(&map))]);
-    Ok((tag, [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")], encode(&map)).into_response())
+    Ok((tag, [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")], encode(map)).into_response())
 }

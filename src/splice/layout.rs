@@ -1,7 +1,7 @@
 //! Where the objects that gain a member sit in a document, and which of their values to remember.
 
 /// How many values one object can have remembered, besides its records.
-pub const SLOTS: usize = 10;
+pub const SLOTS: usize = 12;
 
 /// A tree of the places that the scanner visits. It skips every other value unread.
 #[derive(Debug)]

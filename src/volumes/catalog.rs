@@ -1,6 +1,7 @@
 //! The volumes that exist, in every namespace that was seen, and ways to find them. Pure.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
+use smol_str::SmolStr;
 
 use super::{
     document::{Kind, Notes, Row, known},
@@ -15,9 +16,9 @@ type Index<Key> = HashMap<Key, Vec<usize>>;
 pub struct Catalog {
     /// Rows for volumes that don't exist may be added. No index holds those.
     pub rows: Vec<Row>,
-    by_name: Index<String>,
-    by_source: Index<String>,
-    by_node_and_name: Index<(String, String)>,
+    by_name: Index<SmolStr>,
+    by_source: Index<SmolStr>,
+    by_node_and_name: Index<(SmolStr, SmolStr)>,
 }
 
 pub fn row(kind: Kind, name: &str, namespace: Option<&str>) -> Row {
@@ -35,6 +36,7 @@ pub fn row(kind: Kind, name: &str, namespace: Option<&str>) -> Row {
 impl Catalog {
     pub fn new(inventory: &Inventory, region: Option<&str>) -> Self {
         let (mut catalog, node_names) = (Self::default(), inventory.node_names());
+        catalog.rows.reserve(inventory.csi.len() + inventory.dynamic.len());
         for volume in &inventory.csi {
             catalog.add(Row {
                 volume_id: Some(volume.id.clone()),
@@ -43,14 +45,14 @@ impl Catalog {
                 ui_path: Some(Page::Csi { id: [&volume.id, ""], namespace: &volume.namespace }.path(region)),
                 notes: Notes {
                     claims: volume.current_readers.saturating_add(volume.current_writers),
-                    failing_plugin: (volume.schedulable == Some(false)).then(|| volume.plugin_id.clone()),
+                    failing_plugin: (volume.schedulable == Some(false)).then(|| volume.plugin_id.to_string()),
                     ..Notes::default()
                 },
                 ..row(Kind::Csi, &volume.id, Some(&volume.namespace))
             });
         }
         for volume in &inventory.dynamic {
-            let on_node = inventory.node(&volume.node_id).and_then(|node| node.host_volumes.get(&volume.name));
+            let on_node = inventory.node(&volume.node_id).and_then(|node| node.host_volumes.get(&*volume.name));
             catalog.add(Row {
                 volume_id: Some(volume.id.clone()),
                 node_id: Some(volume.node_id.clone()),
@@ -60,7 +62,10 @@ impl Catalog {
                     .and_then(|reported| known(&reported.path)),
                 capacity_bytes: Some(volume.capacity_bytes).filter(|&bytes| bytes > 0),
                 ui_path: Some(Page::DynamicHostVolume { id: &volume.id, namespace: &volume.namespace }.path(region)),
-                notes: Notes { unready: (volume.state != "ready").then(|| volume.state.clone()), ..Notes::default() },
+                notes: Notes {
+                    unready: (volume.state != "ready").then(|| volume.state.to_string()),
+                    ..Notes::default()
+                },
                 ..row(Kind::Host, &volume.name, Some(&volume.namespace))
             });
         }
@@ -105,6 +110,6 @@ impl Catalog {
     }
 
     pub fn on_node<'a>(&'a self, node: &str, name: &str) -> impl Iterator<Item = (usize, &'a Row)> + use<'a> {
-        self.at(Kind::Host, self.by_node_and_name.get(&(node.to_owned(), name.to_owned())))
+        self.at(Kind::Host, self.by_node_and_name.get(&(node.into(), name.into())))
     }
 }

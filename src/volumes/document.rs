@@ -3,8 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use crate::resolve::VolumeRequest;
+
+const PIECE: usize = 64 << 10;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -29,6 +32,24 @@ impl VolumeMap {
     pub fn to_json(&self) -> String {
         // Its keys are all strings, so this cannot fail.
         serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// The same text in pieces, so that the first rows travel while the others are written.
+    pub fn into_json_pieces(mut self) -> impl Iterator<Item = Vec<u8>> {
+        let mut rows = std::mem::take(&mut self.volumes).into_iter().enumerate();
+        let mut start = self.to_json().into_bytes();
+        let end = start.split_off(r#"{"Volumes":["#.len());
+        let middle = std::iter::from_fn(move || {
+            let mut piece = Vec::with_capacity(2 * PIECE);
+            while piece.len() < PIECE
+                && let Some((position, row)) = rows.next()
+            {
+                piece.extend((position > 0).then_some(b','));
+                let _ = serde_json::to_writer(&mut piece, &row);
+            }
+            (!piece.is_empty()).then_some(piece)
+        });
+        std::iter::once(start).chain(middle).chain([end])
     }
 }
 
@@ -90,14 +111,14 @@ impl Status {
 pub struct Row {
     #[serde(rename = "Type")]
     pub kind: Kind,
-    pub volume_name: String,
-    pub source: String,
+    pub volume_name: SmolStr,
+    pub source: SmolStr,
     pub index: Option<u64>,
-    pub namespace: Option<String>,
+    pub namespace: Option<SmolStr>,
     #[serde(rename = "VolumeID")]
-    pub volume_id: Option<String>,
+    pub volume_id: Option<SmolStr>,
     #[serde(rename = "NodeID")]
-    pub node_id: Option<String>,
+    pub node_id: Option<SmolStr>,
     pub status: Status,
     pub hint: Option<String>,
     pub allocations: Vec<User>,
@@ -107,11 +128,11 @@ pub struct Row {
     #[serde(rename = "CSI")]
     pub csi: Option<CsiDetails>,
     pub problems: Vec<Problem>,
-    pub node_name: Option<String>,
+    pub node_name: Option<SmolStr>,
     pub host_path: Option<String>,
-    pub name: Option<String>,
+    pub name: Option<SmolStr>,
     #[serde(rename = "ExternalID")]
-    pub external_id: Option<String>,
+    pub external_id: Option<SmolStr>,
     pub capacity_bytes: Option<u64>,
     pub last_user: Option<LastUser>,
     pub left_by: Option<LeftBy>,
@@ -142,21 +163,21 @@ pub struct Notes {
 
 #[derive(Clone, Debug)]
 pub struct Sibling {
-    pub volume_name: String,
+    pub volume_name: SmolStr,
     /// `None` for a static host volume.
-    pub volume_id: Option<String>,
+    pub volume_id: Option<SmolStr>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct LastUser {
     #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
+    pub id: SmolStr,
+    pub name: SmolStr,
     #[serde(rename = "JobID")]
-    pub job_id: String,
-    pub namespace: String,
-    pub client_status: String,
+    pub job_id: SmolStr,
+    pub namespace: SmolStr,
+    pub client_status: SmolStr,
     /// RFC 3339, in UTC.
     pub ended_at: String,
 }
@@ -165,9 +186,9 @@ pub struct LastUser {
 #[serde(rename_all = "PascalCase")]
 pub struct LeftBy {
     #[serde(rename = "JobID")]
-    pub job_id: String,
-    pub task_group: String,
-    pub namespace: String,
+    pub job_id: SmolStr,
+    pub task_group: SmolStr,
+    pub namespace: SmolStr,
 }
 
 #[derive(Debug, Serialize)]
@@ -232,26 +253,26 @@ impl Row {
 #[serde(rename_all = "PascalCase")]
 pub struct User {
     #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
+    pub id: SmolStr,
+    pub name: SmolStr,
     #[serde(rename = "JobID")]
-    pub job_id: String,
-    pub client_status: String,
-    pub alias: String,
-    pub mounts: Vec<Mount>,
-    pub namespace: String,
+    pub job_id: SmolStr,
+    pub client_status: SmolStr,
+    pub alias: SmolStr,
+    pub mounts: Box<[Mount]>,
+    pub namespace: SmolStr,
     #[serde(skip)]
-    pub task_group: String,
+    pub task_group: SmolStr,
     #[serde(rename = "NodeID")]
-    pub node_id: String,
-    pub node_name: Option<String>,
+    pub node_id: SmolStr,
+    pub node_name: Option<SmolStr>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Mount {
-    pub task: String,
-    pub destination: String,
+    pub task: SmolStr,
+    pub destination: SmolStr,
     pub read_only: bool,
 }
 
@@ -259,10 +280,10 @@ pub struct Mount {
 #[serde(rename_all = "PascalCase")]
 pub struct Want {
     #[serde(rename = "JobID")]
-    pub job_id: String,
-    pub task_group: String,
+    pub job_id: SmolStr,
+    pub task_group: SmolStr,
     pub index: Option<u64>,
-    pub namespace: String,
+    pub namespace: SmolStr,
     #[serde(skip)]
     pub is_needed: bool,
     /// It is needed, and an allocation that would use it has yet to start.
@@ -331,6 +352,6 @@ impl Warning {
 }
 
 /// Nomad writes an empty text where it has none.
-pub fn known(text: &str) -> Option<String> {
+pub fn known<'a, Text: From<&'a str>>(text: &'a str) -> Option<Text> {
     (!text.is_empty()).then(|| text.into())
 }

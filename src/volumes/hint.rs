@@ -1,6 +1,6 @@
 //! The usual mistakes behind a missing volume. Pure.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::{
     catalog::Catalog,
@@ -21,7 +21,7 @@ impl<'a> Hints<'a> {
     pub fn new(inventory: &'a Inventory, catalog: &'a Catalog) -> Self {
         let csi_ids = inventory.csi.iter().map(|volume| ((&*volume.namespace, &*volume.name), &*volume.id)).collect();
         let listed: HashSet<&str> = inventory.dynamic.iter().map(|volume| &*volume.id).collect();
-        let mut unlisted = HashMap::new();
+        let mut unlisted = HashMap::default();
         for node in inventory.each_node() {
             let volumes =
                 node.host_volumes.iter().filter(|(_, volume)| !volume.id.is_empty() && !listed.contains(&*volume.id));

@@ -107,7 +107,7 @@ mod tests {
             let (index, traits) = word.split_once(':').unwrap_or((word, ""));
             let has = |name: &str| traits.split(',').any(|each| each == name);
             let mut stub = AllocationStub {
-                name: format!("j.g[{index}]"),
+                name: format!("j.g[{index}]").into(),
                 client_status: ["failed", "complete", "lost", "unknown"]
                     .into_iter()
                     .find(|status| has(status))

@@ -1,9 +1,9 @@
 //! What was read from Nomad for one map, and how much of it is known to be complete.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
+use smol_str::SmolStr;
 
 use super::document::{Kind, Mount, User, Warning, known};
 use crate::{
@@ -28,17 +28,17 @@ pub struct Inventory {
     pub has_unread_neighbours: bool,
     pub may_hide_namespaces: bool,
     /// Placed or not, for telling a typo from an allocation without volumes.
-    pub allocations: Vec<AllocationStub>,
+    pub allocations: Vec<Arc<AllocationStub>>,
     pub live: Vec<Placed>,
     /// Live allocations whose volumes could not be read.
-    pub unresolved: Vec<AllocationStub>,
+    pub unresolved: Vec<Arc<AllocationStub>>,
     /// The ended allocations that the `alloc` filter names.
     pub ended: Vec<Placed>,
     pub warnings: Vec<Warning>,
 }
 
 /// By ID.
-pub type Nodes = BTreeMap<String, Node>;
+pub type Nodes = BTreeMap<SmolStr, Node>;
 
 impl Inventory {
     pub fn is_in_view(&self, namespace: &str) -> bool {
@@ -103,8 +103,8 @@ pub struct Sight {
 /// A job's current version.
 #[derive(Debug, Default)]
 pub struct Demand {
-    pub namespace: String,
-    pub id: String,
+    pub namespace: SmolStr,
+    pub id: SmolStr,
     /// Empty unless it is a run of a periodic or parameterized job.
     pub parent_id: String,
     pub is_stopped: bool,
@@ -132,7 +132,7 @@ impl Demand {
 /// An allocation, with the group from its own job.
 #[derive(Debug)]
 pub struct Placed {
-    pub stub: AllocationStub,
+    pub stub: Arc<AllocationStub>,
     pub group: Arc<Group>,
 }
 
@@ -147,19 +147,18 @@ impl Placed {
                     read_only: mount.read_only || request.read_only,
                 })
             });
-            let AllocationStub { id, name, job_id, client_status, namespace, node_id, task_group, .. } =
-                self.stub.clone();
+            let stub = &self.stub;
             let user = User {
-                id,
-                name,
-                job_id,
-                client_status,
-                alias: alias.clone(),
+                id: stub.id.clone(),
+                name: stub.name.clone(),
+                job_id: stub.job_id.clone(),
+                client_status: stub.client_status.clone(),
+                alias: alias.into(),
                 mounts: mounts.collect(),
-                namespace,
-                task_group,
-                node_id,
-                node_name: known(&self.stub.node_name),
+                namespace: stub.namespace.clone(),
+                task_group: stub.task_group.clone(),
+                node_id: stub.node_id.clone(),
+                node_name: known(&stub.node_name),
             };
             Some((Kind::parse(&request.kind)?, request.volume_name(&self.stub.name), user))
         })

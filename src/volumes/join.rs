@@ -1,6 +1,8 @@
 //! Joins volumes, their users and the jobs that want them. Pure.
 
-use std::collections::{HashMap, HashSet};
+use std::iter::repeat_n;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{
     catalog::{self, Catalog},
@@ -25,7 +27,7 @@ struct Join<'a> {
 /// A static host volume that no job asks for has a row only `with_all_static`.
 pub fn join(inventory: &Inventory, region: Option<&str>, with_all_static: bool) -> VolumeMap {
     let catalog = Catalog::new(inventory, region);
-    let mut join = Join { inventory, catalog, absent: HashMap::new(), of_interest: HashSet::new() };
+    let mut join = Join { inventory, catalog, absent: HashMap::default(), of_interest: HashSet::default() };
     for live in &inventory.live {
         let is_sticky = live.group.volumes.values().any(|request| request.sticky);
         live.uses().for_each(|(kind, name, user)| join.add_user(kind, &name, user, is_sticky));
@@ -73,8 +75,8 @@ impl Join<'_> {
                 && self.inventory.node(&user.node_id).is_some_and(|node| node.host_volumes.contains_key(name));
             positions.push(position);
         }
-        for position in positions {
-            self.catalog.rows[position].allocations.push(user.clone());
+        for (user, position) in repeat_n(user, positions.len()).zip(positions) {
+            push_tightly(&mut self.catalog.rows[position].allocations, user);
             self.of_interest.extend(is_in_view.then_some(position));
         }
     }
@@ -98,10 +100,10 @@ impl Join<'_> {
 
         let mut users = wanted.iter().flat_map(|&position| &self.catalog.rows[position].allocations);
         want.is_awaited |= want.is_needed && !users.any(|user| user.group() == want.group());
-        for position in wanted {
+        for (want, position) in repeat_n(want, wanted.len()).zip(wanted) {
             let row = &mut self.catalog.rows[position];
             let index = if matches!(target, Target::EveryIndexOf(_)) { row.index } else { want.index };
-            row.wanted_by.push(Want { index, ..want.clone() });
+            push_tightly(&mut row.wanted_by, Want { index, ..want });
             self.of_interest.extend(is_in_view.then_some(position));
         }
     }
@@ -120,7 +122,7 @@ impl Join<'_> {
                     let row = &mut self.catalog.rows[position];
                     if row.wanted_by.is_empty() && row.left_by.is_none() {
                         let [job_id, task_group, namespace] =
-                            [&demand.id, &group.name, &demand.namespace].map(String::clone);
+                            [&demand.id, &group.name, &demand.namespace].map(Clone::clone);
                         row.left_by = Some(LeftBy { job_id, task_group, namespace });
                     }
                 }
@@ -129,7 +131,7 @@ impl Join<'_> {
     }
 
     fn add_siblings(&mut self) {
-        let mut highest = HashMap::new();
+        let mut highest = HashMap::default();
         for ((kind, namespace, name), &position) in &self.absent {
             let (source, Some(_)) = split_index(name) else { continue };
             let sibling = highest.entry((kind, namespace, source)).or_insert_with(|| {
@@ -150,22 +152,23 @@ impl Join<'_> {
         hints.into_iter().for_each(|(position, hint)| self.catalog.rows[position].hint = hint);
 
         let judge = Judge::new(inventory);
-        let (mut volumes, mut warnings) = (Vec::new(), inventory.warnings.clone());
+        let (mut volumes, mut positions, mut warnings) = (self.catalog.rows, 0.., inventory.warnings.clone());
         if is_cut_short {
             let message = format!("Jobs want {MAX_COUNT} or more volumes that don't exist, and the rest have no row.");
             warnings.push(Warning::new(Code::JobsUnreadable, None, message));
         }
-        for (position, mut row) in self.catalog.rows.into_iter().enumerate() {
-            let is_of_interest = self.of_interest.contains(&position);
+        volumes.retain_mut(|row| {
+            let is_of_interest = positions.next().is_some_and(|position| self.of_interest.contains(&position));
             let is_in_view = is_of_interest || row.namespace.as_deref().is_some_and(|name| inventory.is_in_view(name));
-            let Some(status) = judge.status(&row).filter(|_| is_in_view) else { continue };
+            let Some(status) = judge.status(row).filter(|_| is_in_view) else { return false };
             row.status = status;
             row.hint.take_if(|_| status != Status::Missing);
             row.allocations.sort_by(|a, b| (split_index(&a.name), &a.id).cmp(&(split_index(&b.name), &b.id)));
-            warnings.extend(judge.warnings(&row));
-            volumes.push(row);
-        }
-        volumes.sort_by(|a, b| order(a).cmp(&order(b)));
+            warnings.extend(judge.warnings(row));
+            true
+        });
+        // Rows are large, and this moves each only once.
+        volumes.sort_by_cached_key(order);
         problems::add_from_lists(&mut volumes, inventory);
         warnings.sort();
         warnings.dedup();
@@ -180,10 +183,17 @@ impl Join<'_> {
     }
 }
 
+/// Most rows get one entry, and `push` would make room for four.
+fn push_tightly<T>(list: &mut Vec<T>, entry: T) {
+    list.reserve_exact(list.is_empty().into());
+    list.push(entry);
+}
+
 fn positions<'a>(found: impl Iterator<Item = (usize, &'a Row)>, test: impl Fn(&Row) -> bool) -> Vec<usize> {
     found.filter(|(_, row)| test(row)).map(|(position, _)| position).collect()
 }
 
-fn order(row: &Row) -> impl Ord {
-    (row.namespace.is_none(), &row.namespace, &row.source, row.index, row.kind, &row.node_id, &row.volume_id)
+fn order(row: &Row) -> impl Ord + use<> {
+    let Row { namespace, source, node_id, volume_id, .. } = row;
+    (namespace.is_none(), namespace.clone(), source.clone(), row.index, row.kind, node_id.clone(), volume_id.clone())
 }

@@ -110,7 +110,7 @@ impl Selection {
             .each_node()
             .map(|node| &node.id)
             .chain(hosts)
-            .map(String::as_str)
+            .map(|id| id.as_str())
             .filter(|id| wanted == EVERY_NODE || id_starts_with(id, wanted))
             .collect()
     }
@@ -140,7 +140,7 @@ impl Selection {
                     row.is_dynamic() && row.volume_id.as_ref().is_some_and(|id| id.eq_ignore_ascii_case(volume));
                 has_uuid
                     || row.source == *volume
-                    || [&row.name, &row.external_id].iter().any(|name| name.as_ref() == Some(volume))
+                    || [&row.name, &row.external_id].iter().any(|name| name.as_deref() == Some(volume))
             };
             rows.retain(|row| row.volume_name == *volume || (!self.is_exact && is_other_name(row)));
         }

@@ -33,7 +33,7 @@ impl<'a> Judge<'a> {
     /// `None` for a volume that doesn't exist and that nothing needs or uses.
     pub fn status(&self, row: &Row) -> Option<Status> {
         let sight = match &row.namespace {
-            Some(namespace) => self.inventory.view.get(namespace).copied().unwrap_or_default(),
+            Some(namespace) => self.inventory.view.get(&**namespace).copied().unwrap_or_default(),
             None => self.everywhere,
         };
         let has_user = !row.allocations.is_empty();

@@ -42,8 +42,8 @@ impl Inventory {
 
     fn dynamic(mut self, namespace: &str, name: &str, node: &str, state: &str) -> Self {
         let [id, name, namespace, node_id, state] =
-            [&format!("{name}@{node}"), name, namespace, node, state].map(String::from);
-        self.dynamic.push(DynamicHostVolume { id, name, namespace, node_id, state, capacity_bytes: 0 });
+            [&format!("{name}@{node}"), name, namespace, node, state].map(Into::into);
+        self.dynamic.push(DynamicHostVolume { id, name, namespace, node_id, state, ..Default::default() });
         self
     }
 
@@ -60,9 +60,9 @@ impl Inventory {
     }
 
     fn user(mut self, namespace: &str, name: &str, node: &str, group: Value) -> Self {
-        let [name, namespace, node_id, job_id] = [name, namespace, node, &name[..1]].map(String::from);
+        let [name, namespace, node_id, job_id] = [name, namespace, node, &name[..1]].map(Into::into);
         let stub = AllocationStub { name, namespace, node_id, job_id, ..Default::default() };
-        self.live.push(Placed { stub, group: serde_json::from_value(group).unwrap() });
+        self.live.push(Placed { stub: stub.into(), group: serde_json::from_value(group).unwrap() });
         self
     }
 
@@ -152,7 +152,9 @@ fn a_claim_is_a_use_and_an_unread_allocation_might_be() {
     let mut inventory =
         cluster(json!([])).csi("ns", &["a", "b"]).dynamic("ns", "d", "n1", "ready").dynamic("ns", "d", "n2", "ready");
     inventory.csi[0].current_writers = 1;
-    inventory.unresolved.push(AllocationStub { namespace: "ns".into(), node_id: "n1".into(), ..Default::default() });
+    inventory
+        .unresolved
+        .push(AllocationStub { namespace: "ns".into(), node_id: "n1".into(), ..Default::default() }.into());
     assert_eq!(inventory.summary(), ["a InUse", "b Unknown", "d@n1 Unknown", "d@n2 Unused"]);
 }
 
@@ -222,4 +224,16 @@ fn sharing_takes_a_writer_and_two_families() {
         [is_shared([true, false], ""), is_shared([true, true], ""), is_shared([false, false], "a")],
         [true, false, false]
     );
+}
+
+#[test]
+fn a_map_in_pieces_is_the_same_text() {
+    for count in [0, 1, 1000] {
+        let ids: Vec<String> = (0..count).map(|number| format!("v\"{number}")).collect();
+        let map =
+            join::join(&cluster(json!([])).csi("ns", &ids.iter().map(String::as_str).collect::<Vec<_>>()), None, false);
+        assert_eq!(map.volumes.len(), count);
+        let whole = map.to_json();
+        assert_eq!(String::from_utf8(map.into_json_pieces().flatten().collect()).unwrap(), whole);
+    }
 }

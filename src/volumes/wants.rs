@@ -1,9 +1,8 @@
 //! What each job asks for, index by index. Pure.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
 
 use super::{
     document::{Ask, Kind, Want},
@@ -33,9 +32,9 @@ pub struct Wants<'a> {
 
 impl<'a> Wants<'a> {
     pub fn new(inventory: &'a Inventory) -> Self {
-        let mut by_group: HashMap<_, Vec<_>> = HashMap::new();
+        let mut by_group: HashMap<_, Vec<_>> = HashMap::default();
         for stub in &inventory.allocations {
-            by_group.entry((&*stub.namespace, &*stub.job_id, &*stub.task_group)).or_default().push(stub);
+            by_group.entry((&*stub.namespace, &*stub.job_id, &*stub.task_group)).or_default().push(&**stub);
         }
         Self { inventory, by_group }
     }
@@ -44,7 +43,7 @@ impl<'a> Wants<'a> {
         if demand.earlier.is_empty() {
             return self.each_of(demand, &demand.job, &mut visit);
         }
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let fallbacks = demand.earlier.iter().filter(|version| self.may_return(demand, version));
         for version in std::iter::once(&*demand.job).chain(fallbacks) {
             self.each_of(demand, version, &mut |kind, target, want| {
@@ -125,7 +124,7 @@ impl<'a> Wants<'a> {
             || before.any(|(old_group, _, old)| {
                 old_group.name == group.name && requests.iter().any(|new| new.source == old.source)
             });
-        let family = if demand.parent_id.is_empty() { &demand.id } else { &demand.parent_id }.clone();
+        let family = if demand.parent_id.is_empty() { demand.id.to_string() } else { demand.parent_id.clone() };
         Arc::new(Ask { requests, family, is_proposed: demand.is_proposed, is_registered, is_fallback })
     }
 }

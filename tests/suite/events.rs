@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use lab::{
-    Cluster, Mock, Wire, WireServer, cut,
+    Cluster, Mock, Wire, WireServer, cut, jobs,
     synthetic::{Synthetic, id},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc};
 
-use crate::{assert_holds, proxy};
+use crate::{assert_holds, items, proxy};
 
 #[tokio::test]
 async fn lines_keep_their_order_and_a_hung_lookup_spoils_only_its_own() {
@@ -88,5 +88,96 @@ async fn heartbeats_and_refusals_are_each_versions_own() {
                 lab::get(format!("{}/v1/event/stream?topic=Allocation", cluster.url), "").await.text()
             );
         }
+    }
+}
+
+/// Reads on until so many allocations have come, and returns each one's ID and volume.
+async fn next_allocations(stream: &mut reqwest::Response, count: usize) -> Vec<(Value, Value)> {
+    let (mut text, mut found) = (Vec::new(), Vec::new());
+    while found.len() < count {
+        let Some(end) = text.iter().position(|&byte| byte == b'\n') else {
+            text.extend(lab::in_time(stream.chunk()).await.unwrap().unwrap());
+            continue;
+        };
+        let line: Value = serde_json::from_slice(text.drain(..=end).as_slice()).unwrap();
+        let allocations = line["Events"].as_array().into_iter().flatten().map(|event| &event["Payload"]["Allocation"]);
+        found.extend(
+            allocations.map(|each| (each["ID"].clone(), each["ResolvedVolumes"]["data"]["VolumeName"].clone())),
+        );
+    }
+    found
+}
+
+#[tokio::test]
+async fn a_large_plan_takes_a_few_lookups_even_where_it_places_two_versions() {
+    let cluster = Cluster::start().await;
+    let job = |source| {
+        let mut job = jobs::job("default", "large", 70, json!({ "data": jobs::shared("host", source) }));
+        let group = &mut job["TaskGroups"][0];
+        group["Tasks"][0] = jobs::task("mock_driver", &json!({}));
+        group["Tasks"][0]["LogConfig"]["Disabled"] = json!(true);
+        group["Update"] = json!({ "MaxParallel": 1, "Canary": 2, "MinHealthyTime": 1_000_000 });
+        job
+    };
+    let first = cluster.run(&job("shared")).await;
+    let is_stable = async || (cluster.get("/v1/job/large").await["Stable"] == true).then_some(());
+    lab::eventually("a stable version", is_stable).await;
+    let proxy = proxy(&cluster.url).await;
+
+    // One plan places two canaries of the new version, and replaces 68 allocations with the old.
+    cluster.pause_scheduler(true).await;
+    cluster.register(&job("data[0]")).await;
+    for stub in &first[2..] {
+        cluster.api("PUT", &format!("/v1/allocation/{}/stop", stub["ID"].as_str().unwrap()), Value::Null).await;
+    }
+    cluster.pause_scheduler(false).await;
+    let stubs = lab::eventually("the plan", async || {
+        Some(cluster.get("/v1/job/large/allocations").await).filter(|stubs| items(stubs).len() >= 140)
+    });
+    let stubs = stubs.await;
+    let placed = items(&stubs).iter().filter_map(|stub| stub["CreateIndex"].as_u64()).max().unwrap();
+    let url = format!("{}/v1/event/stream?topic=Allocation&index={placed}", proxy.url);
+    let mut stream = lab::client().get(url).header("x-nomad-token", &cluster.token).send().await.unwrap();
+    // The plan's line has 138. The rest are the client's reports.
+    let events = next_allocations(&mut stream, 200).await;
+
+    for (id, volume) in &events {
+        let stub = items(&stubs).iter().find(|stub| stub["ID"] == *id).unwrap();
+        assert_eq!(volume, if stub["JobVersion"] == 0 { "shared" } else { "data[0]" }, "{stub}");
+    }
+    assert!(["shared", "data[0]"].iter().all(|name| events.iter().any(|(_, volume)| volume == name)));
+    let lookups = proxy.metric("lookups_total").await;
+    assert!(lookups <= 6.0, "{lookups}");
+}
+
+#[tokio::test]
+async fn a_large_plan_is_looked_up_one_by_one_where_its_list_cannot_serve() {
+    let cluster = Synthetic { jobs: 1, allocations: 70 };
+    for (list, query, lookups) in
+        [("whole", "", 1), ("short", "", 11), ("refused", "", 70), ("hung", "", 70), ("whole", "?stale", 70)]
+    {
+        let nomad = Mock::start(move |request| async move {
+            let event = |number| {
+                let mut event = cluster.event(number);
+                event["Payload"]["Allocation"]["ModifyIndex"] = json!(100 + number);
+                event["Payload"]["Allocation"]["EvalID"] = json!("plan");
+                event
+            };
+            let stubs = |from| lab::json(&(from..70).map(|number| cluster.stub(number, false)).collect());
+            match (request.path.as_str(), list) {
+                ("/v1/event/stream", _) => {
+                    lab::reply(200, &[], format!("{}\n", json!({ "Events": (0..70).map(event).collect::<Value>() })))
+                }
+                ("/v1/evaluation/plan/allocations", "whole") => stubs(0),
+                ("/v1/evaluation/plan/allocations", "short") => stubs(10),
+                ("/v1/evaluation/plan/allocations", "hung") => std::future::pending().await,
+                _ => cluster.answer(&request),
+            }
+        })
+        .await;
+        let (_, fields) = cut(&proxy(&nomad.url).await.get(&format!("/v1/event/stream{query}"), "").await.text());
+        let names: Vec<_> = fields.iter().map(|field| field["data"]["VolumeName"].clone()).collect();
+        assert_eq!(names, (0..70).map(|number| cluster.volume_name(number)).collect::<Vec<_>>(), "{list}{query}");
+        assert_eq!(nomad.take_lookups(), lookups, "{list}{query}");
     }
 }

@@ -246,3 +246,65 @@ async fn a_failed_read_never_makes_a_volume_look_unused() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_volume_that_is_created_with_its_job_during_a_long_list_is_not_unused() {
+    for (kind, headers) in [
+        ("csi", &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")][..]),
+        ("host", &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")]),
+        // Behind a gateway that drops Nomad's headers.
+        ("csi", &[]),
+    ] {
+        let (cluster, reads_of_jobs) = (Synthetic { jobs: 1, allocations: 1 }, tokio::sync::watch::Sender::new(0));
+        let nomad = Mock::start(move |request| {
+            let reads_of_jobs = reads_of_jobs.clone();
+            async move {
+                let volume = |name: String, created: u64| {
+                    json!({ "ID": name, "Name": name, "Namespace": "default", "NodeID": "n", "State": "ready", "CreateIndex": created })
+                };
+                let old = (0..200).map(|number| volume(format!("old-{number}"), 50));
+                let mut job = jobs::job("default", "job-0", 1, json!({ "data": shared(kind, "young") }));
+                job = jobs::merged(job, json!({ "Status": "pending", "Stop": false, "JobModifyIndex": 52 }));
+                match (request.path.as_str(), request.parameter("type"), request.parameter("per_page")) {
+                    ("/v1/volumes", asked, _) if asked != Some(kind) => lab::json(&json!([])),
+                    ("/v1/volumes", _, Some(_)) => reply(200, headers, old.collect::<Value>().to_string()),
+                    // Both are created just after the jobs were first listed.
+                    ("/v1/volumes", _, None) => {
+                        reads_of_jobs.subscribe().wait_for(|reads| *reads > 0).await.map(drop).unwrap();
+                        lab::json(&old.chain([volume("young".into(), 51)]).collect())
+                    }
+                    ("/v1/jobs", ..) => {
+                        let is_first = reads_of_jobs.send_replace(1) == 0;
+                        lab::json(&if is_first { json!([]) } else { json!([job]) })
+                    }
+                    ("/v1/job/job-0", ..) => lab::json(&job),
+                    ("/v1/allocations", ..) => lab::json(&json!([])),
+                    _ => cluster.answer(&request),
+                }
+            }
+        })
+        .await;
+        let statuses = statuses(&map(&proxy(&nomad.url).await, "", "").await);
+        assert_eq!((statuses.len(), statuses.last().unwrap().as_str()), (201, "young idle"), "{kind} {headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn more_volumes_than_one_page_holds_are_all_there_for_one_more_read() {
+    if !lab::has_root() {
+        return;
+    }
+    let cluster = Cluster::start().await;
+    cluster.start_csi().await;
+    for index in 0..230 {
+        cluster.csi_volume("default", &format!("many[{index}]"), Value::Null).await;
+    }
+    cluster.run(&jobs::job("default", "web", 1, json!({ "data": per_alloc("csi", "many") }))).await;
+    let tap = lab::Tap::start(&cluster.url).await;
+    let map = map(&proxy(&tap.url).await, "", &cluster.token).await;
+    let expected = (0..230).map(|index| format!("many[{index}] {}", if index == 0 { "in-use" } else { "unused" }));
+    assert_eq!(statuses(&map), expected.collect::<Vec<_>>());
+    let lists_of_jobs =
+        tap.bodies().iter().filter(|body| String::from_utf8_lossy(body).contains("\"JobSummary\"")).count();
+    assert_eq!(lists_of_jobs, 1);
+}

@@ -134,7 +134,7 @@ fn group(group: &Place) -> Result<Group, String> {
         }
     }
     let (name, count) = (group.text("Name")?.unwrap_or_default(), group.count("Count")?.or(least).unwrap_or(1));
-    Ok(Group { name, count, volumes, ..Group::default() })
+    Ok(Group { name: name.into(), count, volumes, ..Group::default() })
 }
 
 fn request(volume: &Place) -> Result<VolumeRequest, String> {

@@ -8,6 +8,8 @@ mod remove;
 
 use std::collections::HashMap;
 
+use smol_str::SmolStr;
+
 use self::quote::comment;
 pub use self::quote::shell_word;
 use super::{
@@ -22,7 +24,7 @@ pub struct Model {
 }
 
 /// By namespace and ID. An error says why one could not be read.
-pub type Models = HashMap<(String, String), Result<Model, String>>;
+pub type Models = HashMap<(SmolStr, SmolStr), Result<Model, String>>;
 
 pub struct Context<'a> {
     pub inventory: &'a Inventory,

@@ -42,7 +42,7 @@ pub fn step(row: &Row, context: &Context) -> Step {
     text += "# Deregistering keeps its data. To delete that too, run this in its place:\n";
     text += &format!("#   {before}nomad volume delete -type=csi {flags} -- {id_word}\n");
     let mut others = context.inventory.csi.iter().filter(|other| row.is_open_to(&other.namespace) && other.id != *id);
-    if others.any(|other| other.id.starts_with(id)) {
+    if others.any(|other| other.id.starts_with(id.as_str())) {
         text += "# Were it gone by now, Nomad would take its ID for the start of another's.\n";
         text += &format!(
             "{before}test \"$(nomad volume status -type=csi {flags} -t '{{{{.ID}}}}.' -- {id_word})\" = {id_word}.\n"

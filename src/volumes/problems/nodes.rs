@@ -1,6 +1,6 @@
 //! Problems with the place of a host volume.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{job_label, problem};
 use crate::volumes::{
@@ -17,7 +17,7 @@ pub struct Hosts<'a> {
 
 impl<'a> Hosts<'a> {
     pub fn new(inventory: &'a Inventory) -> Self {
-        let mut places: HashMap<_, Vec<_>> = HashMap::new();
+        let mut places: HashMap<_, Vec<_>> = HashMap::default();
         for volume in &inventory.dynamic {
             places.entry(&*volume.name).or_default().push((&*volume.node_id, Some(&*volume.namespace)));
         }

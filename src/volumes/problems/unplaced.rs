@@ -34,7 +34,7 @@ pub fn of(row: &Row, blocked: &[Evaluation]) -> Option<Problem> {
         let of_job = blocked
             .iter()
             .filter(|evaluation| evaluation.job_id == want.job_id && evaluation.namespace == want.namespace);
-        Some((want, of_job.max_by_key(|evaluation| evaluation.create_index)?.failed_groups.get(&want.task_group)?))
+        Some((want, of_job.max_by_key(|evaluation| evaluation.create_index)?.failed_groups.get(&*want.task_group)?))
     })?;
     let message = format!("Nomad cannot place {}: {}; see nomad job status.", job_label(want), reasons(failure));
     problem(ProblemCode::Unplaced, message)

@@ -1,7 +1,10 @@
 //! What other namespaces mean for the map of one: they can use its host volumes, and explain a
 //! missing one. Nomad's wildcard lists may be silently partial, so they only ever add.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use serde::de::DeserializeOwned;
 
@@ -45,7 +48,7 @@ async fn static_neighbours(
     namespace: &str,
     elsewhere: &str,
     inventory: &mut Inventory,
-) -> Result<Vec<AllocationStub>, Error> {
+) -> Result<Vec<Arc<AllocationStub>>, Error> {
     let tests: Vec<String> = sources_with_leftovers(inventory)
         .into_iter()
         .map(|source| format!("v.Source == {source:?} or {:?} in v.Source", format!("{source}[")))

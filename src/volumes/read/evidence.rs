@@ -48,7 +48,7 @@ impl Reader<'_> {
     fn is_suspect(&self, row: &Row) -> bool {
         let sees_users = row
             .namespace
-            .as_ref()
+            .as_deref()
             .and_then(|name| self.inventory.view.get(name))
             .is_some_and(|sight| sight.allocations);
         // One that waits to start may be waiting for the very claim.

@@ -1,10 +1,11 @@
 //! Finds the last user of each volume that has none now.
 
 use std::{
-    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, SystemTime},
 };
+
+use foldhash::{HashMap, HashSet};
 
 use super::allocations;
 use crate::{
@@ -26,8 +27,8 @@ pub async fn add_last_users(
     rows: &mut [Row],
     is_narrow: bool,
 ) {
-    let mut vacant: HashMap<String, Vec<&mut Row>> = HashMap::new();
-    let (mut nodes, mut namespaces) = (HashSet::new(), HashSet::new());
+    let mut vacant: HashMap<_, Vec<&mut Row>> = HashMap::default();
+    let (mut nodes, mut namespaces) = (HashSet::default(), HashSet::default());
     for row in rows.iter_mut().filter(|row| row.exists() && row.allocations.is_empty()) {
         match row.kind {
             Kind::Host => nodes.extend(row.node_id.clone()),
@@ -35,16 +36,16 @@ pub async fn add_last_users(
         }
         vacant.entry(row.volume_name.clone()).or_default().push(row);
     }
-    let is_candidate = |stub: &&AllocationStub| {
+    let is_candidate = |stub: &&Arc<AllocationStub>| {
         !stub.is_live() && (nodes.contains(&stub.node_id) || namespaces.contains(&stub.namespace))
     };
-    let mut ended: Vec<&AllocationStub> = inventory.allocations.iter().filter(is_candidate).collect();
+    let mut ended: Vec<_> = inventory.allocations.iter().filter(is_candidate).collect();
     ended.sort_by_key(|stub| std::cmp::Reverse(stub.create_index));
 
     let registered = inventory.jobs.iter().chain(&inventory.replaced).filter(|demand| !demand.is_proposed);
     let jobs: HashMap<(&str, &str), &Demand> =
         registered.map(|demand| ((&*demand.namespace, &*demand.id), demand)).collect();
-    let mut versions = HashSet::new();
+    let mut versions = HashSet::default();
     let old = ended.iter().copied().filter(|stub| current_group(&jobs, stub).is_none());
     let old: Vec<_> = old
         .take_while(|stub| {
@@ -63,7 +64,7 @@ pub async fn add_last_users(
         {
             let name = request.volume_name(&stub.name);
             for row in vacant
-                .get_mut(&name)
+                .get_mut(&*name)
                 .into_iter()
                 .flatten()
                 .filter(|row| row.serves(kind, &name, &stub.namespace, &stub.node_id))

@@ -32,7 +32,7 @@ pub async fn read_all(
             earlier: if may_go_back(stub, &job) { earlier(client, namespace, stub, &job).await? } else { Vec::new() },
             job,
             namespace: namespace.into(),
-            id: stub.id.clone(),
+            id: stub.id.as_str().into(),
             parent_id: stub.parent_id.clone(),
             is_stopped: stub.stop,
             is_batch,

@@ -7,13 +7,14 @@ mod beyond;
 pub mod evidence;
 pub mod history;
 pub mod jobs;
+mod lists;
 pub mod models;
 mod reach;
 mod stale_claims;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::de::IgnoredAny;
 
+use self::lists::Lists;
 use super::{
     Mapper, Selection,
     document::{Code, Warning},
@@ -21,14 +22,13 @@ use super::{
 };
 use crate::{
     error::Error,
-    nomad::{Client, DynamicHostVolume, Job, JobStub, Namespace, Node, ReadError},
+    nomad::{Client, Job, JobStub, Namespace, Node, ReadError},
 };
 
 const NAMESPACES_AT_ONCE: usize = 4;
-const NIL_VOLUME: &str = "volume/host/00000000-0000-0000-0000-000000000000";
 
 /// `None` for a denial.
-fn permitted<T>(read: Result<Vec<T>, ReadError>) -> Result<Option<Vec<T>>, Error> {
+fn permitted<T>(read: Result<T, ReadError>) -> Result<Option<T>, Error> {
     match read {
         Ok(entries) => Ok(Some(entries)),
         Err(ReadError::Denied) => Ok(None),
@@ -57,7 +57,10 @@ impl Mapper {
 
         let mut inventory = Inventory { nodes: nodes(client).await?, ..Inventory::default() };
         let reads: Vec<_> = names.iter().map(|name| self.read_namespace(client, name)).collect();
-        let parts: Vec<Part> = stream::iter(reads).buffered(NAMESPACES_AT_ONCE).try_collect().await?;
+        let reading = stream::iter(reads).buffered(NAMESPACES_AT_ONCE).try_collect::<Vec<Part>>();
+        let (parts, sees_every_namespace) = tokio::join!(reading, reach::sees_every_namespace(client));
+        let parts = parts?;
+        inventory.may_hide_namespaces = !sees_every_namespace;
         inventory.is_blind = !parts.iter().any(|part| part.read_something);
         names.into_iter().zip(parts).for_each(|(name, part)| part.add_to(name, &mut inventory));
 
@@ -98,7 +101,6 @@ impl Mapper {
                 known.entry(id).or_insert(node);
             }
         }
-        inventory.may_hide_namespaces = !reach::sees_every_namespace(client).await;
 
         let live: Vec<_> = inventory.allocations.iter().filter(|stub| stub.is_live()).collect();
         (inventory.live, inventory.unresolved) = allocations::resolve(client, &self.lookups, live, true).await;
@@ -113,21 +115,14 @@ impl Mapper {
         Ok(inventory)
     }
 
-    /// Volumes come first: then one that is created meanwhile, with its job, cannot look unused.
     async fn read_namespace(&self, client: &Client, namespace: &str) -> Result<Part, Error> {
-        let csi = permitted(client.list("volumes", &[("type", "csi"), ("namespace", namespace)]).await)?;
-        let (dynamic, has_dynamic_volumes) = match read_dynamic(client, namespace).await {
-            Err(ReadError::NotFound) => (Some(Vec::new()), false),
-            read => (permitted(read)?, true),
-        };
-        let job_stubs = permitted::<JobStub>(client.list("jobs", &[("namespace", namespace)]).await)?;
-        let allocations = permitted(allocations::list(client, namespace, None).await)?;
-
+        let Lists { csi, dynamic, knows_dynamic, jobs: job_stubs, allocations } =
+            lists::read(client, namespace).await?;
         let mut part = Part {
             read_something: csi.is_some()
                 || job_stubs.is_some()
                 || allocations.is_some()
-                || (has_dynamic_volumes && dynamic.is_some()),
+                || (knows_dynamic && dynamic.is_some()),
             sight: Sight {
                 jobs: job_stubs.is_some() && allocations.is_some(),
                 allocations: allocations.is_some(),
@@ -176,18 +171,8 @@ impl Mapper {
 
 /// `None` without node read.
 pub async fn nodes(client: &Client) -> Result<Option<Nodes>, Error> {
-    let nodes = permitted::<Node>(client.list("nodes", &[]).await)?;
+    let nodes = permitted::<Vec<Node>>(client.list("nodes", &[]).await)?;
     Ok(nodes.map(|nodes| nodes.into_iter().map(|node| (node.id.clone(), node)).collect()))
-}
-
-/// `NotFound` from a Nomad that has no dynamic host volumes.
-async fn read_dynamic(client: &Client, namespace: &str) -> Result<Vec<DynamicHostVolume>, ReadError> {
-    let volumes = client.list("volumes", &[("type", "host"), ("namespace", namespace)]).await?;
-    // Without the capability the list is empty, not refused. Asking for one volume tells which.
-    match client.get::<IgnoredAny>(NIL_VOLUME, &[("namespace", namespace)]).await {
-        Ok(_) | Err(ReadError::NotFound) => Ok(volumes),
-        Err(error) => Err(error),
-    }
 }
 
 /// One namespace's share of the inventory.

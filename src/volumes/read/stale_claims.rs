@@ -28,7 +28,7 @@ pub async fn find(reader: &mut Reader<'_>, evidence: &Evidence) -> HashMap<usize
             for id in claims.keys() {
                 let node = match details.allocations.iter().find(|stub| stub.id == *id) {
                     Some(stub) if stub.is_live() || is_recent(stub.modify_time) => continue,
-                    Some(stub) => Some(stub.node_id.clone()),
+                    Some(stub) => Some(stub.node_id.to_string()),
                     None => {
                         if !has_recent_purge.contains_key(namespace) {
                             has_recent_purge.insert(namespace, may_have_recent_purge(reader, namespace).await);
