@@ -77,6 +77,12 @@ pub async fn peer(name: &str, origin: &str, home: &Path) -> Proxy {
     start(PROXY_CORE, if name == "HAProxy" { "haproxy.cfg" } else { "nginx.conf" }, home, &values).await
 }
 
+/// Plain nginx on both cores, as our proxy is when latency is measured.
+pub async fn unpinned_nginx(upstream: &str, home: &Path) -> Proxy {
+    let values = [("@UPSTREAM@", &upstream[7..]), ("@MODULES@", ""), ("@SCRIPT@", ""), ("@LOCATION@", "")];
+    start(&format!("{PROXY_CORE},{LOAD_CORE}"), "nginx.conf", home, &values).await
+}
+
 pub async fn checking_haproxy([first, second, third]: [&str; 3], home: &Path) -> Proxy {
     let values = [("@FIRST@", &first[7..]), ("@SECOND@", &second[7..]), ("@THIRD@", &third[7..])];
     start(PROXY_CORE, "haproxy-checking.cfg", home, &values).await

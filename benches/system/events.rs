@@ -39,10 +39,12 @@ async fn follow(url: &str, token: &str, end: &CancellationToken) -> HashMap<u64,
 }
 
 pub async fn measure(cluster: &Cluster, table: &mut Table) {
+    // As in production, the tasks start in another process than the server's.
+    let _node = cluster.add_node("large", &["large"]).await;
     let (proxy, end) = (start_ours(&cluster.url).await, CancellationToken::new());
     let deploy = async {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        cluster.register(&recording::job("large", ALLOCATIONS as u64, lab::jobs::shared("host", "data[0]"))).await;
+        cluster.register(&recording::job("large", ALLOCATIONS as u64, lab::jobs::shared("host", "large"))).await;
         cluster.running("default", "large", ALLOCATIONS).await;
         tokio::time::sleep(Duration::from_secs(3)).await;
         end.cancel();

@@ -1,13 +1,15 @@
 //! What is measured in front of the real Nomad: latency, watchers and the map's requests.
 
+use std::path::Path;
+
 use lab::{Cluster, Proxy, crowd};
 
-use crate::{Goal, Table, median, ours, recording::LIST, start_ours, time_request};
+use crate::{Goal, Table, contenders, median, ours, recording::LIST, start_ours, time_request};
 
-const PAIRS: usize = 61;
+const ROUNDS: usize = 101;
 const WATCHERS: usize = 5000;
 
-pub async fn measure(cluster: &Cluster, table: &mut Table) {
+pub async fn measure(cluster: &Cluster, home: &Path, table: &mut Table) {
     let proxy = start_ours(&cluster.url).await;
     let token = format!("X-Nomad-Token: {}", cluster.token);
     assert!(
@@ -19,66 +21,40 @@ pub async fn measure(cluster: &Cluster, table: &mut Table) {
             == 1000
     );
 
+    let nginx = contenders::unpinned_nginx(&cluster.url, home).await;
+    let mut random = fastrand::Rng::with_seed(1);
     for (work, encoding, is_cold, goal) in [
         ("Latency of 1,000 stubs, warm, gzip", "gzip", false, 0.8),
         ("The same, uncompressed", "identity", false, 1.05),
         ("The same, cold cache, gzip", "gzip", true, 4.0),
         ("The same, cold cache, uncompressed", "identity", true, 4.0),
     ] {
-        let mut pairs = Vec::new();
-        for number in 0..PAIRS {
+        let urls = &[&cluster.url, &proxy.url, &nginx.url][..if is_cold { 2 } else { 3 }];
+        let mut rounds = vec![[(0.0, 0.0); 3]; ROUNDS];
+        for (number, round) in rounds.iter_mut().enumerate() {
             // Nomad ignores a bearer beside the token, but to the cache it is another caller.
             let bearer =
                 if is_cold { format!("Authorization: Bearer {encoding}-{number}") } else { "Authorization:".into() };
             let headers = [token.as_str(), &format!("Accept-Encoding: {encoding}"), &bearer];
-            let mut urls = [&proxy.url, &cluster.url];
-            urls.rotate_left(number % 2);
-            let mut pair = [
-                time_request(&format!("{}{LIST}", urls[0]), &headers).await,
-                time_request(&format!("{}{LIST}", urls[1]), &headers).await,
-            ];
-            pair.rotate_left(number % 2);
-            pairs.push(pair);
+            let mut order: Vec<usize> = (0..urls.len()).collect();
+            random.shuffle(&mut order);
+            for way in order {
+                round[way] = time_request(&format!("{}{LIST}", urls[way]), &headers).await;
+            }
         }
-        let [through, direct] = [0, 1].map(|side| median(pairs.iter().map(|pair| pair[side].0 * 1e3)));
-        let ratio = median(pairs.iter().map(|[through, direct]| through.0 / direct.0));
-        table.add(work, ratio, "×", Goal::AtMost(goal), format!("{through:.1} ms; straight to Nomad {direct:.1} ms"));
+        let milliseconds = |way: usize| median(rounds.iter().map(|round| round[way].0 * 1e3));
+        let ratio = |way: usize| median(rounds.iter().map(|round| round[way].0 / round[0].0));
+        let peer = if is_cold { String::new() } else { format!("; plain nginx {:.2}×", ratio(2)) };
+        let detail = format!("{:.1} ms; straight to Nomad {:.1} ms{peer}", milliseconds(1), milliseconds(0));
+        table.add(work, ratio(1), "×", Goal::AtMost(goal), detail);
         if encoding == "gzip" && !is_cold {
-            let [(_, through), (_, direct)] = pairs[0];
+            let [(_, direct), (_, through), _] = rounds[0];
             let detail = format!("{:.0} kB; Nomad's {:.0} kB", through / 1e3, direct / 1e3);
             table.add("The size of that body", through / direct, "×", Goal::AtMost(1.3), detail);
         }
     }
     watchers(cluster, table).await;
     map_requests(cluster, table).await;
-    map_time(cluster, &proxy, table).await;
-}
-
-async fn map_time(cluster: &Cluster, proxy: &Proxy, table: &mut Table) {
-    const LISTS: [&str; 6] =
-        ["allocations?task_states=false", "jobs", "nodes", "namespaces", "volumes?type=csi", "volumes?type=host"];
-    let (url, token) = (format!("{}/_enrich/v1/volumes", proxy.url), format!("X-Nomad-Token: {}", cluster.token));
-    let (mut maps, mut polls) = (Vec::new(), Vec::new());
-    for _ in 0..21 {
-        let tagged =
-            lab::send(lab::client().get(&url).header("x-nomad-token", &cluster.token).header("if-none-match", "none"))
-                .await;
-        let tag = format!("If-None-Match: {}", tagged.headers["etag"].to_str().unwrap());
-        let mut lists = 0.0;
-        for list in LISTS {
-            lists += time_request(&format!("{}/v1/{list}", cluster.url), &[&token]).await.0 * 1e3;
-        }
-        let map = time_request(&url, &[&token]).await.0 * 1e3;
-        maps.push((map, lists));
-        polls.push((time_request(&url, &[&token, &tag]).await.0 * 1e3, map));
-    }
-    for (work, pairs, goal) in [
-        ("The map of 1,000 allocations, warm, against Nomad's own lists", maps, 1.5),
-        ("That map polled again, with nothing changed", polls, 0.1),
-    ] {
-        let [ratio, ours, other] = crate::compare(&pairs);
-        table.add(work, ratio, "×", Goal::AtMost(goal), format!("{ours:.1} ms and {other:.1} ms"));
-    }
 }
 
 async fn watchers(cluster: &Cluster, table: &mut Table) {

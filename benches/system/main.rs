@@ -5,6 +5,7 @@ mod cpu;
 mod events;
 mod failover;
 mod live;
+mod map;
 mod plain;
 mod pressure;
 mod race;
@@ -95,7 +96,7 @@ async fn main() {
     if command == "soak" {
         return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
-    const PARTS: [&str; 7] = ["plain", "cpu", "live", "scale", "watchers", "failover", "pressure"];
+    const PARTS: [&str; 8] = ["plain", "cpu", "live", "map", "scale", "watchers", "failover", "pressure"];
     assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "the parts are {PARTS:?}");
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
@@ -104,7 +105,7 @@ async fn main() {
         let cluster = recording::cluster().await;
         let recording = recording::record(&cluster).await;
         if is_wanted("live") {
-            live::measure(&cluster, &mut live_rows).await;
+            live::measure(&cluster, recording.path(), &mut live_rows).await;
             events::measure(&cluster, &mut live_rows).await;
         }
         // It would compete for the two cores.
@@ -119,6 +120,7 @@ async fn main() {
     table.0.extend(live_rows.0);
     for part in PARTS.into_iter().filter(|part| is_wanted(part)) {
         match part {
+            "map" => map::measure(&mut table).await,
             "scale" => scale::measure(&mut table).await,
             "watchers" => watchers::measure(&mut table).await,
             "failover" => failover::measure(&mut table).await,

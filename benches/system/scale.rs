@@ -63,13 +63,6 @@ pub async fn measure(table: &mut Table) {
     let detail = format!("{long:.0} ms and {short:.0} ms");
     table.add("Time of a cold map of ten times the cluster", ratio, "×", Goal::AtMost(12.0), detail);
 
-    let proxy = start_ours(&large.url).await;
-    for _ in 0..5 {
-        time_request(&format!("{}/_enrich/v1/volumes", proxy.url), &[]).await;
-    }
-    let work = "Memory, peak for maps of 10,000 allocations and 10,000 volumes";
-    table.add(work, proxy.memory("VmHWM"), " MB", Goal::AtMost(100.0), String::new());
-
     let mut peak: f64 = 0.0;
     for (encoding, plain) in lab::synthetic::absurd_allocations() {
         let body = if encoding == "gzip" { lab::gzip(&plain).into() } else { plain.clone() };

@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    Certificates, Reply,
+    Certificates, Node, Reply,
     agent::{self, Agent, Role},
     csi, escape, eventually, install,
 };
@@ -245,6 +245,20 @@ impl Cluster {
         eventually("the CSI plugin", async || self.try_api("GET", &path, Value::Null).await.ok().filter(is_healthy))
             .await;
         plugin
+    }
+
+    /// Starts the plugin on more nodes, after [`Cluster::start_csi`].
+    pub async fn spread_csi(&self, nodes: &[Node]) {
+        for node in nodes {
+            let (_, job) = csi::start(&node.agent.directory, &node.id);
+            let id = format!("{}-{}", csi::PLUGIN_ID, node.name);
+            self.register(&crate::jobs::merged(job, json!({ "ID": id, "Name": id }))).await;
+        }
+        let path = format!("/v1/plugin/csi/{}", csi::PLUGIN_ID);
+        eventually("the CSI plugins", async || {
+            (self.get(&path).await["NodesHealthy"] == nodes.len() + 1).then_some(())
+        })
+        .await;
     }
 
     /// Once mounted, it holds a file `volume-id` with its ID. `extra` is merged into its definition.
