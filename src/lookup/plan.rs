@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{planner::MAX_AT_ONCE, stub::Stub};
 use crate::{nomad::Client, resolve::escape, telemetry::METRICS};
 
-/// Single lookups still can do without it.
+/// After this, each allocation gets a lookup of its own.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Deserialize)]

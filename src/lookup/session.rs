@@ -123,10 +123,8 @@ impl Session {
         // For the clients' reports that follow. A lookup of their own could only show a later state.
         for (stub, outcome) in stubs.iter().zip(&outcomes).filter(|(stub, _)| version_of(stub).is_some()) {
             if let Ok(group) = outcome {
-                self.learn(
-                    stub,
-                    &Sample { covers: stub.create_index..=stub.create_index, groups: [group.clone()].into() },
-                );
+                let covers = stub.create_index..=stub.create_index;
+                self.learn(stub, &Sample { covers, groups: [group.clone()].into() });
             }
         }
         outcomes

@@ -17,7 +17,8 @@ use crate::body::Body;
 
 /// The most that one step inflates or deflates, whatever the ratio.
 const STEP: usize = 128 << 10;
-/// Several times as fast as Nomad's own gzip. Level 1 is half as large again, and level 5 takes twice as long to save a fifth.
+/// Several times as fast as Nomad's own gzip. Level 1 is half as large again, and level 5 takes
+/// twice as long to save a fifth.
 const LEVEL: u32 = 2;
 /// How much of a body is tried before its head is sent, and how long a pause ends that early.
 const TRIAL: usize = 16 << 10;

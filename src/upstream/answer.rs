@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::{budget::Class, connection::without_waking, lease::Lease};
+use super::{budget::Class, lease::Lease};
 use crate::{net::Transport, telemetry::METRICS};
 
 type Item = io::Result<Frame<Bytes>>;
@@ -84,7 +84,7 @@ impl Answer {
         if !connection.is_reusable() {
             connection.drive(cx);
         }
-        let item = ready!(Pin::new(&mut self.body).poll_frame(&mut without_waking()));
+        let item = ready!(Pin::new(&mut self.body).poll_frame(cx));
         if self.body.is_end_stream() || !matches!(item, Some(Ok(_))) {
             if !connection.is_reusable() {
                 connection.drive(cx);

@@ -7,7 +7,7 @@ use std::{
     future::poll_fn,
     io,
     pin::{Pin, pin},
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
@@ -23,11 +23,6 @@ use super::intake::{Intake, LARGEST_READ};
 use crate::{body::Body, net::Transport};
 
 const MAX_HEAD: usize = 128 << 10;
-
-/// For an answer or its body. They move only while their connection is driven, just before they are polled.
-pub fn without_waking() -> Context<'static> {
-    Context::from_waker(Waker::noop())
-}
 
 pub struct Connection {
     sender: http1::SendRequest<Body>,
@@ -61,7 +56,7 @@ impl Connection {
             let mut answer = pin!(answer);
             poll_fn(|cx| {
                 self.drive(cx);
-                let response = ready!(answer.as_mut().poll(&mut without_waking()))?;
+                let response = ready!(answer.as_mut().poll(cx))?;
                 if response.body().is_end_stream() && !self.is_reusable() {
                     self.drive(cx);
                 }
