@@ -1,11 +1,15 @@
 //! Limits how much one read takes from Nomad, and so how large hyper lets its buffer grow.
 //!
-//! Large reads save a quarter of a download's CPU time. Every connection cannot have them, because a
+//! Larger reads save up to a quarter of a download's CPU time. Every connection cannot have them, because a
 //! slow caller pins a few buffers.
 
 use std::{
     io,
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll},
 };
 
@@ -18,6 +22,8 @@ use crate::{memory::MEMORY, net::Transport};
 
 /// hyper doubles its buffer whenever a read fills it, so this is one short of the size.
 const USUAL_READ: u64 = (128 << 10) - 1;
+/// Chunks go on one by one, so reading further ahead only pushes them out of the CPU's cache.
+const CHUNKED_READ: u64 = (256 << 10) - 1;
 pub const LARGEST_READ: usize = 1 << 20;
 /// An answer beyond this size is taken for a download. Lists of 10,000 stubs stay below it.
 const DOWNLOAD: u64 = 32 << 20;
@@ -27,11 +33,13 @@ pub struct Intake {
     /// Since the last request.
     received: u64,
     large_reads: Option<SemaphorePermit<'static>>,
+    /// Whether the answer in hand is one piece of known length. Its connection says so.
+    has_length: Arc<AtomicBool>,
 }
 
 impl Intake {
-    pub fn new(stream: Transport) -> Self {
-        Self { stream: stream.take(0), received: 0, large_reads: None }
+    pub fn new(stream: Transport, has_length: Arc<AtomicBool>) -> Self {
+        Self { stream: stream.take(0), received: 0, large_reads: None, has_length }
     }
 
     pub fn into_inner(self) -> Transport {
@@ -44,7 +52,11 @@ impl AsyncRead for Intake {
         if self.received > DOWNLOAD && self.large_reads.is_none() {
             self.large_reads = MEMORY.for_download();
         }
-        let limit = if self.large_reads.is_some() { LARGEST_READ as u64 } else { USUAL_READ };
+        let limit = match self.large_reads {
+            None => USUAL_READ,
+            Some(_) if self.has_length.load(Relaxed) => LARGEST_READ as u64,
+            Some(_) => CHUNKED_READ,
+        };
         self.stream.set_limit(limit);
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         self.received += limit - self.stream.limit();
@@ -76,7 +88,9 @@ mod tests {
     #[tokio::test]
     async fn only_a_few_downloads_get_large_reads_and_each_only_until_its_next_request() {
         let mut buffer = vec![0; 2 << 20];
-        let mut all: Vec<Intake> = (0..5).map(|_| Intake::new(Box::new(join(repeat(1), sink())))).collect();
+        let mut all: Vec<Intake> = [true, true, true, false, true]
+            .map(|has_length| Intake::new(Box::new(join(repeat(1), sink())), Arc::new(has_length.into())))
+            .into();
         let mut sizes = Vec::new();
         for intake in &mut all {
             while intake.received <= DOWNLOAD {
@@ -84,7 +98,7 @@ mod tests {
             }
             sizes.push(intake.read(&mut buffer).await.unwrap());
         }
-        assert_eq!(sizes, [LARGEST_READ, LARGEST_READ, LARGEST_READ, LARGEST_READ, USUAL_READ as usize]);
+        assert_eq!(sizes, [LARGEST_READ, LARGEST_READ, LARGEST_READ, CHUNKED_READ as usize, USUAL_READ as usize]);
 
         all[0].write_all(b"GET").await.unwrap();
         assert_eq!(all[0].read(&mut buffer).await.unwrap() as u64, USUAL_READ);
