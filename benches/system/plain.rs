@@ -17,6 +17,8 @@ const GIGABYTE: u64 = 1_000_000_000;
 /// Nomad sends a busy log in frames of 64 kB, as Base64.
 const FRAME: usize = 87_500;
 const FRAMES: usize = 4000;
+/// For the download and the log, whose single rounds vary the most.
+const ROUNDS: usize = 41;
 
 fn add(table: &mut Table, work: &str, goal: f64, unit: &str, peers: &[&str], rounds: &[Vec<f64>]) {
     let rate = |position: usize| median(rounds.iter().map(|rates| rates[position]));
@@ -56,7 +58,7 @@ pub async fn measure(recording: &TempDir, table: &mut Table) {
     let file = home.join(&DOWNLOAD[1..]);
     std::fs::create_dir_all(file.parent().unwrap()).unwrap();
     std::fs::File::create(file).unwrap().set_len(GIGABYTE).unwrap();
-    let rounds = race(7, &[&ours, &nginx], async |proxy| download(proxy, DOWNLOAD, GIGABYTE).await).await;
+    let rounds = race(ROUNDS, &[&ours, &nginx], async |proxy| download(proxy, DOWNLOAD, GIGABYTE).await).await;
     add(table, "A download of 1 GB", 1.0, "MB", &["nginx"], &rounds);
 
     let log = Mock::start(async |seen| {
@@ -69,6 +71,7 @@ pub async fn measure(recording: &TempDir, table: &mut Table) {
     })
     .await;
     let (ours, nginx) = (contenders::ours(&log.url, "warn").await, contenders::peer("nginx", &log.url, home).await);
-    let rounds = race(7, &[&ours, &nginx], async |proxy| download(proxy, LOG, (FRAME * FRAMES) as u64).await).await;
+    let rounds =
+        race(ROUNDS, &[&ours, &nginx], async |proxy| download(proxy, LOG, (FRAME * FRAMES) as u64).await).await;
     add(table, "A busy followed log", 1.0, "MB", &["nginx"], &rounds);
 }
