@@ -110,6 +110,9 @@ impl Proxy {
         };
 
         let response = self.send(request, route, caller).await?;
+        if matches!(edit, Edit::None) {
+            response.body().allow_large_reads();
+        }
         let response = self.relay(response, route.hold, upgrade, place)?;
         match edit {
             Edit::None => Ok(response),

@@ -46,6 +46,13 @@ impl Answer {
         self.lease.iter_mut().for_each(|lease| lease.slot = None);
     }
 
+    /// For a body that goes on unread. One that is scanned or inflated would only take more memory.
+    pub fn allow_large_reads(&self) {
+        if let Some(connection) = self.lease.as_ref().and_then(|lease| lease.connection.as_ref()) {
+            connection.large_reads.grant(self.body.size_hint().exact().is_some());
+        }
+    }
+
     /// Reads without waiting for the caller. Returns whether the body ended within the limit.
     pub async fn read_ahead(&mut self, limit: usize) -> bool {
         let mut bytes = 0;

@@ -7,10 +7,6 @@ use std::{
     future::poll_fn,
     io,
     pin::{Pin, pin},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
     task::{Context, Poll, ready},
 };
 
@@ -23,7 +19,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 
-use super::intake::{Intake, LARGEST_READ};
+use super::intake::{Allowance, Intake, LARGEST_READ};
 use crate::{body::Body, net::Transport};
 
 const MAX_HEAD: usize = 128 << 10;
@@ -34,12 +30,12 @@ pub struct Connection {
     driver: Option<http1::Connection<TokioIo<Intake>, Body>>,
     /// What is left then: the stream, and bytes that were read past the last answer.
     remains: Option<(Transport, Bytes)>,
-    has_length: Arc<AtomicBool>,
+    pub large_reads: Allowance,
 }
 
 impl Connection {
     pub async fn over(transport: Transport) -> io::Result<Box<Self>> {
-        let has_length = Arc::<AtomicBool>::default();
+        let large_reads = Allowance::default();
         let (sender, driver) = http1::Builder::new()
             .preserve_header_case(true)
             .title_case_headers(true)
@@ -47,10 +43,10 @@ impl Connection {
             .max_header_size(MAX_HEAD)
             // Requests are small, and the kernel takes one buffer faster than a list.
             .writev(false)
-            .handshake(TokioIo::new(Intake::new(transport, has_length.clone())))
+            .handshake(TokioIo::new(Intake::new(transport, large_reads.clone())))
             .await
             .map_err(io::Error::other)?;
-        Ok(Box::new(Self { sender, driver: Some(driver), remains: None, has_length }))
+        Ok(Box::new(Self { sender, driver: Some(driver), remains: None, large_reads }))
     }
 
     pub fn exchange(
@@ -63,7 +59,6 @@ impl Connection {
             poll_fn(|cx| {
                 self.drive(cx);
                 let response = ready!(answer.as_mut().poll(cx))?;
-                self.has_length.store(response.body().size_hint().exact().is_some(), Relaxed);
                 if response.body().is_end_stream() && !self.is_reusable() {
                     self.drive(cx);
                 }

@@ -8,7 +8,7 @@ use std::{
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll},
 };
@@ -25,21 +25,31 @@ const USUAL_READ: u64 = (128 << 10) - 1;
 /// Chunks go on one by one, so reading further ahead only pushes them out of the CPU's cache.
 const CHUNKED_READ: u64 = (256 << 10) - 1;
 pub const LARGEST_READ: usize = 1 << 20;
-/// An answer beyond this size is taken for a download. Lists of 10,000 stubs stay below it.
+/// Smaller answers would save little.
 const DOWNLOAD: u64 = 32 << 20;
+
+/// The largest read that the answer in hand may get, or 0. It is shared, because hyper owns the [`Intake`].
+#[derive(Clone, Default)]
+pub struct Allowance(Arc<AtomicU64>);
+
+impl Allowance {
+    /// Lasts until the next request.
+    pub fn grant(&self, has_length: bool) {
+        self.0.store(if has_length { LARGEST_READ as u64 } else { CHUNKED_READ }, Relaxed);
+    }
+}
 
 pub struct Intake {
     stream: Take<Transport>,
     /// Since the last request.
     received: u64,
     large_reads: Option<SemaphorePermit<'static>>,
-    /// Whether the answer in hand is one piece of known length. Its connection says so.
-    has_length: Arc<AtomicBool>,
+    allowance: Allowance,
 }
 
 impl Intake {
-    pub fn new(stream: Transport, has_length: Arc<AtomicBool>) -> Self {
-        Self { stream: stream.take(0), received: 0, large_reads: None, has_length }
+    pub fn new(stream: Transport, allowance: Allowance) -> Self {
+        Self { stream: stream.take(0), received: 0, large_reads: None, allowance }
     }
 
     pub fn into_inner(self) -> Transport {
@@ -49,14 +59,11 @@ impl Intake {
 
 impl AsyncRead for Intake {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if self.received > DOWNLOAD && self.large_reads.is_none() {
+        let allowed = self.allowance.0.load(Relaxed);
+        if allowed > 0 && self.received > DOWNLOAD && self.large_reads.is_none() {
             self.large_reads = MEMORY.for_download();
         }
-        let limit = match self.large_reads {
-            None => USUAL_READ,
-            Some(_) if self.has_length.load(Relaxed) => LARGEST_READ as u64,
-            Some(_) => CHUNKED_READ,
-        };
+        let limit = if self.large_reads.is_some() { allowed } else { USUAL_READ };
         self.stream.set_limit(limit);
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         self.received += limit - self.stream.limit();
@@ -67,6 +74,7 @@ impl AsyncRead for Intake {
 impl AsyncWrite for Intake {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         (self.received, self.large_reads) = (0, None);
+        self.allowance.0.store(0, Relaxed);
         Pin::new(self.stream.get_mut()).poll_write(cx, bytes)
     }
 
@@ -88,9 +96,11 @@ mod tests {
     #[tokio::test]
     async fn only_a_few_downloads_get_large_reads_and_each_only_until_its_next_request() {
         let mut buffer = vec![0; 2 << 20];
-        let mut all: Vec<Intake> = [true, true, true, false, true]
-            .map(|has_length| Intake::new(Box::new(join(repeat(1), sink())), Arc::new(has_length.into())))
-            .into();
+        let mut all = [None, Some(true), Some(true), Some(true), Some(false), Some(true)].map(|has_length| {
+            let allowance = Allowance::default();
+            has_length.inspect(|&has_length| allowance.grant(has_length));
+            Intake::new(Box::new(join(repeat(1), sink())), allowance)
+        });
         let mut sizes = Vec::new();
         for intake in &mut all {
             while intake.received <= DOWNLOAD {
@@ -98,10 +108,13 @@ mod tests {
             }
             sizes.push(intake.read(&mut buffer).await.unwrap());
         }
-        assert_eq!(sizes, [LARGEST_READ, LARGEST_READ, LARGEST_READ, CHUNKED_READ as usize, USUAL_READ as usize]);
+        let usual = USUAL_READ as usize;
+        assert_eq!(sizes, [usual, LARGEST_READ, LARGEST_READ, LARGEST_READ, CHUNKED_READ as usize, usual]);
 
-        all[0].write_all(b"GET").await.unwrap();
-        assert_eq!(all[0].read(&mut buffer).await.unwrap() as u64, USUAL_READ);
-        assert_eq!(all[4].read(&mut buffer).await.unwrap(), LARGEST_READ);
+        all[1].write_all(b"GET").await.unwrap();
+        while all[1].received <= 2 * DOWNLOAD {
+            assert_eq!(all[1].read(&mut buffer).await.unwrap(), usual);
+        }
+        assert_eq!(all[5].read(&mut buffer).await.unwrap(), LARGEST_READ);
     }
 }
