@@ -1,4 +1,4 @@
-//! The one budget for what lookups and downloads make the process hold: 84 MB.
+//! The one budget for what lookups and downloads make the process hold: 80 MB.
 //!
 //! Held text never waits for memory: it makes do with a smaller window. Lookups wait only for other
 //! lookups, which no caller can stall. So a shortage slows things down and never stops them.
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-const HELD_TEXT: usize = 32 << 20;
+const HELD_TEXT: usize = 28 << 20;
 const LOOKUPS_AT_ONCE: usize = 64;
 /// What each of them may read without asking.
 pub const SMALL_LOOKUP: usize = 256 << 10;
@@ -106,7 +106,7 @@ mod tests {
             share
         };
         let shares: Vec<Share> = (0..9).map(grown).collect();
-        assert_eq!(shares.iter().map(|share| share.bytes >> 20).collect::<Vec<_>>(), [8, 8, 8, 4, 2, 1, 1, 0, 0]);
+        assert_eq!(shares.iter().map(|share| share.bytes >> 20).collect::<Vec<_>>(), [8, 8, 6, 3, 2, 1, 0, 0, 0]);
         drop(shares);
         assert_eq!(MEMORY.held(), 0);
     }
