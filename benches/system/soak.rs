@@ -221,6 +221,6 @@ async fn walk(seconds: u64) {
     let proxy = Proxy::start(ours(&cluster.url).arg("--guard-volume-delete")).await;
     let seed = std::env::var("WALK_SEED").map_or(1, |seed| seed.parse().expect("WALK_SEED is a number"));
     let steps = seconds as usize / 3;
-    let (started, with_holes) = lab::walk::run(&cluster, &mut nodes, &proxy, seed, steps).await;
-    println!("walk: {steps} steps, {with_holes} with a hole; {started} allocations started, none on an unused volume");
+    let tally = lab::walk::run(&cluster, &mut nodes, &proxy, seed, steps).await;
+    println!("walk: {steps} steps, {tally:?}; no allocation started on an unused volume");
 }

@@ -131,7 +131,8 @@ pub fn command() -> Command {
             text("node", "NODE", "Keep this node's volumes, by its name or a prefix of its ID"),
             text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
             text("status", "LIST", "Keep these statuses, such as missing,unused").conflicts_with("check"),
-            text("drain", "NODE", "List this node's host volumes; exit 4 if a drain would strand a job")
+            text("drain", "NODE", "List this node's volumes; exit 4 if Nomad's plan shows that a drain would strand a job")
+                .group("verdict")
                 .conflicts_with_all(["job", "alloc", "node", "volume", "status", "job-file", "check"]),
             text("header", "NAME: VALUE", "Send this header with every read; repeat it for more")
                 .action(ArgAction::Append),
@@ -140,8 +141,8 @@ pub fn command() -> Command {
             switch("commands", "Print a script that creates the missing volumes, or removes the unused")
                 .group("form")
                 .requires("status"),
-            switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
-            switch("strict", "With --check, also exit 4 if a volume has a problem").requires("check"),
+            switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told").group("verdict"),
+            switch("strict", "With --check, also exit 4 if a volume has a problem, or Nomad cannot place the job file; with --drain, exit 1 if Nomad could not plan it").requires("verdict"),
             text("job-file", "FILE", "Look at the job in this HCL or JSON file; - is standard input")
                 .conflicts_with_all(["job", "alloc", "node", "volume"]),
             text("var", "NAME=VALUE", "Set a variable of the HCL job file")

@@ -39,7 +39,7 @@ pub fn table(map: &VolumeMap, colour: bool) -> String {
 }
 
 fn style(row: &Row) -> Style {
-    match row.status {
+    match row.status() {
         Status::Missing => AnsiColor::Red.on_default().bold(),
         _ if !row.problems.is_empty() => AnsiColor::Red.on_default(),
         Status::InUse => AnsiColor::Green.on_default(),
@@ -53,7 +53,7 @@ fn status(map: &VolumeMap, row: &Row) -> String {
     let mut codes: Vec<&str> = row.problems.iter().map(|problem| problem.code.name()).collect();
     codes.dedup();
     let problems = if codes.is_empty() { String::new() } else { format!(" ({})", codes.join(", ")) };
-    format!("{}{}{problems}", row.status.name(), if map.may_have_hidden_user(row) { " *" } else { "" })
+    format!("{}{}{problems}", row.status().name(), if map.may_have_hidden_user(row) { " *" } else { "" })
 }
 
 fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
@@ -67,9 +67,7 @@ fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
         status(map, row),
         match &row.last_user {
             Some(user) => format!("- (last: {}, until {})", user.name, user.ended_at),
-            None => {
-                some_of(row.allocations.iter().map(|user| format!("{} ({})", user.name, short(&user.id))).collect())
-            }
+            None => some_of(row.distinct_users().map(|user| format!("{} ({})", user.name, short(&user.id))).collect()),
         },
         row.left_by.as_ref().map_or_else(|| some_of(jobs), |owner| format!("- (left by {})", owner.job_id)),
     ]
@@ -95,9 +93,16 @@ pub fn problems(rows: &[Row]) -> impl Iterator<Item = String> {
 
 pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
     let hints = map.volumes.iter().filter_map(|row| Some(format!("hint: {}", row.hint.as_ref()?)));
+    let mut kept: Vec<String> = map
+        .volumes
+        .iter()
+        .filter_map(|row| Some(format!("kept: {}: {}", row.volume_name, row.kept_because.as_ref()?)))
+        .collect();
+    kept.dedup();
     let problems = problems(&map.volumes).filter(|_| with_problems).map(|problem| format!("problem: {problem}"));
     let hidden = map.volumes.iter().any(|row| map.may_have_hidden_user(row)).then(|| format!("* {HIDDEN_NAMESPACES}"));
-    let lines: String = hints.chain(problems).chain(hidden).map(|line| format!("{}\n", printable(&line))).collect();
+    let lines: String =
+        hints.chain(kept).chain(problems).chain(hidden).map(|line| format!("{}\n", printable(&line))).collect();
     if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
@@ -139,23 +144,24 @@ pub fn details(row: &Row) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::volumes::Verdict;
 
     #[test]
     fn columns_line_up_and_names_stay_text() {
-        let row = |name: &str, status| Row {
+        let row = |name: &str, verdict| Row {
             volume_name: name.into(),
             namespace: Some("default".into()),
-            status,
+            verdict,
             ..Row::default()
         };
-        let volumes = vec![row("数据[2]", Status::Missing), row("a\x1b[2J", Status::Unused)];
+        let volumes = vec![row("数据[2]", Verdict::UNKNOWN), row("a\x1b[2J", Verdict::IN_USE)];
         let rows = VolumeMap { volumes, ..VolumeMap::default() };
         let expected = "\
 NAMESPACE  VOLUME      TYPE  NODE  STATUS   USED BY  WANTED BY
-default    数据[2]     csi   -     missing  -        -
-default    a\\u{1b}[2J  csi   -     unused   -        -
+default    数据[2]     csi   -     unknown  -        -
+default    a\\u{1b}[2J  csi   -     in-use   -        -
 ";
         assert_eq!(table(&rows, false), expected);
-        assert!(table(&rows, true).contains("\x1b[33munused\x1b[0m"));
+        assert!(table(&rows, true).contains("\x1b[32min-use\x1b[0m"));
     }
 }

@@ -15,10 +15,10 @@ use super::{Failure, check, flags, job_file, print, report, settings, sources::S
 use crate::{
     error::{Error, with_causes},
     lookup::Lookups,
-    nomad::{Caller, Client, Job, TOKEN},
+    nomad::{Caller, Client, TOKEN},
     text::is_control,
     upstream::{Address, DetourSettings, Upstreams},
-    volumes::{self, Code, Mapper, Selection, Status, VolumeMap, prometheus},
+    volumes::{self, Code, Mapper, Proposal, Selection, Status, VolumeMap, prometheus},
 };
 
 const PROGRESS_AFTER: Duration = Duration::from_millis(400);
@@ -78,7 +78,7 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
     warnings.iter().for_each(|warning| report(&format!("warning: {}", warning.message)));
     match unmatched.first() {
         Some(warning) => Err(warning.message.clone().into()),
-        None if selection.is_drain => check::drain(&map),
+        None if selection.is_drain => check::drain(&map, arguments.get_flag("strict")),
         None if arguments.get_flag("check") => check::run(&map, is_proposal, arguments.get_flag("strict")),
         None => Ok(ExitCode::SUCCESS),
     }
@@ -95,6 +95,9 @@ fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
         volume: argument("volume"),
         statuses: statuses.map_err(|problem| sources.complain(format!("--status: {problem}"))).unwrap_or_default(),
         has_commands: arguments.get_flag("commands"),
+        // Metrics are written again and again, and a plan is dear to Nomad.
+        asks_scheduler: arguments.get_flag("strict")
+            || (arguments.contains_id("drain") && !arguments.get_flag("prometheus")),
         ..Selection::default()
     };
     match selection.statuses[..] {
@@ -109,7 +112,7 @@ fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
 }
 
 /// Turns the view to the file's job, namespace and region, and says which they are.
-fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Caller) -> Result<Job, String> {
+fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Caller) -> Result<Proposal, String> {
     let (id, mut others) = (file.id.clone(), file.regions.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>());
     selection.namespace = file.namespace.clone().unwrap_or(selection.namespace.clone());
     if selection.namespace == "*" {
@@ -120,6 +123,7 @@ fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Calle
             "warning: volume {alias:?} is checked as a host volume, but Nomad drops it unless it has a Type"
         ));
     }
+    let document = file.document.clone();
     let (region, job) = file.in_region(caller.region.take());
     let place = region.as_ref().map_or("the agent's own region".into(), |name| format!("region {name:?}"));
     report(&format!("checking job {id:?} in namespace {:?} of {place}", selection.namespace));
@@ -128,7 +132,7 @@ fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Calle
         report(&format!("warning: the job also runs in {}; check each with --region", others.join(", ")));
     }
     (selection.job, caller.region) = (Some(id), region);
-    Ok(job)
+    Ok(Proposal { job, document })
 }
 
 fn has_colour(sources: &Sources) -> bool {

@@ -1,6 +1,7 @@
 //! Typed, paginated reads from Nomad, with the caller's credentials and no others.
 
 mod caller;
+mod scheduler_types;
 mod types;
 mod volume_types;
 
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::{
     caller::{Caller, Scope, TOKEN, caller_id},
+    scheduler_types::*,
     types::*,
     volume_types::*,
 };
@@ -40,7 +42,31 @@ pub enum ReadError {
     Failed(Error),
 }
 
+/// An answer that is neither a success, a denial nor a 404.
+#[derive(Debug, thiserror::Error)]
+#[error("Nomad answered {status} {text}")]
+pub struct Complaint {
+    pub status: u16,
+    pub text: String,
+}
+
+impl Complaint {
+    /// Nomad answers 500 both to a job that it cannot take and while it has no leader.
+    pub fn blames_the_request(&self) -> bool {
+        let outages =
+            ["No cluster leader", "No path to region", "failed to get conn", "no servers", "EOF", "i/o timeout"];
+        matches!(self.status, 400 | 500) && !outages.iter().any(|outage| self.text.contains(outage))
+    }
+}
+
 impl ReadError {
+    pub fn complaint(&self) -> Option<&Complaint> {
+        match self {
+            Self::Failed(Error::Unreadable { cause, .. }) => cause.downcast_ref(),
+            _ => None,
+        }
+    }
+
     /// For a warning. `capability` is what a denied read needs.
     pub fn cause(&self, capability: &str) -> String {
         match self {
@@ -185,6 +211,12 @@ impl Client {
     }
 }
 
+/// Below `/v1/`.
+pub fn job_path(id: &str) -> String {
+    // A job may be called `..`, which Nomad would redirect.
+    format!("job/{}", if matches!(id, "." | "..") { id.replace('.', "%2E") } else { escape(id).to_string() })
+}
+
 fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
     let text: String = String::from_utf8_lossy(response.body()).trim().chars().take(500).collect();
     // Nomad hides a forbidden allocation behind a 500, and old versions other denials too.
@@ -193,7 +225,7 @@ fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
         401 | 403 => ReadError::Denied,
         500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied,
         404 => ReadError::NotFound,
-        status => failed(path, format!("Nomad answered {status} {text}")),
+        status => failed(path, Complaint { status, text }),
     }
 }
 

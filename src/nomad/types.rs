@@ -76,6 +76,10 @@ impl AllocationStub {
     pub fn is_live(&self) -> bool {
         !matches!(self.client_status.as_str(), "complete" | "failed" | "lost")
     }
+
+    pub fn is_meant_to_run(&self) -> bool {
+        !matches!(self.desired_status.as_str(), "stop" | "evict")
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -101,6 +105,13 @@ pub struct Update {
 }
 
 #[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Scaling {
+    pub enabled: bool,
+    pub max: u64,
+}
+
+#[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Group {
     pub name: SmolStr,
@@ -112,6 +123,7 @@ pub struct Group {
     pub tasks: Vec<Task>,
     #[serde(default, deserialize_with = "or_default")]
     pub update: Update,
+    pub scaling: Option<Scaling>,
 }
 
 impl Group {
@@ -148,42 +160,32 @@ pub struct VolumeMount {
 pub struct JobStub {
     #[serde(rename = "ID")]
     pub id: String,
-    #[serde(default)]
-    pub namespace: String,
     #[serde(rename = "ParentID", default)]
-    pub parent_id: String,
+    pub parent_id: SmolStr,
     #[serde(rename = "Type")]
     pub kind: String,
     pub status: String,
     pub stop: bool,
     pub job_modify_index: u64,
+    #[serde(default)]
+    pub periodic: bool,
+    #[serde(default)]
+    pub parameterized_job: bool,
+    #[serde(default, deserialize_with = "or_default")]
+    pub job_summary: JobSummary,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub struct Evaluation {
-    pub namespace: String,
-    #[serde(rename = "JobID")]
-    pub job_id: String,
-    pub status: String,
-    pub triggered_by: String,
-    pub create_index: u64,
-    pub create_time: u64,
-    #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
-    pub failed_groups: BTreeMap<String, PlacementFailure>,
+pub struct JobSummary {
+    #[serde(deserialize_with = "or_default")]
+    pub summary: BTreeMap<SmolStr, GroupSummary>,
 }
 
-/// Nomad's reasons, each with the number of nodes that it ruled out.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub struct PlacementFailure {
-    pub nodes_evaluated: u64,
-    #[serde(deserialize_with = "or_default")]
-    pub constraint_filtered: BTreeMap<String, u64>,
-    #[serde(deserialize_with = "or_default")]
-    pub dimension_exhausted: BTreeMap<String, u64>,
-    #[serde(deserialize_with = "or_default")]
-    pub quota_exhausted: Vec<String>,
+pub struct GroupSummary {
+    pub queued: i64,
 }
 
 #[derive(Debug, Deserialize)]

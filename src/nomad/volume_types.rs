@@ -20,6 +20,9 @@ pub struct CsiVolumeStub {
     #[serde(rename = "ExternalID", default)]
     pub external_id: SmolStr,
     pub schedulable: Option<bool>,
+    /// That of its first claim, and empty while it has none.
+    #[serde(default)]
+    pub access_mode: SmolStr,
     #[serde(default)]
     pub current_readers: u64,
     #[serde(default)]

@@ -76,7 +76,13 @@ async fn volume_map(
     let selection = Selection::from_query(&request.uri)?;
     let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
-    let (content_type, encode): (_, fn(VolumeMap) -> Body) = match Query::of(&request.uri).value("format").as_deref() {
+    let format = Query::of(&request.uri).value("format");
+    if selection.asks_scheduler
+        && (request.headers.contains_key(IF_NONE_MATCH) || format.as_deref() == Some("prometheus"))
+    {
+        return Err(Error::BadRequest("plan=true runs Nomad's scheduler, so it is not for a poll or a scrape".into()));
+    }
+    let (content_type, encode): (_, fn(VolumeMap) -> Body) = match format.as_deref() {
         None | Some("json") => {
             ("application/json", |map| Body::from_stream(stream::iter(map.into_json_pieces().map(Ok::<_, Infallible>))))
         }

@@ -59,6 +59,8 @@ export interface Row {
   LeftBy: Group | null;
   DrainStrands: boolean | null;
   Command: string | null;
+  KeptBecause: string | null;
+  NodeUIPath: string | null;
   UIPath: string | null;
   CSI: { PluginID: string; ExternalID: string; Schedulable: boolean; Context: Record<string, string> } | null;
 }

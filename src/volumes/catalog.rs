@@ -45,14 +45,17 @@ impl Catalog {
                 ui_path: Some(Page::Csi { id: [&volume.id, ""], namespace: &volume.namespace }.path(region)),
                 notes: Notes {
                     claims: volume.current_readers.saturating_add(volume.current_writers),
-                    failing_plugin: (volume.schedulable == Some(false)).then(|| volume.plugin_id.to_string()),
+                    plugin_id: volume.plugin_id.clone(),
+                    is_unschedulable: volume.schedulable == Some(false),
+                    has_sole_writer: volume.current_writers > 0 && volume.access_mode != "multi-node-multi-writer",
                     ..Notes::default()
                 },
                 ..row(Kind::Csi, &volume.id, Some(&volume.namespace))
             });
         }
         for volume in &inventory.dynamic {
-            let on_node = inventory.node(&volume.node_id).and_then(|node| node.host_volumes.get(&*volume.name));
+            let node = inventory.node(&volume.node_id);
+            let on_node = node.and_then(|node| node.host_volumes.get(&*volume.name));
             catalog.add(Row {
                 volume_id: Some(volume.id.clone()),
                 node_id: Some(volume.node_id.clone()),
@@ -62,6 +65,7 @@ impl Catalog {
                     .and_then(|reported| known(&reported.path)),
                 capacity_bytes: Some(volume.capacity_bytes).filter(|&bytes| bytes > 0),
                 ui_path: Some(Page::DynamicHostVolume { id: &volume.id, namespace: &volume.namespace }.path(region)),
+                node_ui_path: node.map(|node| Page::Node { id: &node.id }.path(region)),
                 notes: Notes {
                     unready: (volume.state != "ready").then(|| volume.state.to_string()),
                     ..Notes::default()
@@ -76,6 +80,7 @@ impl Catalog {
                     node_name: known(&node.name),
                     host_path: known(&volume.path),
                     ui_path: Some(Page::Node { id: &node.id }.path(region)),
+                    node_ui_path: Some(Page::Node { id: &node.id }.path(region)),
                     notes: Notes { is_read_only: volume.read_only, ..Notes::default() },
                     ..row(Kind::Host, name, None)
                 });

@@ -1,11 +1,14 @@
 //! The volume map as it is published. Member names are fixed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use smol_str::SmolStr;
 
-use crate::resolve::VolumeRequest;
+use super::{
+    relations::{GroupId, User, Want},
+    status::{Status, Verdict},
+};
 
 const PIECE: usize = 64 << 10;
 
@@ -14,8 +17,10 @@ const PIECE: usize = 64 << 10;
 pub struct VolumeMap {
     pub volumes: Vec<Row>,
     pub warnings: Vec<Warning>,
-    /// A job that the token cannot see may use a host volume that reads `idle` or `unused`.
+    /// A job that the token cannot see may use a host volume that has no user here.
     pub namespaces_may_be_hidden: bool,
+    /// Only under the `drain` filter.
+    pub drain: Option<Drain>,
     /// Some volumes that don't exist have no row.
     #[serde(skip)]
     pub is_cut_short: bool,
@@ -26,7 +31,12 @@ pub struct VolumeMap {
 
 impl VolumeMap {
     pub fn may_have_hidden_user(&self, row: &Row) -> bool {
-        self.namespaces_may_be_hidden && row.kind == Kind::Host && matches!(row.status, Status::Idle | Status::Unused)
+        let seems_vacant = match row.status() {
+            Status::Idle | Status::Unused => row.kind == Kind::Host,
+            Status::Unknown => row.is_static(),
+            Status::Missing | Status::InUse => false,
+        };
+        self.namespaces_may_be_hidden && seems_vacant
     }
 
     pub fn to_json(&self) -> String {
@@ -75,35 +85,25 @@ impl Kind {
     }
 }
 
-/// An enum whose variants are published under these names.
-macro_rules! named {
-    ($(#[$derive:meta])* $name:ident { $($(#[$mark:meta])* $variant:ident = $text:literal,)* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-        $(#[$derive])*
-        pub enum $name { $($(#[$mark])* #[serde(rename = $text)] $variant,)* }
-
-        impl $name {
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
-            }
-        }
-    };
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Drain {
+    /// Nomad's scheduler was asked about every job that would have to move.
+    pub planned: bool,
+    pub stranded: Vec<Stranded>,
 }
 
-named! {
-    #[derive(Default)]
-    Status {
-        Missing = "missing",
-        InUse = "in-use",
-        Idle = "idle",
-        Unused = "unused",
-        #[default]
-        Unknown = "unknown",
-    }
-}
-
-impl Status {
-    pub const ALL: [Self; 5] = [Self::Missing, Self::InUse, Self::Idle, Self::Unused, Self::Unknown];
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Stranded {
+    #[serde(flatten)]
+    pub group: GroupId,
+    #[serde(rename = "NodeID")]
+    pub node_id: SmolStr,
+    /// Empty where it is the group's next allocation that would find no place.
+    #[serde(rename = "AllocationIDs")]
+    pub allocation_ids: Vec<SmolStr>,
+    pub message: String,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -119,7 +119,8 @@ pub struct Row {
     pub volume_id: Option<SmolStr>,
     #[serde(rename = "NodeID")]
     pub node_id: Option<SmolStr>,
-    pub status: Status,
+    #[serde(rename = "Status")]
+    pub verdict: Verdict,
     pub hint: Option<String>,
     pub allocations: Vec<User>,
     pub wanted_by: Vec<Want>,
@@ -135,10 +136,15 @@ pub struct Row {
     pub external_id: Option<SmolStr>,
     pub capacity_bytes: Option<u64>,
     pub last_user: Option<LastUser>,
-    pub left_by: Option<LeftBy>,
-    /// Whether a drain of its node would leave a job that needs it without it.
+    pub left_by: Option<GroupId>,
+    /// Whether a drain would strand a job that needs it. Only a plan can make it false.
     pub drain_strands: Option<bool>,
     pub command: Option<String>,
+    /// Why an idle volume is wanted, where no job needs it now.
+    pub kept_because: Option<String>,
+    /// Its node's page, for a token that may open it.
+    #[serde(rename = "NodeUIPath")]
+    pub node_ui_path: Option<String>,
     #[serde(skip)]
     pub notes: Notes,
 }
@@ -146,9 +152,18 @@ pub struct Row {
 /// What a row's status and problems depend on, and what is not published.
 #[derive(Debug, Default)]
 pub struct Notes {
+    /// The filters keep it. Another row stays for a while if it can explain the problems of one that they keep.
+    pub is_selected: bool,
+    /// How many users Nomad itself counts, in any namespace.
     pub claims: u64,
-    /// The plugin of a CSI volume that Nomad will not schedule.
-    pub failing_plugin: Option<String>,
+    /// The volume was read by itself.
+    pub has_document: bool,
+    /// A CSI volume's plugin.
+    pub plugin_id: SmolStr,
+    /// A CSI volume that Nomad will not schedule.
+    pub is_unschedulable: bool,
+    /// A CSI volume that is claimed in a mode that allows no second writer.
+    pub has_sole_writer: bool,
     /// A static host volume that its node offers read-only.
     pub is_read_only: bool,
     /// It was not found, but a node has it.
@@ -184,15 +199,6 @@ pub struct LastUser {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct LeftBy {
-    #[serde(rename = "JobID")]
-    pub job_id: SmolStr,
-    pub task_group: SmolStr,
-    pub namespace: SmolStr,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
 pub struct CsiDetails {
     #[serde(rename = "PluginID")]
     pub plugin_id: String,
@@ -209,27 +215,61 @@ pub struct Problem {
     pub message: String,
 }
 
-named! {
-    ProblemCode {
-        NodeDown = "node-down",
-        NodeDraining = "node-draining",
-        NodeIneligible = "node-ineligible",
-        PluginUnhealthy = "plugin-unhealthy",
-        StaleClaim = "stale-claim",
-        Duplicate = "duplicate",
-        Shared = "shared",
-        ModeMismatch = "mode-mismatch",
-        Unplaced = "unplaced",
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ProblemCode {
+    NodeDown,
+    NodeDraining,
+    NodeIneligible,
+    PluginUnhealthy,
+    StaleClaim,
+    Duplicate,
+    Shared,
+    ModeMismatch,
+    Held,
+    SameDisk,
+    Unplaced,
+}
+
+impl ProblemCode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NodeDown => "node-down",
+            Self::NodeDraining => "node-draining",
+            Self::NodeIneligible => "node-ineligible",
+            Self::PluginUnhealthy => "plugin-unhealthy",
+            Self::StaleClaim => "stale-claim",
+            Self::Duplicate => "duplicate",
+            Self::Shared => "shared",
+            Self::ModeMismatch => "mode-mismatch",
+            Self::Held => "held",
+            Self::SameDisk => "same-disk",
+            Self::Unplaced => "unplaced",
+        }
+    }
+
+    /// Whether it can be the reason why Nomad finds no place for a group.
+    pub fn stops_placement(self) -> bool {
+        !matches!(self, Self::Duplicate | Self::Shared | Self::SameDisk | Self::Unplaced)
+    }
+}
+
+impl Serialize for ProblemCode {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }
 
 impl Row {
+    pub fn status(&self) -> Status {
+        self.verdict.status()
+    }
+
     pub fn exists(&self) -> bool {
         self.volume_id.is_some() || self.node_id.is_some()
     }
 
     pub fn is_needed(&self) -> bool {
-        self.wanted_by.iter().any(|want| want.is_needed)
+        self.wanted_by.iter().any(Want::is_needed)
     }
 
     /// Whether an allocation that asks for this volume, in this namespace and on this node, gets this one.
@@ -243,83 +283,27 @@ impl Row {
         self.kind == Kind::Host && self.volume_id.is_some()
     }
 
+    pub fn is_static(&self) -> bool {
+        self.namespace.is_none()
+    }
+
+    /// A static host volume that no job uses, wants or has left over.
+    pub fn is_spare(&self) -> bool {
+        self.is_static() && self.allocations.is_empty() && self.wanted_by.is_empty() && self.left_by.is_none()
+    }
+
+    pub fn is_used_by(&self, group: &GroupId) -> bool {
+        self.allocations.iter().any(|user| user.is_of(group))
+    }
+
+    /// Each allocation once, also if it has the volume under several aliases.
+    pub fn distinct_users(&self) -> impl Iterator<Item = &User> {
+        self.allocations.chunk_by(|one, next| one.id == next.id).filter_map(<[User]>::first)
+    }
+
     /// Whether a job of this namespace may ask for it. Static host volumes are open to all.
     pub fn is_open_to(&self, namespace: &str) -> bool {
         self.namespace.as_ref().is_none_or(|own| own == namespace)
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct User {
-    #[serde(rename = "ID")]
-    pub id: SmolStr,
-    pub name: SmolStr,
-    #[serde(rename = "JobID")]
-    pub job_id: SmolStr,
-    pub client_status: SmolStr,
-    pub alias: SmolStr,
-    pub mounts: Box<[Mount]>,
-    pub namespace: SmolStr,
-    #[serde(skip)]
-    pub task_group: SmolStr,
-    #[serde(rename = "NodeID")]
-    pub node_id: SmolStr,
-    pub node_name: Option<SmolStr>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Mount {
-    pub task: SmolStr,
-    pub destination: SmolStr,
-    pub read_only: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Want {
-    #[serde(rename = "JobID")]
-    pub job_id: SmolStr,
-    pub task_group: SmolStr,
-    pub index: Option<u64>,
-    pub namespace: SmolStr,
-    #[serde(skip)]
-    pub is_needed: bool,
-    /// It is needed, and an allocation that would use it has yet to start.
-    #[serde(skip)]
-    pub is_awaited: bool,
-    #[serde(skip)]
-    pub ask: Arc<Ask>,
-}
-
-/// How one group asks for a volume. All indexes share it.
-#[derive(Debug)]
-pub struct Ask {
-    /// More than one where the group has the same source under several aliases.
-    pub requests: Vec<VolumeRequest>,
-    /// The job's ID or, for a run of a periodic or parameterized job, its parent's.
-    pub family: String,
-    pub is_proposed: bool,
-    /// False where only a job file asks for it, so that Nomad has never tried to place it.
-    pub is_registered: bool,
-    /// Only an earlier version of the job asks for it, to which Nomad may go back.
-    pub is_fallback: bool,
-}
-
-impl Want {
-    pub fn group(&self) -> (&str, &str, &str) {
-        (&self.namespace, &self.job_id, &self.task_group)
-    }
-
-    pub fn writes(&self) -> bool {
-        self.ask.requests.iter().any(|request| !request.read_only)
-    }
-}
-
-impl User {
-    pub fn group(&self) -> (&str, &str, &str) {
-        (&self.namespace, &self.job_id, &self.task_group)
     }
 }
 
@@ -343,11 +327,18 @@ pub enum Code {
     CsiDetailsUnreadable,
     ProblemsUnreadable,
     NoMatch,
+    NotPlanned,
 }
 
 impl Warning {
     pub fn new(code: Code, namespace: Option<&str>, message: impl Into<String>) -> Self {
         Self { namespace: namespace.map(Into::into), code, message: message.into() }
+    }
+
+    pub fn problems_unreadable(namespace: &str, what: &str, cause: &str) -> Self {
+        let message =
+            format!("The {what} of namespace {namespace:?} could not be read, so problems may be left out: {cause}.");
+        Self::new(Code::ProblemsUnreadable, Some(namespace), message)
     }
 }
 

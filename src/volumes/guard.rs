@@ -8,7 +8,7 @@ use super::{
     document::Kind,
     inventory::Inventory,
     read::{self, allocations, jobs},
-    wants::{Target, Wants},
+    wants::Wants,
 };
 use crate::{
     error::{Error, cause},
@@ -81,14 +81,15 @@ pub async fn guard_delete(
 /// Also those that Nomad only may place on it.
 fn groups_that_need(name: &str, inventory: &Inventory) -> Vec<String> {
     let (wants, mut groups) = (Wants::new(inventory), Vec::new());
-    for demand in inventory.jobs.iter().filter(|demand| demand.is_active()) {
+    for demand in &inventory.jobs {
         wants.each(demand, |kind, target, want| {
-            let is_named = kind == Kind::Host && matches!(target, Target::Name(wanted) if wanted == name);
-            if is_named && (want.is_needed || want.index.is_some() || want.ask.is_fallback) {
+            if kind == Kind::Host && target.covers(name) && (want.is_needed() || want.is_standby()) {
                 groups.push(format!("job {} (group {})", want.job_id, want.task_group));
             }
         });
     }
+    groups.sort();
+    groups.dedup();
     groups
 }
 

@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     catalog::Catalog,
+    coverage::List,
     document::{Kind, Row},
     inventory::Inventory,
 };
@@ -35,7 +36,7 @@ impl<'a> Hints<'a> {
         let (kind, name, source) = (missing.kind, missing.volume_name.as_str(), &missing.source);
         let is_wanted = |per_alloc: bool| missing.wanted_by.iter().any(|want| want.index.is_some() == per_alloc);
         let is_here = |(_, row): &(usize, &Row)| row.is_open_to(namespace);
-        let exists = |kind, name| self.catalog.named(kind, name).any(|found| is_here(&found));
+        let exists = |kind, name: &str| self.catalog.named(kind, name).any(|found| is_here(&found));
         let other_kind = if kind == Kind::Csi { Kind::Host } else { Kind::Csi };
 
         if name.contains("${") {
@@ -60,13 +61,25 @@ impl<'a> Hints<'a> {
                 "{source} exists without an index, but with per_alloc the job asks for {name}; create that, or drop per_alloc."
             ));
         }
+        let mut respelled = missing
+            .index
+            .into_iter()
+            .flat_map(|index| ["-", "_", ".", ""].map(|joint| format!("{source}{joint}{index}")));
+        if let Some(other) = respelled.find(|other| exists(kind, other)) {
+            return Some(format!(
+                "{other} exists, but with per_alloc Nomad asks for {name}, with brackets; give the volume that name."
+            ));
+        }
         let elsewhere = self.catalog.named(kind, name).filter(|found| !is_here(found));
         if let Some(other) = elsewhere.filter_map(|(_, row)| row.namespace.as_ref()).min() {
             return Some(format!("{name} exists in namespace {other}, but the job is in {namespace}."));
         }
         if let Some(node) = self.unlisted.get(name).filter(|_| kind == Kind::Host) {
-            let doubt =
-                if self.inventory.may_hide_namespaces { " in any namespace that this token can see" } else { "" };
+            let doubt = if self.inventory.coverage.has_everywhere(List::HostVolumes) {
+                ""
+            } else {
+                " in any namespace that this token can see"
+            };
             return Some(format!(
                 "Node {} still reports {name}, but the servers don't know it{doubt}; its data may still be on that node.",
                 self.inventory.node_label(node)

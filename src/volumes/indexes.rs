@@ -22,12 +22,13 @@ pub struct GroupState<'a> {
 pub struct Indexes {
     /// What the group runs on at full strength, if nothing else happens.
     pub expected: BTreeSet<u64>,
-    /// Those, and every other that Nomad may choose while the job stays as it is.
-    pub possible: BTreeSet<u64>,
+    /// Other indexes that its allocations have, and could hand on.
+    pub held: BTreeSet<u64>,
 }
 
+/// How surely an allocation keeps its index. A scale-down takes the least sure first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Grip {
+enum Hold {
     Firm,
     /// It is about to be replaced, and the replacement may find no place.
     Loose,
@@ -38,63 +39,55 @@ enum Grip {
 /// `is_leaving` tells whether a node is losing its allocations.
 pub fn of(group: &GroupState, is_leaving: impl Fn(&str) -> bool) -> Indexes {
     let last_version = group.allocations.iter().map(|stub| stub.job_version).max();
-    let mut holders: Vec<(Grip, u64, &AllocationStub)> = (group.allocations.iter())
-        .filter_map(|&stub| Some((grip(group, stub, last_version, &is_leaving)?, split_index(&stub.name).1?, stub)))
+    let mut holders: Vec<(Hold, u64, &AllocationStub)> = (group.allocations.iter())
+        .filter_map(|&stub| Some((hold(group, stub, last_version, &is_leaving)?, split_index(&stub.name).1?, stub)))
         .collect();
     // A scale-down takes those that are leaving, and then the highest.
-    holders.sort_by_key(|&(grip, index, stub)| (!stub.is_live(), grip, index));
+    holders.sort_by_key(|&(hold, index, stub)| (!stub.is_live(), hold, index));
 
     // A disconnected allocation and its stand-in are one to the count.
-    let counted = holders.iter().filter(|(grip, _, stub)| *grip != Grip::Past && stub.next_allocation.is_empty());
+    let counted = holders.iter().filter(|(hold, _, stub)| *hold != Hold::Past && stub.next_allocation.is_empty());
     let counted: Vec<u64> = counted.map(|&(_, index, _)| index).take(group.count as usize).collect();
-    let firm: BTreeSet<u64> =
-        holders.iter().filter(|(grip, ..)| *grip == Grip::Firm).map(|&(_, index, _)| index).collect();
+    let lacking = group.count as usize - counted.len();
+    let mut expected = BTreeSet::from_iter(counted);
+    let lowest_free: Vec<u64> = (0..group.count).filter(|index| !expected.contains(index)).take(lacking).collect();
+    expected.extend(lowest_free);
 
-    let expected = filled(counted.len(), counted.into_iter().collect(), group.count);
-    let mut possible = filled(firm.len(), firm, group.count);
-    possible.extend(holders.iter().map(|&(_, index, _)| index).chain(expected.iter().copied()));
-    Indexes { expected, possible }
+    let held = holders.iter().map(|&(_, index, _)| index).filter(|index| !expected.contains(index)).collect();
+    Indexes { expected, held }
 }
 
-fn grip(
+fn hold(
     group: &GroupState,
     stub: &AllocationStub,
     last_version: Option<u64>,
     is_leaving: impl Fn(&str) -> bool,
-) -> Option<Grip> {
-    let is_meant_to_run = !matches!(stub.desired_status.as_str(), "stop" | "evict");
+) -> Option<Hold> {
+    let is_meant_to_run = stub.is_meant_to_run();
     let is_replaced = !stub.next_allocation.is_empty();
     if let Some(stopped_at) = group.stopped_at {
         // A restart takes the lowest indexes, but the data is on those that it last ran on. And
         // Nomad never stops a failed allocation, so that one is rescheduled under its old name.
         // In the middle of a rollout, those are of several versions.
         let is_last = Some(stub.job_version) == last_version || stub.modify_index >= stopped_at;
-        return (!is_replaced && (is_last || is_meant_to_run)).then_some(Grip::Past);
+        return (!is_replaced && (is_last || is_meant_to_run)).then_some(Hold::Past);
     }
     if stub.is_live() {
         let is_told_to_move =
             [stub.desired_transition.migrate, stub.desired_transition.reschedule].contains(&Some(true));
         let is_loose = is_told_to_move || stub.client_status == "unknown" || is_leaving(&stub.node_id);
-        return is_meant_to_run.then_some(if is_loose { Grip::Loose } else { Grip::Firm });
+        return is_meant_to_run.then_some(if is_loose { Hold::Loose } else { Hold::Firm });
     }
     if is_replaced || group.batch_version.is_some_and(|version| stub.job_version < version) {
         return None;
     }
     match stub.client_status.as_str() {
-        "failed" if is_meant_to_run => Some(Grip::Firm),
+        "failed" if is_meant_to_run => Some(Hold::Firm),
         // Before 1.11, Nomad stops one whose replacement found no place, and tries it again later.
-        "failed" if stub.reschedule_tracker.last_reschedule == "no placement" => Some(Grip::Loose),
-        "complete" if is_meant_to_run && group.batch_version.is_some() => Some(Grip::Firm),
+        "failed" if stub.reschedule_tracker.last_reschedule == "no placement" => Some(Hold::Loose),
+        "complete" if is_meant_to_run && group.batch_version.is_some() => Some(Hold::Firm),
         _ => None,
     }
-}
-
-/// Adds the lowest free indexes, for what `held` allocations leave of the count.
-fn filled(held: usize, mut indexes: BTreeSet<u64>, count: u64) -> BTreeSet<u64> {
-    let free = (0..count).filter(|index| !indexes.contains(index));
-    let added: Vec<u64> = free.take((count as usize).saturating_sub(held)).collect();
-    indexes.extend(added);
-    indexes
 }
 
 #[cfg(test)]
@@ -133,36 +126,32 @@ mod tests {
             allocations,
         };
         let found = of(&group, |node| node == "bad");
-        (found.expected.into_iter().collect(), found.possible.into_iter().collect())
+        (found.expected.into_iter().collect(), found.held.into_iter().collect())
     }
 
     #[test]
     fn indexes_follow_the_allocations_that_nomad_counts() {
-        for (count, job, allocations, expected, possible) in [
-            (2, "", "", &[0, 1][..], &[0, 1][..]),
-            (2, "", "0:stop,complete 1 2", &[1, 2], &[1, 2]),
-            (2, "", "1 2:failed", &[1, 2], &[1, 2]),
-            (2, "", "1 2:failed,replaced", &[0, 1], &[0, 1]),
-            (2, "", "1 2:stop,lost", &[0, 1], &[0, 1]),
-            (3, "", "1 4", &[0, 1, 4], &[0, 1, 4]),
-            (2, "", "1 2:migrate", &[1, 2], &[0, 1, 2]),
-            (2, "", "1 2:leaving", &[1, 2], &[0, 1, 2]),
-            (2, "", "1 2:stop,failed,unplaced", &[1, 2], &[0, 1, 2]),
-            (2, "", "1 2:unknown,replaced 2", &[1, 2], &[1, 2]),
-            (2, "", "0 1 2", &[0, 1], &[0, 1, 2]),
-            (2, "", "0:failed 1 2", &[1, 2], &[0, 1, 2]),
-            (2, "", "1 1", &[1], &[0, 1]),
-            (2, "stopped", "1:stop,complete 2:stop,complete 3:stop,complete,old", &[0, 1], &[0, 1, 2]),
-            (2, "stopped", "1:stop,complete,ran 2:stop,complete,old,ran", &[0, 1], &[0, 1, 2]),
-            (1, "stopped", "0:stop,complete 3:failed,old", &[0], &[0, 3]),
-            (2, "batch", "1:complete 2", &[1, 2], &[1, 2]),
-            (2, "batch", "1:complete,old 2:failed,old", &[0, 1], &[0, 1]),
+        for (count, job, allocations, expected, held) in [
+            (2, "", "", &[0, 1][..], &[][..]),
+            (2, "", "0:stop,complete 1 2", &[1, 2], &[]),
+            (2, "", "1 2:failed", &[1, 2], &[]),
+            (2, "", "1 2:failed,replaced", &[0, 1], &[]),
+            (2, "", "1 2:stop,lost", &[0, 1], &[]),
+            (3, "", "1 4", &[0, 1, 4], &[]),
+            (2, "", "0:migrate 1 2", &[1, 2], &[0]),
+            (2, "", "0 1:leaving 2", &[0, 2], &[1]),
+            (2, "", "1 2:stop,failed,unplaced", &[1, 2], &[]),
+            (2, "", "1 2:unknown,replaced 2", &[1, 2], &[]),
+            (2, "", "0 1 2", &[0, 1], &[2]),
+            (2, "", "0:failed 1 2", &[1, 2], &[0]),
+            (2, "", "1 1", &[1], &[]),
+            (2, "stopped", "1:stop,complete 2:stop,complete 3:stop,complete,old", &[0, 1], &[2]),
+            (2, "stopped", "1:stop,complete,ran 2:stop,complete,old,ran", &[0, 1], &[2]),
+            (1, "stopped", "0:stop,complete 3:failed,old", &[0], &[3]),
+            (2, "batch", "1:complete 2", &[1, 2], &[]),
+            (2, "batch", "1:complete,old 2:failed,old", &[0, 1], &[]),
         ] {
-            assert_eq!(
-                indexes(count, job, allocations),
-                (expected.into(), possible.into()),
-                "{count} {job} {allocations}"
-            );
+            assert_eq!(indexes(count, job, allocations), (expected.into(), held.into()), "{count} {job} {allocations}");
         }
     }
 }

@@ -1,11 +1,15 @@
-//! What was read from Nomad for one map, and how much of it is known to be complete.
+//! What was read from Nomad for one map, in every namespace that the token can see.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::document::{Kind, Mount, User, Warning, known};
+use super::{
+    coverage::Coverage,
+    document::{Kind, Warning, known},
+    relations::{GroupId, Mount, User},
+};
 use crate::{
     nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Group, Job, Node},
     resolve::VolumeRequest,
@@ -13,9 +17,8 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub struct Inventory {
-    /// The namespaces in view. The lists below also hold what was seen of others.
-    pub view: BTreeMap<String, Sight>,
-    /// Every list in every namespace in view was refused.
+    pub coverage: Coverage,
+    /// Every list in every selected namespace was refused.
     pub is_blind: bool,
     pub csi: Vec<CsiVolumeStub>,
     pub dynamic: Vec<DynamicHostVolume>,
@@ -24,14 +27,9 @@ pub struct Inventory {
     pub jobs: Vec<Demand>,
     /// The registered job whose place a job file has taken.
     pub replaced: Option<Demand>,
-    /// Jobs outside the view might want our static host volumes, and could not be read.
-    pub has_unread_neighbours: bool,
-    pub may_hide_namespaces: bool,
     /// Placed or not, for telling a typo from an allocation without volumes.
     pub allocations: Vec<Arc<AllocationStub>>,
     pub live: Vec<Placed>,
-    /// Live allocations whose volumes could not be read.
-    pub unresolved: Vec<Arc<AllocationStub>>,
     /// The ended allocations that the `alloc` filter names.
     pub ended: Vec<Placed>,
     pub warnings: Vec<Warning>,
@@ -41,10 +39,6 @@ pub struct Inventory {
 pub type Nodes = BTreeMap<SmolStr, Node>;
 
 impl Inventory {
-    pub fn is_in_view(&self, namespace: &str) -> bool {
-        self.view.contains_key(namespace)
-    }
-
     pub fn node(&self, id: &str) -> Option<&Node> {
         self.nodes.as_ref()?.get(id)
     }
@@ -76,9 +70,13 @@ impl Inventory {
         }
     }
 
-    /// The jobs whose volumes the map is about.
-    pub fn jobs_in_view(&self) -> impl Iterator<Item = &Demand> {
-        self.jobs.iter().chain(&self.replaced).filter(|demand| self.is_in_view(&demand.namespace))
+    /// With the one that a job file has replaced.
+    pub fn each_job(&self) -> impl Iterator<Item = &Demand> {
+        self.jobs.iter().chain(&self.replaced)
+    }
+
+    pub fn proposed(&self) -> Option<&Demand> {
+        self.jobs.first().filter(|demand| demand.is_proposed)
     }
 
     /// Puts a job that is about to be submitted in the place of the registered one.
@@ -91,35 +89,40 @@ impl Inventory {
     }
 }
 
-/// Which of a namespace's lists were read in full. An empty list alone proves nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Sight {
-    pub jobs: bool,
-    pub allocations: bool,
-    pub csi: bool,
-    pub dynamic: bool,
-}
-
 /// A job's current version.
 #[derive(Debug, Default)]
 pub struct Demand {
     pub namespace: SmolStr,
     pub id: SmolStr,
     /// Empty unless it is a run of a periodic or parameterized job.
-    pub parent_id: String,
+    pub parent_id: SmolStr,
     pub is_stopped: bool,
     pub is_batch: bool,
     pub is_finished: bool,
+    /// It runs on every node that suits it, and so never moves.
+    pub is_system: bool,
+    /// It is periodic or parameterized.
+    pub is_template: bool,
+    /// The groups with placements that Nomad has yet to make.
+    pub queued: Vec<SmolStr>,
     /// It comes from a job file.
     pub is_proposed: bool,
     pub job: Arc<Job>,
-    /// While a rollout is not over: the versions before it, from the youngest to the last stable one.
+    /// While a rollout is not over: the versions before it, youngest first.
     pub earlier: Vec<Job>,
 }
 
 impl Demand {
     pub fn is_active(&self) -> bool {
         !self.is_stopped && !self.is_finished
+    }
+
+    pub fn owns(&self, group: &GroupId) -> bool {
+        group.namespace == self.namespace && group.job_id == self.id
+    }
+
+    pub fn group_id(&self, group: &Group) -> GroupId {
+        GroupId::new(&self.namespace, &self.id, &group.name)
     }
 
     pub fn requests(&self) -> impl Iterator<Item = (&Group, Kind, &VolumeRequest)> {
@@ -159,6 +162,8 @@ impl Placed {
                 task_group: stub.task_group.clone(),
                 node_id: stub.node_id.clone(),
                 node_name: known(&stub.node_name),
+                writes: !request.read_only,
+                is_stopping: !stub.is_meant_to_run(),
             };
             Some((Kind::parse(&request.kind)?, request.volume_name(&self.stub.name), user))
         })

@@ -1,41 +1,59 @@
 //! The volume map, and the delete guard.
+//!
+//! A map is made in this order: read everything, give each volume its status, apply the filters,
+//! and then look into the rows that are left.
 
 mod catalog;
 mod commands;
+mod coverage;
 mod document;
+mod drain;
 mod guard;
 mod hint;
 mod indexes;
 mod inventory;
 mod join;
+mod judge;
+mod places;
 mod problems;
 pub mod prometheus;
+mod proposal;
 mod read;
+mod relations;
+mod scheduler;
 mod selection;
 mod status;
 #[cfg(test)]
 mod tests;
 mod version;
+mod view;
 mod wants;
 
 use std::sync::Arc;
 
+#[cfg(test)]
+pub use self::status::Verdict;
 pub use self::{
     commands::{script, shell_word},
-    document::{Code, Kind, Row, Status, VolumeMap, Warning},
+    document::{Code, Kind, Row, VolumeMap},
     guard::guard_delete,
+    proposal::Proposal,
     selection::{Selection, parse_statuses},
+    status::Status,
     version::Version,
     wants::MAX_COUNT,
 };
 use self::{
     document::{CsiDetails, known},
+    inventory::Inventory,
+    places::Places,
     read::{evidence::Reader, history, jobs::JobCache, models},
+    scheduler::{evaluations, plans::Document},
 };
 use crate::{
     error::Error,
     lookup::{Cache, Lookups},
-    nomad::{Client, Job, VolumeDetails},
+    nomad::{Client, VolumeDetails},
 };
 
 const JOB_CACHE_BYTES: u64 = 16 << 20;
@@ -55,28 +73,41 @@ impl Mapper {
     }
 
     /// `proposal` is a job that is about to be submitted. It takes the place of the selected job.
-    pub async fn map(&self, client: &Client, selection: &Selection, proposal: Option<Job>) -> Result<VolumeMap, Error> {
-        let inventory = self.gather(client, selection, proposal).await?;
-        let mut map = join::join(&inventory, client.caller.region.as_deref(), selection.is_drain);
-        let VolumeMap { volumes, warnings, .. } = &mut map;
-        warnings.extend(selection.apply(volumes, &inventory).map(|message| Warning::new(Code::NoMatch, None, message)));
+    pub async fn map(
+        &self,
+        client: &Client,
+        selection: &Selection,
+        proposal: Option<Proposal>,
+    ) -> Result<VolumeMap, Error> {
+        let mut inventory = self.gather(client, selection).await?;
+        let mut document = None;
+        if let Some((proposal, id)) = proposal.zip(selection.job.as_deref()) {
+            inventory.propose(&selection.namespace, id, proposal.job);
+            document = Some(proposal.document);
+        }
+        let joined = join::join(&inventory, client.caller.region.as_deref());
+        let mut map = view::select(joined, &inventory, selection);
 
-        let lacks_details = |row: &Row| selection.is_narrow() && (row.kind == Kind::Csi || row.host_path.is_none());
-        let evidence = Reader { client, inventory: &inventory, rows: volumes, warnings }.read(lacks_details).await;
-        problems::add_from_evidence(volumes, &inventory, &evidence);
-        evidence
-            .details
-            .into_iter()
-            .for_each(|(position, details)| add_details(&mut volumes[position], details, selection));
+        let places = Places::new(&inventory);
+        investigate(client, &mut map, &inventory, &places, selection, document).await;
+        let VolumeMap { volumes, warnings, drain, .. } = &mut map;
+        volumes.retain(|row| row.notes.is_selected && selection.admits(row.status()));
+        drain::mark_known(volumes, &places, &inventory);
+        if selection.is_drain {
+            let check = drain::Check { inventory: &inventory, nodes: view::nodes(selection, &inventory) };
+            let may_plan = selection.asks_scheduler && warnings.iter().all(|warning| warning.code != Code::NoMatch);
+            *drain = Some(check.run(may_plan.then_some(client), volumes, &places, warnings).await);
+        }
+        warnings.sort();
+        warnings.dedup();
         history::add_last_users(client, &self.lookups, &inventory, volumes, selection.is_narrow()).await;
 
-        if (selection.has_commands || selection.job.is_some() || selection.volume.is_some())
-            && volumes.iter().any(commands::applies_to)
-        {
-            let (models, region) = (&models::read(client, volumes).await, models::region(client).await);
+        if selection.wants_commands() && volumes.iter().any(commands::applies_to) {
+            let models = models::read(client, volumes).await;
+            let region = models::region(client).await;
             let context = commands::Context {
                 inventory: &inventory,
-                models,
+                models: &models,
                 region: region.as_deref(),
                 has_failed_read: !warnings.is_empty(),
             };
@@ -86,14 +117,58 @@ impl Mapper {
     }
 }
 
-fn add_details(row: &mut Row, details: VolumeDetails, selection: &Selection) {
+/// Adds the problems, and whatever else takes reads beyond the lists.
+async fn investigate(
+    client: &Client,
+    map: &mut VolumeMap,
+    inventory: &Inventory,
+    places: &Places<'_>,
+    selection: &Selection,
+    job_file: Option<Document>,
+) {
+    let VolumeMap { volumes: rows, warnings, .. } = map;
+    let tries = evaluations::read(client, rows, warnings).await;
+    let mut refusals: Vec<_> = tries.iter().filter_map(evaluations::LatestTry::refusal).collect();
+    refusals.extend(proposal::without_a_node(rows, places, inventory));
+    if selection.asks_scheduler
+        && let Some(document) = job_file
+        && let Some(demand) = inventory.proposed()
+    {
+        match proposal::plan(client, demand, document, rows).await {
+            // The file may mend what keeps the registered job waiting.
+            Ok(planned) => {
+                refusals.retain(|refusal| !demand.owns(&refusal.group));
+                refusals.extend(planned);
+            }
+            Err(warning) => warnings.push(warning),
+        }
+    }
+
+    let lacks_details = |row: &Row| {
+        selection.is_narrow() && row.notes.is_selected && (row.kind == Kind::Csi || row.host_path.is_none())
+    };
+    let evaluations = tries.iter().map(|latest| &latest.evaluation).collect();
+    let evidence = Reader { client, inventory, rows, evaluations, warnings }.read(lacks_details).await;
+    for (&position, details) in &evidence.details {
+        add_details(&mut rows[position], details, inventory, selection);
+    }
+    problems::add(rows, inventory, places, &evidence, &refusals);
+}
+
+fn add_details(row: &mut Row, details: &VolumeDetails, inventory: &Inventory, selection: &Selection) {
+    if judge::needs_document(row, &inventory.coverage) {
+        row.notes.has_document = true;
+        row.notes.claims = details.allocations.len() as u64;
+        row.verdict = judge::of_existing(row, &inventory.coverage);
+    }
     row.host_path = known(&details.host_path).or(row.host_path.take());
     row.capacity_bytes = Some(details.capacity).filter(|&bytes| bytes > 0);
-    let VolumeDetails { plugin_id, external_id, schedulable, context, .. } = details;
-    row.csi = (selection.wants_details() && row.kind == Kind::Csi).then_some(CsiDetails {
-        plugin_id,
-        external_id,
-        schedulable,
-        context,
-    });
+    if selection.wants_details() && row.kind == Kind::Csi {
+        row.csi = Some(CsiDetails {
+            plugin_id: details.plugin_id.clone(),
+            external_id: details.external_id.clone(),
+            schedulable: details.schedulable,
+            context: details.context.clone(),
+        });
+    }
 }

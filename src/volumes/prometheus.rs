@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::document::{Kind, Status, VolumeMap};
+use super::{
+    document::{Kind, VolumeMap},
+    status::Status,
+};
 use crate::{telemetry::label_value, text::printable};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -19,12 +22,12 @@ pub fn encode(map: &VolumeMap) -> String {
     let mut problems = BTreeSet::new();
     for row in &map.volumes {
         let namespace = row.namespace.as_deref().unwrap_or_default();
-        *counts.entry((namespace, row.kind, row.status)).or_default() += 1;
+        *counts.entry((namespace, row.kind, row.status())).or_default() += 1;
         let codes = row
             .problems
             .iter()
             .map(|problem| problem.code.name())
-            .chain((row.status == Status::Missing).then_some("missing"));
+            .chain((row.status() == Status::Missing).then_some("missing"));
         problems
             .extend(codes.map(|code| labels([("volume", &row.volume_name), ("namespace", namespace), ("code", code)])));
     }

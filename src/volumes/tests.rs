@@ -1,29 +1,26 @@
 //! The join, on clusters too odd to build for real.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
 use super::{
-    inventory::{Demand, Inventory, Placed, Sight},
+    coverage::List,
+    inventory::{Demand, Placed},
+    problems::Evidence,
     *,
 };
 use crate::nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Node};
 
-const ALL: Sight = Sight { jobs: true, allocations: true, csi: true, dynamic: true };
-
 fn cluster(nodes: Value) -> Inventory {
-    Inventory {
-        view: BTreeMap::from([("ns".into(), ALL)]),
-        nodes: Some(
-            serde_json::from_value::<Vec<Node>>(nodes)
-                .unwrap()
-                .into_iter()
-                .map(|node| (node.id.clone(), node))
-                .collect(),
-        ),
-        ..Inventory::default()
+    let nodes: Vec<Node> = serde_json::from_value(nodes).unwrap();
+    let nodes = Some(nodes.into_iter().map(|node| (node.id.clone(), node)).collect());
+    let mut inventory = Inventory { nodes, ..Inventory::default() };
+    inventory.coverage.knows_every_namespace = true;
+    inventory.coverage.has_nodes = true;
+    for namespace in ["default", "ns"] {
+        let lists = vec![List::Jobs, List::Allocations, List::CsiVolumes, List::HostVolumes];
+        inventory.coverage.add_namespace(namespace, lists);
     }
+    inventory
 }
 
 fn group(count: u64, kind: &str, source: &str, per_alloc: bool) -> Value {
@@ -66,8 +63,15 @@ impl Inventory {
         self
     }
 
+    fn map(&self) -> VolumeMap {
+        let selection = Selection { namespace: "ns".into(), ..Selection::default() };
+        let mut map = view::select(join::join(self, None), self, &selection);
+        problems::add(&mut map.volumes, self, &Places::new(self), &Evidence::default(), &[]);
+        map
+    }
+
     fn rows(&self) -> Vec<Row> {
-        join::join(self, None, false).volumes
+        self.map().volumes
     }
 
     fn summary(&self) -> Vec<String> {
@@ -76,7 +80,7 @@ impl Inventory {
                 "{}{} {:?}",
                 row.volume_name,
                 row.node_id.as_ref().map_or(String::new(), |node| format!("@{node}")),
-                row.status
+                row.status()
             )
         };
         self.rows().iter().map(line).collect()
@@ -112,7 +116,7 @@ fn host_volumes_are_matched_by_node_and_name() {
         .user("ns", "j.g[0]", "n1", wants.clone())
         .user("ns", "j.g[1]", "n4", wants);
     assert_eq!(inventory.summary(), ["d Missing", "d@n1 InUse", "d@n2 Idle", "d@n3 Unknown"]);
-    assert_eq!(join::join(&inventory, None, false).warnings[0].code, Code::VolumeNotReady);
+    assert_eq!(inventory.map().warnings[0].code, Code::VolumeNotReady);
 }
 
 #[test]
@@ -143,7 +147,7 @@ fn a_borrowed_volume_that_the_token_cannot_see_is_not_missing() {
 fn an_absurd_count_gives_a_bounded_map_with_a_warning() {
     let huge = |source| group(u64::MAX, "csi", source, true);
     let VolumeMap { volumes: rows, warnings, .. } =
-        join::join(&cluster(json!([])).job("a", true, huge("x")).job("b", true, huge("y")), None, false);
+        cluster(json!([])).job("a", true, huge("x")).job("b", true, huge("y")).map();
     assert_eq!((rows.len() as u64, warnings.len()), (MAX_COUNT, 1));
 }
 
@@ -152,9 +156,11 @@ fn a_claim_is_a_use_and_an_unread_allocation_might_be() {
     let mut inventory =
         cluster(json!([])).csi("ns", &["a", "b"]).dynamic("ns", "d", "n1", "ready").dynamic("ns", "d", "n2", "ready");
     inventory.csi[0].current_writers = 1;
-    inventory
-        .unresolved
-        .push(AllocationStub { namespace: "ns".into(), node_id: "n1".into(), ..Default::default() }.into());
+    inventory.coverage.add_unresolved(&AllocationStub {
+        namespace: "ns".into(),
+        node_id: "n1".into(),
+        ..Default::default()
+    });
     assert_eq!(inventory.summary(), ["a InUse", "b Unknown", "d@n1 Unknown", "d@n2 Unused"]);
 }
 
@@ -162,11 +168,12 @@ fn a_claim_is_a_use_and_an_unread_allocation_might_be() {
 fn the_usual_mistakes_get_a_hint() {
     let hint = |namespace, exists, per_alloc| {
         let rows = cluster(json!([])).csi(namespace, &[exists]).job("j", true, group(1, "csi", "x", per_alloc)).rows();
-        rows.into_iter().find(|row| row.status == Status::Missing).unwrap().hint
+        rows.into_iter().find(|row| row.status() == Status::Missing).unwrap().hint
     };
     assert!(hint("ns", "x", true).unwrap().starts_with("x exists without an index"));
     assert_eq!(hint("prod", "x[0]", true).unwrap(), "x[0] exists in namespace prod, but the job is in ns.");
     assert!(hint("ns", "x[0]", false).unwrap().ends_with("may lack per_alloc = true."));
+    assert!(hint("ns", "x-0", true).unwrap().starts_with("x-0 exists, but with per_alloc Nomad asks for x[0]"));
     assert_eq!((hint("ns", "x[1]", true), hint("prod", "x", true)), (None, None));
 }
 
@@ -174,7 +181,7 @@ fn the_usual_mistakes_get_a_hint() {
 fn more_mistakes_get_a_hint() {
     let hint = |inventory: Inventory, kind, source| {
         let rows = inventory.job("j", true, group(1, kind, source, false)).rows();
-        rows.into_iter().find(|row| row.status == Status::Missing).unwrap().hint.unwrap()
+        rows.into_iter().find(|row| row.status() == Status::Missing).unwrap().hint.unwrap()
     };
     assert!(
         hint(cluster(json!([])), "csi", "x[${NOMAD_ALLOC_INDEX}]").ends_with("plain source with per_alloc = true.")
@@ -227,11 +234,35 @@ fn sharing_takes_a_writer_and_two_families() {
 }
 
 #[test]
+fn no_namespace_at_all_proves_nothing() {
+    let mut inventory = cluster(json!([{ "ID": "n", "HostVolumes": { "a": {} } }]));
+    let status = |inventory: &Inventory| join::join(inventory, None).rows[0].status();
+    assert_eq!(status(&inventory), Status::Unused);
+    inventory.coverage = Default::default();
+    inventory.coverage.knows_every_namespace = true;
+    assert_eq!(status(&inventory), Status::Unknown);
+}
+
+#[test]
+fn one_folder_under_two_names_is_a_problem_once_one_could_be_removed() {
+    let codes = |sources: &[&str]| {
+        let volumes = json!({ "a": { "Path": "/d" }, "b": { "Path": "/d/" }, "c": { "Path": "/e" } });
+        let mut inventory = cluster(json!([{ "ID": "n", "HostVolumes": volumes }]));
+        for source in sources {
+            inventory = inventory.job(source, true, group(1, "host", source, false));
+        }
+        let mut rows = join::join(&inventory, None).rows;
+        problems::add(&mut rows, &inventory, &Places::new(&inventory), &Evidence::default(), &[]);
+        rows.iter().map(|row| row.problems.first().map_or("", |problem| problem.code.name())).collect::<Vec<_>>()
+    };
+    assert_eq!([codes(&["a"]), codes(&["a", "b"])], [["", "same-disk", ""], ["", "", ""]]);
+}
+
+#[test]
 fn a_map_in_pieces_is_the_same_text() {
     for count in [0, 1, 1000] {
         let ids: Vec<String> = (0..count).map(|number| format!("v\"{number}")).collect();
-        let map =
-            join::join(&cluster(json!([])).csi("ns", &ids.iter().map(String::as_str).collect::<Vec<_>>()), None, false);
+        let map = cluster(json!([])).csi("ns", &ids.iter().map(String::as_str).collect::<Vec<_>>()).map();
         assert_eq!(map.volumes.len(), count);
         let whole = map.to_json();
         assert_eq!(String::from_utf8(map.into_json_pieces().flatten().collect()).unwrap(), whole);

@@ -6,9 +6,10 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use smol_str::SmolStr;
 
 use super::document::VolumeMap;
-use crate::nomad::{Client, ReadError};
+use crate::nomad::{Client, CsiVolumeStub, ReadError};
 
 /// No index shows that a policy has changed, so a tag expires.
 const SECONDS_WHEN_CALM: u64 = 60;
@@ -43,14 +44,19 @@ impl Version {
         let indexes: Vec<_> = join_all(LISTS.map(&read)).await.into_iter().collect::<Option<_>>()?;
         // A gateway may drop the header, and then nothing would ever seem to change.
         indexes.iter().find(|index| matches!(index, Ok(Some(_))))?;
+        // A plugin's health is part of its nodes, and moves the index of no other list.
+        let sees_nodes = LISTS.iter().zip(&indexes).any(|((list, _), index)| *list == "nodes" && index.is_ok());
+        let unschedulable = if sees_nodes { Vec::new() } else { unschedulable(client, namespace).await? };
         let mut hasher = DefaultHasher::new();
-        (client.caller.scope(), question, indexes).hash(&mut hasher);
+        (client.caller.scope(), question, indexes, unschedulable).hash(&mut hasher);
         Some(Self(hasher.finish()))
     }
 
     pub fn tag(&self, map: &VolumeMap) -> String {
-        let has_loose_claim =
-            map.volumes.iter().any(|row| row.notes.claims > row.allocations.len() as u64 && row.problems.is_empty());
+        let has_loose_claim = map
+            .volumes
+            .iter()
+            .any(|row| row.notes.claims > row.distinct_users().count() as u64 && row.problems.is_empty());
         let lifetime =
             if has_loose_claim || !map.warnings.is_empty() { SECONDS_WHEN_UNSETTLED } else { SECONDS_WHEN_CALM };
         format!("W/\"{:x}-{}\"", self.0, now() + lifetime)
@@ -62,6 +68,15 @@ impl Version {
             .and_then(|rest| rest.strip_suffix('"')?.parse::<u64>().ok());
         expiry.is_some_and(|expiry| now() < expiry)
     }
+}
+
+async fn unschedulable(client: &Client, namespace: &str) -> Option<Vec<(SmolStr, SmolStr)>> {
+    let volumes = match client.list::<CsiVolumeStub>("volumes", &[("namespace", namespace), ("type", "csi")]).await {
+        Err(ReadError::Failed(_)) => return None,
+        read => read.unwrap_or_default(),
+    };
+    let unschedulable = volumes.into_iter().filter(|volume| volume.schedulable == Some(false));
+    Some(unschedulable.map(|volume| (volume.namespace, volume.id)).collect())
 }
 
 fn now() -> u64 {

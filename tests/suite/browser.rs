@@ -19,7 +19,7 @@ async fn populate(cluster: &Cluster) -> (Value, lab::Node) {
         cluster.csi_volume("prod", id, json!({ "Context": { "node_attach_driver": "smb" } })).await;
     }
     for decoy in ["webdata[1]", "before[0]", "paused[0]", MARKUP] {
-        cluster.csi_volume("default", decoy, json!({ "ExternalID": "decoy" })).await;
+        cluster.csi_volume("default", decoy, json!({ "ExternalID": format!("decoy-{}", decoy.len()) })).await;
     }
     let mut volumes = json!({ "csi": per_alloc("csi", "webdata"), "static": per_alloc("host", "data"), "shared": shared("host", "shared") });
     let mut dynamic = Vec::new();

@@ -179,6 +179,16 @@ async fn hcl_gets_its_variables_in_the_order_of_nomads_cli() {
             "{line}"
         );
     }
+    // As in the `nomad` CLI, the variable's type says whether a value is text.
+    let typed = "variable \"list\" { default = [\"x\", \"y\"] }\nvariable \"map\" { type = map(string) }\n";
+    let job = job("").replace('\u{feff}', "").replace("= var.source", "= \"${var.source}${var.list[1]}${var.map.k}\"");
+    write("typed.hcl", &(typed.to_owned() + &job));
+    let variables = r#"-var 'source={"a": [1' -var 'list=["p","q"]' -var 'map={k="r"}'"#;
+    let of_nomad = run(&format!("nomad job run -output {variables} typed.hcl")).await;
+    let ours = run(&format!("CHECK typed.hcl {}", variables.replace("-var", "--var"))).await;
+    for (_, output, errors) in [of_nomad, ours] {
+        assert_holds(&(output + &errors), &[r#""{\"a\": [1qr""#]);
+    }
     let reader = cluster.token_with("reader", r#"namespace "default" { capabilities = ["read-job"] }"#).await;
     for (line, cause) in [
         ("CHECK reads.hcl --var-file a.vars", "nomad job run -output -var-file a.vars reads.hcl | nomad-enrich"),
@@ -236,4 +246,17 @@ async fn the_command_honours_the_proxy_and_colour_variables() {
         (status, _, errors) = finish(command) => assert_eq!(status, 0, "{errors}"),
         () = relaying => {}
     }
+}
+
+#[tokio::test]
+async fn region_global_in_a_file_is_the_agents_own_whatever_the_flag_says() {
+    let cluster = Cluster::start().await;
+    let neighbour = cluster.neighbour().await;
+    cluster.host_volume("default", "pg").await;
+    let job = jobs::job("default", "db", 1, json!({ "data": jobs::shared("host", "pg") }));
+    let job = json!({ "Job": jobs::merged(job, json!({ "Region": "global" })) });
+    fs::write(cluster.directory.join("db.json"), job.to_string()).unwrap();
+    let both = "nomad-enrich volumes --check --strict --region us --job-file db.json; nomad job run -detach -region us -json db.json";
+    assert_eq!(finish(shell(&cluster, both)).await.0, 0);
+    assert_eq!((items(&cluster.get("/v1/jobs").await).len(), items(&neighbour.get("/v1/jobs").await).len()), (1, 0));
 }

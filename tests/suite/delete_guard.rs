@@ -98,6 +98,10 @@ async fn a_user_in_another_namespace_counts() {
         let borrowed = crate::volume_map::statuses(&map).into_iter().filter(|row| row.starts_with("borrowed"));
         assert_eq!(borrowed.collect::<Vec<_>>(), ["borrowed in-use"], "{namespace}");
     }
+    let team = cluster.token_with("team", r#"namespace "default" { policy = "read" }"#).await;
+    let map = proxy.get("/_enrich/v1/volumes", &team).await.json();
+    assert_eq!(crate::volume_map::statuses(&map), ["borrowed in-use"]);
+    assert!(!map.to_string().contains("borrower"));
 }
 
 #[tokio::test]

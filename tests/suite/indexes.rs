@@ -29,11 +29,12 @@ async fn a_job_with_a_hole_wants_the_indexes_that_it_runs_on() {
     assert_holds(&scene.delete(&k[0]).await.text(), &["needed by job k (group app)"]);
 
     cluster.run(&job(2)).await;
-    let map = scene.shows("", "k[0] unused, k[1] in-use, k[2] in-use").await;
-    let wants: Vec<usize> = items(&map["Volumes"]).iter().map(|row| items(&row["WantedBy"]).len()).collect();
-    assert_eq!(wants, [0, 1, 1]);
+    let map = scene.shows("", "k[0] idle, k[1] in-use, k[2] in-use").await;
+    assert_holds(text(&map["Volumes"][0]["KeptBecause"]), &["Job k", "below its count"]);
+    assert_eq!(scene.delete(&k[0]).await.status, 409);
+    assert_eq!(scene.command("--check --strict").await.0, 0);
 
-    assert_eq!(scene.delete(&k[0]).await.status, 200);
+    scene.delete_unguarded(&k[0]).await;
     assert_eq!(summary(&scene.map("").await), "k[1] in-use, k[2] in-use");
     assert_eq!(
         (scene.command("--check --strict").await.0, scene.with_file(&job(2), "--check --strict").await.0),
@@ -56,8 +57,11 @@ async fn a_job_with_a_hole_wants_the_indexes_that_it_runs_on() {
 #[tokio::test]
 async fn the_scheduler_never_starts_an_allocation_on_an_unused_volume() {
     let Scene { cluster, mut nodes, proxy } = Scene::with_nodes(3).await;
-    let (started, with_holes) = lab::walk::run(&cluster, &mut nodes, &proxy, 7, 16).await;
-    assert!(started > 4 && with_holes > 0, "the walk showed nothing: {started} started, {with_holes} with a hole");
+    let tally = lab::walk::run(&cluster, &mut nodes, &proxy, 7, 20).await;
+    assert!(
+        tally.started > 8 && tally.with_holes > 0 && tally.on_earlier_versions > 0,
+        "the walk showed too little: {tally:?}"
+    );
 }
 
 #[tokio::test]
@@ -106,7 +110,7 @@ async fn static_leftovers_have_rows_and_other_namespaces_count() {
             let mut command = volumes(&scene.cluster, &["--namespace", "prod"]);
             command.env("NOMAD_TOKEN", token);
             let table = finish(command).await.1;
-            assert_eq!([table.contains("unused *"), table.contains("may be hidden")], [may_hide; 2], "{table}");
+            assert_eq!([table.contains("unknown *"), table.contains("may be hidden")], [may_hide; 2], "{table}");
         }
     }
 }
@@ -164,4 +168,74 @@ async fn a_rollout_keeps_the_volumes_that_nomad_may_go_back_to() {
     submit(1, 0).await;
     becomes_stable().await;
     scene.shows("", "pg[0] in-use, pg[1] unused").await;
+}
+
+#[tokio::test]
+async fn a_bad_version_keeps_its_volume_until_the_revert_has_rolled_out() {
+    let scene = Scene::around(Cluster::start().await).await;
+    let cluster = &scene.cluster;
+    cluster.host_volume("default", "good").await;
+    let bad = cluster.host_volume("default", "bad").await;
+    let job = |source, canaries: u64, min_healthy_seconds: u64| {
+        let mut job =
+            jobs::fragile(jobs::job("default", "db", 1, json!({ "data": jobs::shared("host", source) })), 3600);
+        job["TaskGroups"][0]["Update"] = json!({ "MaxParallel": 1, "Canary": canaries, "AutoRevert": true,
+            "HealthCheck": "task_states", "MinHealthyTime": min_healthy_seconds * 1_000_000_000 });
+        job
+    };
+    let deployment = async || cluster.get("/v1/job/db/deployment").await;
+    cluster.run(&job("good", 1, 0)).await;
+    lab::eventually("a stable version", async || (deployment().await["Status"] == "successful").then_some(())).await;
+    let of_bad = cluster.run(&job("bad", 0, 200)).await.remove(0);
+    cluster.api("PUT", &format!("/v1/deployment/fail/{}", text(&deployment().await["ID"])), json!({})).await;
+    scene.shows("", "bad in-use, good in-use").await;
+    assert_eq!(cluster.get("/v1/job/db").await["Stable"], true);
+
+    cluster.crash(&of_bad).await;
+    let map = scene.map("").await;
+    assert_eq!(summary(&map), "bad idle, good in-use");
+    assert_holds(text(&map["Volumes"][0]["KeptBecause"]), &["version 1"]);
+    assert_eq!(scene.delete(&bad).await.status, 409);
+    let reschedule = json!({ "JobID": "db", "EvalOptions": { "ForceReschedule": true } });
+    cluster.api("PUT", "/v1/job/db/evaluate", reschedule).await;
+    scene.shows("", "bad in-use, good in-use").await;
+
+    let id = deployment().await["ID"].take();
+    let promotion = json!({ "DeploymentID": id, "All": true });
+    let promote =
+        async || cluster.try_api("PUT", &format!("/v1/deployment/promote/{}", text(&id)), promotion.clone()).await;
+    lab::eventually("a healthy canary", async || promote().await.ok()).await;
+    scene.shows("", "bad unused, good in-use").await;
+}
+
+#[tokio::test]
+async fn an_autoscaler_keeps_every_index_below_its_maximum() {
+    let scene = Scene::around(Cluster::start().await).await;
+    let cluster = &scene.cluster;
+    let mut pg = Vec::new();
+    for index in [0, 2, 4] {
+        pg.push(cluster.host_volume("default", &format!("pg[{index}]")).await);
+    }
+    let job = |count, is_enabled: bool| {
+        let mut job = jobs::job("default", "db", count, json!({ "data": per_alloc("host", "pg") }));
+        job["TaskGroups"][0]["Scaling"] = json!({ "Min": 0, "Max": 4, "Enabled": is_enabled });
+        job
+    };
+    cluster.run(&job(1, true)).await;
+    assert_eq!(summary(&scene.map("").await), "pg[0] in-use, pg[2] idle, pg[4] unused");
+    let (status, table, _) = scene.command("--check --strict").await;
+    assert_eq!(status, 0);
+    assert_holds(&table, &["kept: pg[2]: Job db (group app) has autoscaling enabled, up to 4."]);
+    assert!(!scene.command("--job db --status unused --commands").await.1.contains(text(&pg[1]["ID"])));
+    assert_eq!(scene.delete(&pg[1]).await.status, 409);
+    assert_holds(&scene.with_file(&job(1, true), "").await.1, &["kept: pg[2]"]);
+
+    cluster.run(&job(0, true)).await;
+    assert_eq!(scene.delete(&pg[1]).await.status, 409);
+    cluster.run(&job(1, true)).await;
+    // Nomad disables the scaling of a job that is stopped.
+    cluster.stop("default", "db").await;
+    assert_eq!(summary(&scene.map("").await), "pg[0] idle, pg[2] idle, pg[4] unused");
+    cluster.run(&job(1, false)).await;
+    assert_eq!(summary(&scene.map("").await), "pg[0] in-use, pg[2] unused, pg[4] unused");
 }

@@ -1,6 +1,7 @@
 //! The binary, over real sockets, arranged by promise. Tests that start a `Cluster` run a real
 //! Nomad; scripted upstreams are for faults and for exact bytes.
 
+mod blame;
 mod bodies;
 mod browser;
 mod budget;
@@ -16,7 +17,9 @@ mod lookup_faults;
 mod lookups;
 mod observability;
 mod pass_through;
+mod plans;
 mod problems;
+mod proof;
 mod recipes;
 mod routes;
 mod scene;

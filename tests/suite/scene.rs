@@ -20,6 +20,12 @@ pub fn summary(map: &Value) -> String {
     items(&map["Volumes"]).iter().map(row).collect::<Vec<_>>().join(", ")
 }
 
+/// The message of the first problem with this code.
+pub fn problem<'a>(map: &'a Value, code: &str) -> &'a str {
+    let mut problems = items(&map["Volumes"]).iter().flat_map(|row| items(&row["Problems"]));
+    text(&problems.find(|problem| problem["Code"] == code).unwrap_or_else(|| panic!("no {code} in {map}"))["Message"])
+}
+
 impl Scene {
     pub async fn with_nodes(count: usize) -> Self {
         let (cluster, nodes) = Cluster::with_nodes(count).await;
@@ -31,7 +37,11 @@ impl Scene {
     }
 
     pub async fn map(&self, query: &str) -> Value {
-        self.proxy.get(&format!("/_enrich/v1/volumes?{query}"), &self.cluster.token).await.json()
+        self.map_as(&self.cluster.token, query).await
+    }
+
+    pub async fn map_as(&self, token: &str, query: &str) -> Value {
+        self.proxy.get(&format!("/_enrich/v1/volumes?{query}"), token).await.json()
     }
 
     /// Waits until the map has this [`summary`], and returns it.
@@ -49,13 +59,23 @@ impl Scene {
     }
 
     pub async fn command(&self, arguments: &str) -> (i32, String, String) {
-        finish(volumes(&self.cluster, &arguments.split_whitespace().collect::<Vec<_>>())).await
+        self.command_as(&self.cluster.token, arguments).await
+    }
+
+    pub async fn command_as(&self, token: &str, arguments: &str) -> (i32, String, String) {
+        let mut command = volumes(&self.cluster, &arguments.split_whitespace().collect::<Vec<_>>());
+        command.env("NOMAD_TOKEN", token);
+        finish(command).await
     }
 
     pub async fn with_file(&self, job: &Value, arguments: &str) -> (i32, String, String) {
+        self.with_file_as(&self.cluster.token, job, arguments).await
+    }
+
+    pub async fn with_file_as(&self, token: &str, job: &Value, arguments: &str) -> (i32, String, String) {
         let file = self.cluster.directory.join("job.json");
         std::fs::write(&file, job.to_string()).unwrap();
-        self.command(&format!("{arguments} --job-file {}", file.display())).await
+        self.command_as(token, &format!("{arguments} --job-file {}", file.display())).await
     }
 
     /// Through the guard.

@@ -62,6 +62,11 @@ async fn each_status_is_true_or_unknown_for_every_subset_of_capabilities() {
             let map = map(&proxy, query, &token).await;
             let (seen, warnings) = (statuses(&map), map["Warnings"].to_string());
             assert!(seen.iter().all(|row| truth.contains(row) || row.ends_with(" unknown")), "{held:?}: {seen:?}");
+            // Nothing that this token can see asks for these.
+            let seen: Vec<String> = seen
+                .into_iter()
+                .filter(|row| !["data[1] unknown", "data[2] unknown"].contains(&row.as_str()))
+                .collect();
             let names_a_lack =
                 capabilities.iter().any(|capability| !held.contains(capability) && warnings.contains(capability));
             assert!(if seen == truth { warnings == "[]" } else { names_a_lack }, "{held:?}: {seen:?} {warnings}");
@@ -116,7 +121,8 @@ async fn rows_filters_and_hints_are_as_documented() {
         "Allocations": [{ "ID": stub["ID"], "Name": "db/summary.app[0]", "JobID": "db/summary", "ClientStatus": "running", "Alias": "data", "Mounts": mounts, "Namespace": "default", "NodeID": node, "NodeName": "main" }],
         "WantedBy": [{ "JobID": "db/summary", "TaskGroup": "app", "Index": 0, "Namespace": "default" }], "Problems": [],
         "NodeName": "main", "HostPath": used["HostPath"], "Name": null, "ExternalID": null, "CapacityBytes": null, "LastUser": null,
-        "LeftBy": null, "DrainStrands": true, "Command": null,
+        "LeftBy": null, "DrainStrands": true, "Command": null, "KeptBecause": null,
+        "NodeUIPath": format!("/ui/clients/{node}?region=global"),
     });
     assert_eq!((&whole["Volumes"][2], &whole["Warnings"]), (&row, &json!([])));
 

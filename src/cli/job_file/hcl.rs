@@ -5,7 +5,6 @@ use std::path::Path;
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    error::with_causes,
     nomad::{Client, ReadError},
     text,
     volumes::shell_word,
@@ -25,12 +24,16 @@ impl Variables {
         !self.files.is_empty() || !self.flags.is_empty()
     }
 
-    /// Nomad's API takes one file of variables.
-    fn to_file(&self, job: &str) -> Result<String, String> {
+    /// Nomad's API takes one file of variables. A value is text, unless its variable is among the `structured`.
+    fn to_file(&self, job: &str, structured: &[String]) -> Result<String, String> {
         let words: Vec<&str> = job.split(|c| !is_in_name(c)).filter(|word| !word.is_empty()).collect();
         let is_declared = |name: &str| words.windows(2).any(|pair| pair == ["variable", name] || pair == ["var", name]);
         // Nomad's API would ignore a mistyped name, and the check would pass on the default.
         let check = |name: &str| if is_declared(name) { Ok(()) } else { Err(format!("has no variable {name:?}")) };
+        let assignment = |name: &str, value: &str| {
+            let is_hcl = structured.iter().any(|each| each == name);
+            format!("{name} = {}\n", if is_hcl { value.into() } else { literal(&json!(value).to_string()) })
+        };
         let mut file: String = self
             .environment
             .iter()
@@ -71,13 +74,6 @@ fn names_set_in(file: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// A list or an object goes as it was written. Nomad converts text to a number or a boolean itself.
-fn assignment(name: &str, value: &str) -> String {
-    let value =
-        if value.trim_start().starts_with(['[', '{']) { value.into() } else { literal(&json!(value).to_string()) };
-    format!("{name} = {value}\n")
-}
-
 /// JSON is HCL, but for templates.
 fn literal(json: &str) -> String {
     json.replace("${", "$${").replace("%{", "%%{")
@@ -90,16 +86,24 @@ pub async fn to_json(
     client: &Client,
     namespace: &str,
 ) -> Result<String, String> {
-    let mut file = variables.to_file(job)?;
+    let mut structured = Vec::new();
+    let mut file = variables.to_file(job, &structured)?;
     let cause = loop {
         let request = json!({ "JobHCL": job, "Variables": file, "Canonicalize": false });
-        match client.ask::<Box<RawValue>>("jobs/parse", &[("namespace", namespace)], request.to_string()).await {
-            Ok(json) => return Ok(json.get().into()),
-            Err(ReadError::Failed(error)) if set_aside_weaker(&mut file, &with_causes(&error)).is_some() => {}
-            Err(ReadError::Denied) => {
-                break format!("this token lacks parse-job in namespace {namespace:?}; --namespace names another");
-            }
-            Err(error) => break error.cause("parse-job"),
+        let error =
+            match client.ask::<Box<RawValue>>("jobs/parse", &[("namespace", namespace)], request.to_string()).await {
+                Ok(json) => return Ok(json.get().into()),
+                Err(ReadError::Denied) => {
+                    break format!("this token lacks parse-job in namespace {namespace:?}; --namespace names another");
+                }
+                Err(error) => error,
+            };
+        let complaint = error.complaint().map_or("", |complaint| &complaint.text);
+        if let Some(name) = variable_that_takes_no_text(complaint).filter(|name| !structured.contains(name)) {
+            structured.push(name);
+            file = variables.to_file(job, &structured)?;
+        } else if set_aside_weaker(&mut file, complaint).is_none() {
+            break error.cause("parse-job");
         }
     };
     let files = variables.files.iter().map(|file| format!(" -var-file {}", shell_word(file)));
@@ -114,6 +118,12 @@ pub async fn to_json(
         "could not be parsed by Nomad: {cause}. The nomad CLI can do more, such as file(): \
          nomad job run -output{options} {name} | nomad-enrich volumes --check --job-file -"
     ))
+}
+
+/// The `nomad` CLI reads a value as HCL only for a variable whose type is not text, and only Nomad knows the types.
+fn variable_that_takes_no_text(complaint: &str) -> Option<String> {
+    let (before, _) = complaint.split_once(" is not compatible with the variable's type constraint")?;
+    Some(before.rsplit(' ').next()?.into())
 }
 
 /// One file may not set a variable twice. Nomad says where the first setting is, and ignores it under another name.
@@ -136,7 +146,7 @@ mod tests {
     fn a_mistyped_variable_is_refused() {
         let to_file = |flag: &str| {
             let variables = Variables { environment: Vec::new(), files: Vec::new(), flags: vec![flag.into()] };
-            variables.to_file("variable \"replicas\" {}\njob \"j\" { count = var.replicas }")
+            variables.to_file("variable \"replicas\" {}\njob \"j\" { count = var.replicas }", &[])
         };
         assert_eq!(to_file("replicas=5").unwrap(), "replicas = \"5\"\n");
         assert_eq!(to_file("count=5").unwrap_err(), "has no variable \"count\"");

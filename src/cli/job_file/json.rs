@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, value::RawValue};
 
 use crate::{
-    nomad::{Group, Job},
+    nomad::{Group, Job, Scaling},
     resolve::{HOST, Requests, VolumeRequest},
     volumes::{Kind, MAX_COUNT},
 };
@@ -19,6 +19,8 @@ pub struct JobFile {
     /// Of a `multiregion` block, each with its count.
     pub regions: Vec<(String, u64)>,
     groups: Vec<Group>,
+    /// All of it, for Nomad to plan.
+    pub document: Map<String, Value>,
 }
 
 impl JobFile {
@@ -33,8 +35,11 @@ impl JobFile {
 
     /// The region to check and the job as it would run there, given the region that was asked for.
     pub fn in_region(mut self, asked: Option<String>) -> (Option<String>, Job) {
-        // To Nomad, a job's "global" means whichever region it is sent to.
-        let mut region = self.region.filter(|name| name != "global").or(asked.clone());
+        let mut region = match self.region {
+            // The file beats the flag, and Nomad takes a job's "global" for the region of the agent that gets it.
+            Some(name) if name == "global" => None,
+            in_file => in_file.or(asked.clone()),
+        };
         let listed = |wanted: &Option<String>| self.regions.iter().find(|(name, _)| Some(name) == wanted.as_ref());
         if let Some((name, count)) = listed(&asked).or(listed(&region)).or(self.regions.first()) {
             region = Some(name.clone());
@@ -122,11 +127,14 @@ pub fn parse(file: &str) -> Result<JobFile, String> {
         ))
     };
     let regions = regions.iter().map(region).collect::<Result<_, String>>()?;
-    Ok(JobFile { id, namespace: job.text("Namespace")?, region: job.text("Region")?, regions, groups })
+    let document = job.read("an object")?;
+    Ok(JobFile { id, namespace: job.text("Namespace")?, region: job.text("Region")?, regions, groups, document })
 }
 
 fn group(group: &Place) -> Result<Group, String> {
-    let least = group.member("Scaling")?.map_or(Ok(None), |scaling| scaling.count("Min"))?;
+    let scaling = group.member("Scaling")?;
+    let least = scaling.as_ref().map_or(Ok(None), |scaling| scaling.count("Min"))?;
+    let scaling = scaling.as_ref().map(self::scaling).transpose()?;
     let mut volumes = Requests::new();
     if let Some(all) = group.member("Volumes")? {
         for (alias, value) in all.read::<Members>("an object")?.into_iter().filter(|(_, value)| value.get() != "null") {
@@ -134,7 +142,13 @@ fn group(group: &Place) -> Result<Group, String> {
         }
     }
     let (name, count) = (group.text("Name")?.unwrap_or_default(), group.count("Count")?.or(least).unwrap_or(1));
-    Ok(Group { name: name.into(), count, volumes, ..Group::default() })
+    Ok(Group { name: name.into(), count, volumes, scaling, ..Group::default() })
+}
+
+fn scaling(block: &Place) -> Result<Scaling, String> {
+    let enabled = block.member("Enabled")?.map_or(Ok(true), |value| value.read("true or false"))?;
+    let max = block.member("Max")?.map_or(Ok(0), |value| value.read("a whole number"))?;
+    Ok(Scaling { enabled, max })
 }
 
 fn request(volume: &Place) -> Result<VolumeRequest, String> {
@@ -187,7 +201,7 @@ mod tests {
         let regions = job(r#""Multiregion":{"Regions":[{"Name":"eu","Count":3},{"Name":"us","Count":5}]},"#);
         assert_eq!(counts(&regions, None), (Some("eu".into()), vec![3, 2]));
         assert_eq!(counts(&regions, Some("us")), (Some("us".into()), vec![5, 2]));
-        assert_eq!(counts(&job(r#""Region":"global","#), Some("us")), (Some("us".into()), vec![0, 2]));
+        assert_eq!(counts(&job(r#""Region":"global","#), Some("us")), (None, vec![0, 2]));
         assert_eq!(counts(&job(r#""Region":"eu","#), Some("us")).0.unwrap(), "eu");
     }
 

@@ -13,7 +13,7 @@ import { anchor, originalText, relabel } from "./patches.js";
  */
 
 /** These never stop a placement, or are not the volume's fault. */
-const HARMLESS_TO_PLACEMENT = ["shared", "duplicate", "unplaced"];
+const HARMLESS_TO_PLACEMENT = ["shared", "duplicate", "same-disk", "unplaced"];
 const MAX_BLAMED = 5;
 
 /**

@@ -48,15 +48,13 @@ export function byNamespace(rows) {
 
 /**
  * @param {Row[]} rows
- * @param {boolean} seesAll Every job of the cluster has been taken into account.
  * @returns {Box[]}
  */
-export function byNode(rows, seesAll) {
+export function byNode(rows) {
   const boxes = groups(rows, (row) => row.NodeID ?? "").map(([key, members]) => {
     const stranded = members.filter((row) => row.DrainStrands);
     const victims = stranded.flatMap((row) => (row.Allocations.length ? row.Allocations.map((user) => user.Name) : row.WantedBy.map((want) => `job ${want.JobID}`)));
-    const isSure = seesAll && members.every((row) => row.DrainStrands !== null);
-    const calm = isSure ? "A drain would strand nothing." : "This view cannot tell whether a drain would strand a job.";
+    const calm = "This view cannot tell whether a drain would strand a job.";
     return {
       key,
       title: `Node ${nodeLabel(members[0])}`,

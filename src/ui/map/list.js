@@ -63,7 +63,7 @@ function about({ rows, isStrip }, map) {
   const jobs = [...new Set(rows.flatMap((row) => [...row.WantedBy, ...row.Allocations].map((each) => each.JobID)))];
   const owners = [...new Set(rows.flatMap((row) => (row.LeftBy ? `left by ${row.LeftBy.JobID}` : [])))];
   const isBlind = map.Warnings.some(({ Code, Namespace }) => /^(jobs|allocations)-/.test(Code) && (!first.Namespace || (Namespace ?? first.Namespace) === first.Namespace));
-  const whose = (jobs.length ? jobs : owners).join(", ") || (isBlind ? "its jobs can't be read" : "no job");
+  const whose = (jobs.length ? jobs : owners).join(", ") || (isBlind ? "its jobs can't be read" : first.Status === "unknown" ? "no job that this token can see" : "no job");
   return [first.Type === "csi" ? "CSI" : "host", ...(!isStrip && first.NodeID ? [`node ${nodeLabel(first)}`] : []), whose].join(" · ");
 }
 

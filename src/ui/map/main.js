@@ -53,7 +53,7 @@ function drawList(map) {
   // The job filter keeps every index only of that job's own per_alloc sources.
   /** @type {(row: Row) => boolean} */
   const isPerAlloc = (row) => [...row.WantedBy.filter((want) => want.Index !== null), ...(row.LeftBy ? [row.LeftBy] : [])].some((each) => !job || each.JobID === job);
-  const boxes = isByNode ? byNode(map.Volumes, !map.Warnings.length && !map.NamespacesMayBeHidden && !job) : byNamespace(map.Volumes);
+  const boxes = isByNode ? byNode(map.Volumes) : byNamespace(map.Volumes);
   drawBoxes(boxes, { map, isShown: (row) => shown.has(row), isWhole: ({ rows }) => isUnthinned && rows.some(isPerAlloc) });
   addOptions(byId("jobs"), map.Volumes.flatMap((row) => row.WantedBy.map((want) => want.JobID)));
   addOptions(byId("nodes"), map.Volumes.flatMap((row) => row.NodeName ?? row.NodeID ?? []));

@@ -1,7 +1,7 @@
 // The panel for one volume.
 
 import { element } from "../shared/dom.js";
-import { address, allocationPage, nodePage, readMap, rowKey } from "../shared/nomad.js";
+import { address, allocationPage, readMap, rowKey } from "../shared/nomad.js";
 import { focusRow } from "./list.js";
 import { HIDDEN_USER, MEANINGS, badge, byId, mayHaveHiddenUser, nodeLabel, notice, refill } from "./widgets.js";
 
@@ -64,19 +64,18 @@ function describe(row, map) {
   const hostKind = row.VolumeID ? "Dynamic host volume" : row.NodeID ? "Static host volume" : "Host volume";
   const nothing = row.Status === "unknown" || mayHaveHiddenUser(row, map) ? "None that this token can see." : "None.";
   const last = row.LastUser ? [element("li", {}, link(row.LastUser.Name, allocationPage(row.LastUser.ID)), `, until ${new Date(row.LastUser.EndedAt).toLocaleString()}`)] : [];
-  // It is null for a token that may not read nodes.
-  const mayOpenNode = row.NodeID && row.DrainStrands !== null;
   return [
     element("p", {}, badge(row.Status), ` ${MEANINGS[row.Status]} ${mayHaveHiddenUser(row, map) ? HIDDEN_USER : ""}`),
     ...row.Problems.map(({ Code, Message }) => notice("error", Code, Message)),
     ...(row.Hint ? [notice("warning", "Hint", row.Hint)] : []),
+    ...(row.KeptBecause ? [notice("info", "Why it is kept", row.KeptBecause)] : []),
     facts([
       ["Type", row.Type === "csi" ? "CSI volume" : hostKind],
       ["Namespace", row.Namespace],
       ["ID", row.VolumeID],
       ["Name", row.Name],
       ["External ID", row.ExternalID],
-      ["Node", mayOpenNode ? link(nodeLabel(row), nodePage(row.NodeID ?? "")) : nodeLabel(row)],
+      ["Node", row.NodeUIPath ? link(nodeLabel(row), row.NodeUIPath) : nodeLabel(row)],
       ["Host path", row.HostPath && element("code", {}, row.HostPath)],
       ["Capacity", row.CapacityBytes ? `${(row.CapacityBytes / 2 ** 30).toLocaleString(undefined, { maximumSignificantDigits: 4 })} GiB` : null],
       ["Page", row.UIPath && link("Open in Nomad", row.UIPath)],

@@ -13,8 +13,9 @@ use smol_str::SmolStr;
 use self::quote::comment;
 pub use self::quote::shell_word;
 use super::{
-    document::{Code, Row, Status, VolumeMap},
+    document::{Code, Row, VolumeMap},
     inventory::Inventory,
+    status::Status,
 };
 use crate::nomad::VolumeDetails;
 
@@ -40,12 +41,13 @@ enum Step {
 }
 
 pub fn applies_to(row: &Row) -> bool {
-    matches!(row.status, Status::Missing | Status::Unused)
+    matches!(row.status(), Status::Missing | Status::Unused)
 }
 
 pub fn add(rows: &mut [Row], context: &Context) {
     for row in rows.iter_mut().filter(|row| applies_to(row)) {
-        let step = if row.status == Status::Missing { create::step(row, context) } else { remove::step(row, context) };
+        let step =
+            if row.status() == Status::Missing { create::step(row, context) } else { remove::step(row, context) };
         row.notes.needs_a_person = matches!(step, Step::Ask(_));
         let (Step::Run(text) | Step::Ask(text)) = step;
         row.command = Some(text);

@@ -11,7 +11,7 @@ pub fn step(row: &Row, context: &Context) -> Step {
     let is_host = row.kind == Kind::Host;
     let doubt = match row.problems.first() {
         Some(problem) => Some(format!("it has the problem {}. {}", problem.code.name(), problem.message)),
-        None if context.inventory.jobs.iter().any(|demand| demand.is_proposed) => {
+        None if context.inventory.proposed().is_some() => {
             Some("the job file is not submitted yet, and the job that runs may need it.".into())
         }
         None if context.has_failed_read => Some("a read failed, so the map is not whole.".into()),
@@ -23,7 +23,7 @@ pub fn step(row: &Row, context: &Context) -> Step {
     if let Some(doubt) = doubt {
         return Step::Ask(text + &comment(&format!("It is left alone, because {doubt}")));
     }
-    if is_host && context.inventory.may_hide_namespaces {
+    if is_host && !context.inventory.coverage.knows_every_namespace {
         text += &comment("Namespaces may be hidden from this token, and a job in one could use it.");
     }
     let Some(id) = &row.volume_id else {

@@ -20,7 +20,10 @@ pub struct Claim {
 }
 
 pub fn plugin(row: &Row) -> Option<Problem> {
-    let plugin = row.notes.failing_plugin.as_ref()?;
+    if !row.notes.is_unschedulable {
+        return None;
+    }
+    let plugin = &row.notes.plugin_id;
     let message = format!(
         "Its plugin {plugin} has no healthy node or controller, so Nomad will not schedule it; start or repair the plugin's job."
     );

@@ -1,100 +1,70 @@
 //! Problems with the place of a host volume.
 
-use foldhash::HashMap;
-
-use super::{job_label, problem};
+use super::problem;
 use crate::volumes::{
-    document::{Problem, ProblemCode, Row, Want},
+    document::{Problem, ProblemCode, Row},
     inventory::Inventory,
+    places::Places,
+    relations::GroupId,
 };
 
-pub struct Hosts<'a> {
-    inventory: &'a Inventory,
-    /// By name: the node and namespace of each host volume. A static one, or one that only its node
-    /// reports, has no known namespace.
-    places: HashMap<&'a str, Vec<(&'a str, Option<&'a str>)>>,
+pub fn down(row: &Row, inventory: &Inventory) -> Option<Problem> {
+    let id = row.node_id.as_deref()?;
+    let node = inventory.nodes.as_ref()?.get(id);
+    // Every node may have a few static volumes that nothing asks for, and nodes come and go.
+    if node.is_some_and(|node| !node.is_unreachable()) || row.is_spare() {
+        return None;
+    }
+    let label = inventory.node_label(id);
+    let state = node.map_or("gone", |node| &node.status);
+    let message = format!(
+        "Its node {label} is {state}; bring the node back, or restore the data into a new volume on another node."
+    );
+    problem(ProblemCode::NodeDown, message)
 }
 
-impl<'a> Hosts<'a> {
-    pub fn new(inventory: &'a Inventory) -> Self {
-        let mut places: HashMap<_, Vec<_>> = HashMap::default();
-        for volume in &inventory.dynamic {
-            places.entry(&*volume.name).or_default().push((&*volume.node_id, Some(&*volume.namespace)));
-        }
-        let knows_dynamic = inventory.view.values().all(|sight| sight.dynamic);
-        for node in inventory.each_node() {
-            for (name, _) in node.host_volumes.iter().filter(|(_, volume)| volume.id.is_empty() || !knows_dynamic) {
-                places.entry(name.as_str()).or_default().push((&*node.id, None));
-            }
-        }
-        Self { inventory, places }
+/// Its node takes no work, and no other has what one of its groups needs.
+pub fn closed_and_only(row: &Row, inventory: &Inventory, places: &Places) -> Option<Problem> {
+    if inventory.node(row.node_id.as_deref()?)?.takes_work() {
+        return None;
     }
+    let want = row.wanted_by.iter().find(|want| !want.is_standby() && !places.has_node_for(want, None))?;
+    closed(row, inventory, &want.ask.id)
+}
 
-    fn other_places(&self, row: &Row) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
-        let places = self.places.get(row.volume_name.as_str()).into_iter().flatten().copied();
-        places.filter(|(node, _)| Some(*node) != row.node_id.as_deref())
+/// Its node takes no work. `group` has found no other.
+pub fn closed(row: &Row, inventory: &Inventory, group: &GroupId) -> Option<Problem> {
+    let node = inventory.node(row.node_id.as_deref()?)?;
+    if node.takes_work() || node.is_unreachable() {
+        return None;
     }
+    let (code, state, advice) = match node.drain {
+        true => (ProblemCode::NodeDraining, "draining", "stop the drain"),
+        false => (ProblemCode::NodeIneligible, "ineligible", "make the node eligible"),
+    };
+    let label = inventory.node_label(&node.id);
+    problem(
+        code,
+        format!("Its node {label} is {state}, and {group} has no other node for it; {advice}, or move the data."),
+    )
+}
 
-    /// Whether a job of this namespace could find a volume of the row's name on another node that takes work.
-    fn has_other_node(&self, row: &Row, namespace: &str) -> bool {
-        self.other_places(row).any(|(node, owner)| {
-            owner.is_none_or(|owner| owner == namespace)
-                && self.inventory.node(node).is_some_and(|node| node.takes_work())
-        })
+pub fn duplicate(row: &Row, inventory: &Inventory, places: &Places) -> Option<Problem> {
+    if !row.is_dynamic() {
+        return None;
     }
-
-    /// `None` where it doesn't apply, or cannot be told.
-    pub fn drain_strands(&self, row: &Row) -> Option<bool> {
-        self.inventory.nodes.as_ref().and(row.node_id.as_ref())?;
-        // A sticky group returns to the very volume that it has, and a duplicate holds other data.
-        let is_tied = |want: &Want| {
-            want.ask.requests.iter().any(|request| request.sticky || (request.per_alloc && row.is_dynamic()))
-                && row.allocations.iter().any(|user| user.group() == want.group())
-        };
-        let strands = row
-            .wanted_by
-            .iter()
-            .any(|want| want.is_needed && (is_tied(want) || !self.has_other_node(row, &want.namespace)));
-        (strands || self.inventory.view.values().all(|sight| sight.jobs && sight.dynamic)).then_some(strands)
-    }
-
-    pub fn unusable(&self, row: &Row) -> Option<Problem> {
-        let id = row.node_id.as_deref()?;
-        let (node, label) = (self.inventory.nodes.as_ref()?.get(id), self.inventory.node_label(id));
-        let Some(node) = node.filter(|node| !node.is_unreachable()) else {
-            let state = node.map_or("gone", |node| &node.status);
-            let message = format!(
-                "Its node {label} is {state}; bring the node back, or restore the data into a new volume on another node."
-            );
-            return problem(ProblemCode::NodeDown, message);
-        };
-        if node.takes_work() {
-            return None;
-        }
-        let job = job_label(row.wanted_by.iter().find(|want| !self.has_other_node(row, &want.namespace))?);
-        let (code, state, advice) = match node.drain {
-            true => (ProblemCode::NodeDraining, "draining", "stop the drain"),
-            false => (ProblemCode::NodeIneligible, "ineligible", "make the node eligible"),
-        };
-        problem(
-            code,
-            format!("Its node {label} is {state}, and {job} has no other node for it; {advice}, or move the data."),
-        )
-    }
-
-    pub fn duplicate(&self, row: &Row) -> Option<Problem> {
-        let want = row.wanted_by.iter().find(|want| want.index.is_some()).filter(|_| row.is_dynamic())?;
-        let twins = self.other_places(row).filter(|(_, owner)| *owner == row.namespace.as_deref());
-        let nodes: Vec<String> = twins.map(|(node, _)| self.inventory.node_label(node)).take(4).collect();
-        let others = match nodes.len() {
-            0 => return None,
-            1..=3 => nodes.join(" and node "),
-            _ => format!("{} and several more", nodes[0]),
-        };
-        let message = format!(
-            "A volume of this name is also on node {others}, so {} may start on the wrong data; keep the one that has the data, and delete the rest.",
-            job_label(want)
-        );
-        problem(ProblemCode::Duplicate, message)
-    }
+    let want = row.wanted_by.iter().find(|want| want.index.is_some())?;
+    let mut nodes = places.nodes_with(row.namespace.as_deref()?, &row.volume_name);
+    nodes.retain(|node| Some(*node) != row.node_id.as_deref());
+    let nodes: Vec<String> = nodes.into_iter().map(|node| inventory.node_label(node)).take(4).collect();
+    let others = match nodes.len() {
+        0 => return None,
+        1..=3 => nodes.join(" and node "),
+        _ => format!("{} and several more", nodes[0]),
+    };
+    let message = format!(
+        "A volume of this name is also on node {others}, so {} may start on the wrong data; keep the one that has the data, and delete the rest.",
+        want.ask.id
+    );
+    problem(ProblemCode::Duplicate, message)
 }

@@ -1,10 +1,13 @@
 //! Problems with how jobs ask for a volume.
 
-use super::{job_label, problem};
+use super::problem;
 use crate::{
     nomad::{Capability, VolumeDetails},
     resolve::VolumeRequest,
-    volumes::document::{Kind, Problem, ProblemCode, Row, Want},
+    volumes::{
+        document::{Kind, Problem, ProblemCode, Row},
+        relations::Want,
+    },
 };
 
 pub fn shared(row: &Row) -> Option<Problem> {
@@ -16,11 +19,8 @@ pub fn shared(row: &Row) -> Option<Problem> {
             != (&writer.namespace, &writer.ask.family, &writer.task_group)
     };
     let other = row.wanted_by.iter().find(is_other)?;
-    let message = format!(
-        "It is written by {} and also wanted by {}; give each its own source.",
-        job_label(writer),
-        job_label(other)
-    );
+    let message =
+        format!("It is written by {} and also wanted by {}; give each its own source.", writer.ask.id, other.ask.id);
     problem(ProblemCode::Shared, message)
 }
 
@@ -28,7 +28,7 @@ pub fn read_only(row: &Row) -> Option<Problem> {
     let writer = row.wanted_by.iter().find(|want| row.notes.is_read_only && want.writes())?;
     let message = format!(
         "Its node offers it read-only, but {} writes; set read_only in the job, or drop it on the node.",
-        job_label(writer)
+        writer.ask.id
     );
     problem(ProblemCode::ModeMismatch, message)
 }
@@ -39,11 +39,11 @@ pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
     if offered.is_empty() && row.kind == Kind::Csi {
         return None;
     }
-    let mut asked = row
-        .wanted_by
-        .iter()
-        .flat_map(|want| want.ask.requests.iter().filter_map(move |request| Some((want, modes(row.kind, request)?))));
-    let (want, lacking) = asked.find(|(_, modes)| !offered.contains(modes))?;
+    let mut asked =
+        row.wanted_by.iter().filter(|want| !want.is_standby()).flat_map(|want| {
+            want.ask.requests.iter().filter_map(move |request| Some((want, modes(row.kind, request)?)))
+        });
+    let (want, lacking) = asked.find(|(want, modes)| !is_served(row.kind, want, modes, offered))?;
     let describe = |modes: &Capability| format!("{} with {}", modes.access_mode, modes.attachment_mode);
     let offered = if offered.is_empty() {
         "no capability".into()
@@ -52,10 +52,18 @@ pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
     };
     let message = format!(
         "It has {offered}, but {} asks for {}; change the job's modes, or add that capability to the volume.",
-        job_label(want),
+        want.ask.id,
         describe(&lacking)
     );
     problem(ProblemCode::ModeMismatch, message)
+}
+
+/// Of a CSI volume, the scheduler asks only that a writer finds some mode for writers.
+fn is_served(kind: Kind, want: &Want, asked: &Capability, offered: &[Capability]) -> bool {
+    match kind {
+        Kind::Csi => !want.writes() || offered.iter().any(|modes| modes.access_mode.ends_with("-writer")),
+        Kind::Host => offered.contains(asked),
+    }
 }
 
 /// With Nomad's defaults for a host volume. A CSI request has none.

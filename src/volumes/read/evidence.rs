@@ -10,9 +10,12 @@ use crate::{
     nomad::{Client, Evaluation, ReadError, StickyClaim, VolumeDetails},
     resolve::escape,
     volumes::{
+        coverage::List,
         document::{Code, Kind, Row, Warning},
         inventory::Inventory,
+        judge,
         problems::Evidence,
+        relations::Want,
     },
 };
 
@@ -22,6 +25,8 @@ pub struct Reader<'a> {
     pub client: &'a Client,
     pub inventory: &'a Inventory,
     pub rows: &'a [Row],
+    /// The scheduler's latest try for each job that waits.
+    pub evaluations: Vec<&'a Evaluation>,
     pub warnings: &'a mut Vec<Warning>,
 }
 
@@ -39,47 +44,31 @@ impl Reader<'_> {
                 Err(error) => self.warnings.push(details_warning(&self.rows[position], &error)),
             }
         }
-        evidence.blocked = self.blocked_evaluations().await;
         evidence.dangling_claims = self.dangling_claims().await;
         evidence.stale_claims = stale_claims::find(&mut self, &evidence).await;
         evidence
     }
 
     fn is_suspect(&self, row: &Row) -> bool {
-        let sees_users = row
-            .namespace
-            .as_deref()
-            .and_then(|name| self.inventory.view.get(name))
-            .is_some_and(|sight| sight.allocations);
+        let coverage = &self.inventory.coverage;
         // One that waits to start may be waiting for the very claim.
-        let holders = row.allocations.iter().filter(|user| user.client_status != "pending").count() as u64;
-        let is_unserved = row.allocations.is_empty() && row.wanted_by.iter().any(|want| want.is_awaited);
-        is_unserved
-            || (sees_users && row.notes.claims > holders)
-            || row.wanted_by.iter().any(|want| want.ask.is_proposed)
+        let holders = row.distinct_users().filter(|user| !user.is_pending()).count() as u64;
+        let has_loose_claim =
+            row.notes.claims > holders && coverage.has(row.namespace.as_deref().unwrap_or_default(), List::Allocations);
+        let is_unserved = row.allocations.is_empty() && row.wanted_by.iter().any(Want::is_awaited);
+        let is_proposed = row.wanted_by.iter().any(|want| want.ask.is_proposed);
+        is_unserved || has_loose_claim || is_proposed || judge::needs_document(row, coverage)
     }
 
     pub fn warn(&mut self, namespace: &str, what: &str, cause: &str) {
-        let message =
-            format!("The {what} of namespace {namespace:?} could not be read, so problems may be left out: {cause}.");
-        self.warnings.push(Warning::new(Code::ProblemsUnreadable, Some(namespace), message));
-    }
-
-    async fn blocked_evaluations(&mut self) -> Vec<Evaluation> {
-        let wants = self.rows.iter().filter(|row| row.exists()).flat_map(|row| &row.wanted_by);
-        let namespaces = wants.filter(|want| want.is_awaited && want.ask.is_registered).map(|want| &*want.namespace);
-        let Some(namespace) = one_or_all(namespaces.collect()) else { return Vec::new() };
-        let read =
-            self.client.list::<Evaluation>("evaluations", &[("namespace", namespace), ("status", "blocked")]).await;
-        let read = read.inspect_err(|error| self.warn(namespace, "evaluations", &error.cause("read-job")));
-        read.into_iter().flatten().filter(|evaluation| evaluation.status == "blocked").collect()
+        self.warnings.push(Warning::problems_unreadable(namespace, what, cause));
     }
 
     async fn dangling_claims(&mut self) -> Vec<StickyClaim> {
         let wants = self.rows.iter().flat_map(|row| &row.wanted_by);
         let sticky = wants.filter(|want| want.ask.requests.iter().any(|request| request.sticky));
         // Without the list of volumes, every claim would seem to dangle.
-        let sees_volumes = |name: &&str| self.inventory.view.get(*name).is_some_and(|sight| sight.dynamic);
+        let sees_volumes = |name: &&str| self.inventory.coverage.has(name, List::HostVolumes);
         let namespaces: BTreeSet<&str> = sticky.map(|want| &*want.namespace).filter(sees_volumes).collect();
         let listed: HashSet<&str> = self.inventory.dynamic.iter().map(|volume| &*volume.id).collect();
         let mut dangling = Vec::new();
@@ -99,10 +88,6 @@ impl Reader<'_> {
         }
         dangling
     }
-}
-
-fn one_or_all(namespaces: BTreeSet<&str>) -> Option<&str> {
-    if namespaces.len() > 1 { Some("*") } else { namespaces.first().copied() }
 }
 
 async fn read_details(client: &Client, position: usize, row: &Row) -> (usize, Result<VolumeDetails, ReadError>) {

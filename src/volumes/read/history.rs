@@ -42,7 +42,7 @@ pub async fn add_last_users(
     let mut ended: Vec<_> = inventory.allocations.iter().filter(is_candidate).collect();
     ended.sort_by_key(|stub| std::cmp::Reverse(stub.create_index));
 
-    let registered = inventory.jobs.iter().chain(&inventory.replaced).filter(|demand| !demand.is_proposed);
+    let registered = inventory.each_job().filter(|demand| !demand.is_proposed);
     let jobs: HashMap<(&str, &str), &Demand> =
         registered.map(|demand| ((&*demand.namespace, &*demand.id), demand)).collect();
     let mut versions = HashSet::default();

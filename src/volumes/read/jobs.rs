@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     error::Error,
     lookup::Cache,
-    nomad::{Client, Job, JobStub, ReadError, Scope},
-    resolve::escape,
+    nomad::{Client, Deployment, Job, JobStub, ReadError, Scope, job_path},
     volumes::inventory::Demand,
 };
 
 const JOBS_AT_ONCE: usize = 8;
 
-/// By credentials, namespace, job and `JobModifyIndex`.
+/// By credentials, namespace, job and `JobModifyIndex`. It holds no job whose rollout is unfinished.
 pub type JobCache = Cache<(Scope, String, String, u64), Arc<Job>>;
 
 /// One outcome per stub, in order. Give a cache only where the token has just proven read-job.
@@ -26,17 +26,21 @@ pub async fn read_all(
 ) -> Vec<Result<Demand, ReadError>> {
     let cache = cache.map(|cache| (cache, client.caller.scope()));
     let read = async |stub: &JobStub| {
+        let (job, earlier) = read_one(client, cache, namespace, stub).await?;
         let is_batch = matches!(stub.kind.as_str(), "batch" | "sysbatch");
-        let job = read_one(client, cache, namespace, stub).await?;
+        let queued = stub.job_summary.summary.iter().filter(|(_, group)| group.queued > 0);
         Ok(Demand {
-            earlier: if may_go_back(stub, &job) { earlier(client, namespace, stub, &job).await? } else { Vec::new() },
             job,
+            earlier,
             namespace: namespace.into(),
             id: stub.id.as_str().into(),
             parent_id: stub.parent_id.clone(),
             is_stopped: stub.stop,
             is_batch,
             is_finished: is_batch && stub.status == "dead",
+            is_system: matches!(stub.kind.as_str(), "system" | "sysbatch"),
+            is_template: stub.periodic || stub.parameterized_job,
+            queued: queued.map(|(name, _)| name.clone()).collect(),
             is_proposed: false,
         })
     };
@@ -49,63 +53,66 @@ async fn read_one(
     cache: Option<(&JobCache, Scope)>,
     namespace: &str,
     stub: &JobStub,
-) -> Result<Arc<Job>, ReadError> {
+) -> Result<(Arc<Job>, Vec<Job>), ReadError> {
     // A finished child wants nothing; its parent speaks for it.
     if !stub.parent_id.is_empty() && stub.status == "dead" {
-        return Ok(Arc::default());
+        return Ok(Default::default());
     }
     let cache =
         cache.map(|(cache, scope)| (cache, (scope, namespace.to_owned(), stub.id.clone(), stub.job_modify_index)));
     if let Some(job) = cache.as_ref().and_then(|(cache, key)| cache.get(key, tokio::time::Instant::now())) {
-        return Ok(job);
+        return Ok((job, Vec::new()));
     }
-    let job = Arc::new(fetch_job(client, namespace, &stub.id).await?);
-    // A version becomes stable without a new index.
-    let is_final = job.job_modify_index == Some(stub.job_modify_index) && !may_go_back(stub, &job);
-    if let Some((cache, key)) = cache.filter(|_| is_final) {
+    let job: Arc<Job> = fetch(client, namespace, &stub.id).await?;
+    if job.id.as_ref() != Some(&stub.id) {
+        return Err(Error::BadAnswer("Nomad answered with another job".into()).into());
+    }
+    if may_go_back(client, namespace, stub, &job).await? {
+        let mut earlier: Vec<Job> = versions(client, namespace, &stub.id).await?;
+        earlier.retain(|version| version.version < job.version);
+        return Ok((job, earlier));
+    }
+    if let Some((cache, key)) = cache
+        && job.job_modify_index == Some(stub.job_modify_index)
+    {
         cache.insert(key, job.clone(), job.task_groups.iter().map(|group| group.weight()).sum());
     }
-    Ok(job)
+    Ok((job, Vec::new()))
 }
 
 /// Until a rollout has succeeded, Nomad may revert it, and beside canaries it reschedules the old version.
-fn may_go_back(stub: &JobStub, job: &Job) -> bool {
+async fn may_go_back(client: &Client, namespace: &str, stub: &JobStub, job: &Job) -> Result<bool, ReadError> {
     let has_way_back = job.task_groups.iter().any(|group| group.update.auto_revert || group.update.canary > 0);
-    has_way_back && !job.stable && !stub.stop && job.version > Some(0)
-}
-
-async fn earlier(client: &Client, namespace: &str, stub: &JobStub, current: &Job) -> Result<Vec<Job>, ReadError> {
-    let mut versions = versions(client, namespace, &stub.id).await?;
-    versions.retain(|job| job.version < current.version);
-    versions.sort_by_key(|job| std::cmp::Reverse(job.version));
-    versions.truncate(versions.iter().position(|job| job.stable).map_or(usize::MAX, |stable| stable + 1));
-    Ok(versions)
-}
-
-async fn versions(client: &Client, namespace: &str, id: &str) -> Result<Vec<Job>, ReadError> {
-    #[derive(serde::Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct History {
-        versions: Vec<Job>,
+    if !has_way_back || stub.stop || job.version <= Some(0) {
+        return Ok(false);
     }
-    let history: History = client.get(&format!("{}/versions", path_of(id)), &[("namespace", namespace)]).await?;
-    Ok(history.versions)
+    if !job.stable {
+        return Ok(true);
+    }
+    // The version that an auto-revert makes is `Stable` before its own rollout has begun.
+    let path = format!("{}/deployment", job_path(&stub.id));
+    let latest: Option<Deployment> = client.get(&path, &[("namespace", namespace)]).await?;
+    Ok(latest.is_some_and(|deployment| deployment.status != "successful"))
 }
 
-fn path_of(id: &str) -> String {
-    // A job may be called `..`, which Nomad would redirect.
-    format!("job/{}", if matches!(id, "." | "..") { id.replace('.', "%2E") } else { escape(id).to_string() })
+/// Youngest first.
+async fn versions<T: DeserializeOwned>(client: &Client, namespace: &str, id: &str) -> Result<Vec<T>, ReadError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct History<T> {
+        versions: Vec<T>,
+    }
+    let history: History<T> = client.get(&format!("{}/versions", job_path(id)), &[("namespace", namespace)]).await?;
+    Ok(history.versions)
 }
 
 /// `job/:id` cannot name a job such as `db/summary`, whose ID ends like another route. Its
 /// versions can, and a 404 or a stranger's document from the wrong route would read as "wants
 /// nothing".
-async fn fetch_job(client: &Client, namespace: &str, id: &str) -> Result<Job, ReadError> {
-    let job = if id.contains('/') {
-        versions(client, namespace, id).await?.into_iter().max_by_key(|job| job.version)
-    } else {
-        Some(client.get(&path_of(id), &[("namespace", namespace)]).await?)
-    };
-    let is_that_job = |job: &Job| job.id.as_deref() == Some(id);
-    job.filter(is_that_job).ok_or_else(|| Error::BadAnswer("Nomad answered with another job".into()).into())
+pub async fn fetch<T: DeserializeOwned>(client: &Client, namespace: &str, id: &str) -> Result<T, ReadError> {
+    if !id.contains('/') {
+        return client.get(&job_path(id), &[("namespace", namespace)]).await;
+    }
+    let youngest = versions(client, namespace, id).await?.into_iter().next();
+    youngest.ok_or_else(|| Error::BadAnswer("Nomad answered with no version of the job".into()).into())
 }

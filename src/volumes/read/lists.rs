@@ -12,6 +12,7 @@ use super::{allocations, permitted};
 use crate::{
     error::Error,
     nomad::{AllocationStub, Client, CsiVolumeStub, DynamicHostVolume, JobStub, Page, ReadError},
+    volumes::document::{Code, Warning},
 };
 
 const FIRST_PAGE: usize = 200;
@@ -22,9 +23,40 @@ pub struct Lists {
     pub csi: Option<Vec<CsiVolumeStub>>,
     pub dynamic: Option<Vec<DynamicHostVolume>>,
     /// False for a Nomad that has no dynamic host volumes. Their list is then empty.
-    pub knows_dynamic: bool,
+    knows_dynamic: bool,
     pub jobs: Option<Vec<JobStub>>,
     pub allocations: Option<Vec<Arc<AllocationStub>>>,
+}
+
+impl Lists {
+    pub fn is_all_denied(&self) -> bool {
+        let has_dynamic = self.knows_dynamic && self.dynamic.is_some();
+        self.csi.is_none() && self.jobs.is_none() && self.allocations.is_none() && !has_dynamic
+    }
+
+    pub fn has_no_work(&self) -> bool {
+        self.jobs.as_ref().is_none_or(Vec::is_empty) && self.allocations.as_ref().is_none_or(Vec::is_empty)
+    }
+
+    pub fn denials(&self, namespace: &str) -> impl Iterator<Item = Warning> {
+        let all = [
+            (self.jobs.is_none(), Code::JobsUnreadable, "list-jobs", "which jobs want volumes"),
+            (self.allocations.is_none(), Code::AllocationsUnreadable, "read-job", "who uses or wants volumes"),
+            (self.csi.is_none(), Code::CsiVolumesUnreadable, "csi-list-volume", "which CSI volumes exist"),
+            (
+                self.dynamic.is_none(),
+                Code::HostVolumesUnreadable,
+                "host-volume-read",
+                "which dynamic host volumes exist",
+            ),
+        ];
+        all.into_iter().filter(|(is_denied, ..)| *is_denied).map(move |(_, code, capability, question)| {
+            let message = format!(
+                "This token lacks {capability} in namespace {namespace:?}, so it cannot tell {question} there."
+            );
+            Warning::new(code, Some(namespace), message)
+        })
+    }
 }
 
 pub async fn read(client: &Client, namespace: &str) -> Result<Lists, Error> {

@@ -1,9 +1,8 @@
-//! Reads an [`Inventory`], proving access namespace by namespace.
+//! Reads an [`Inventory`]: every namespace that the token can see, whatever the filters are.
 //!
-//! A denial leaves a gap and a warning. A list that fails for another reason fails the map.
+//! A denial leaves the list unread, with a warning. A list that fails for another reason fails the map.
 
 pub mod allocations;
-mod beyond;
 pub mod evidence;
 pub mod history;
 pub mod jobs;
@@ -17,12 +16,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use self::lists::Lists;
 use super::{
     Mapper, Selection,
+    coverage::List,
     document::{Code, Warning},
-    inventory::{Inventory, Nodes, Sight},
+    inventory::{Inventory, Nodes},
 };
 use crate::{
     error::Error,
-    nomad::{Client, Job, JobStub, Namespace, Node, ReadError},
+    nomad::{Client, JobStub, Namespace, Node, ReadError},
 };
 
 const NAMESPACES_AT_ONCE: usize = 4;
@@ -40,130 +40,99 @@ fn permitted<T>(read: Result<T, ReadError>) -> Result<Option<T>, Error> {
 }
 
 impl Mapper {
-    pub(super) async fn gather(
-        &self,
-        client: &Client,
-        selection: &Selection,
-        proposal: Option<Job>,
-    ) -> Result<Inventory, Error> {
-        let namespace = selection.namespace.as_str();
+    pub(super) async fn gather(&self, client: &Client, selection: &Selection) -> Result<Inventory, Error> {
+        // Nodes come first, so that no static volume is younger than the list of jobs that could want it.
+        let mut inventory = Inventory { nodes: nodes(client).await?, is_blind: true, ..Inventory::default() };
         let listed: Vec<Namespace> = permitted(client.list("namespaces", &[]).await)?.unwrap_or_default();
-        let mut names: Vec<String> = listed.into_iter().map(|namespace| namespace.name).collect();
-        let is_listed = names.iter().any(|name| name == namespace);
-        let has_neighbours = names != [namespace];
-        if namespace != "*" {
-            names = vec![namespace.into()];
+        let listed: Vec<&str> = listed.iter().map(|namespace| namespace.name.as_str()).collect();
+        // The selected one comes first, so that no other can crowd its rows out.
+        let others = listed.iter().copied().filter(|name| *name != selection.namespace);
+        let names: Vec<&str> = selection.one_namespace().into_iter().chain(others).collect();
+
+        let reads: Vec<_> = names.iter().map(|name| lists::read(client, name)).collect();
+        let reading = stream::iter(reads).buffered(NAMESPACES_AT_ONCE).try_collect::<Vec<Lists>>();
+        let (all_lists, knows_every_namespace) = tokio::join!(reading, reach::sees_every_namespace(client));
+        inventory.coverage.knows_every_namespace = knows_every_namespace;
+        inventory.coverage.has_nodes = inventory.nodes.is_some();
+        for (name, lists) in names.iter().zip(all_lists?) {
+            if selection.includes(name) {
+                inventory.is_blind &= lists.is_all_denied();
+                inventory.warnings.extend(lists.denials(name));
+            }
+            // Nomad lists every namespace where the token may do anything, and reads of one that
+            // doesn't exist succeed, empty.
+            if !listed.contains(name) && !lists.is_all_denied() && lists.has_no_work() {
+                return Err(Error::NotFound(format!("namespace {name:?} does not exist")));
+            }
+            self.add_namespace(client, name, lists, &mut inventory).await;
         }
-
-        let mut inventory = Inventory { nodes: nodes(client).await?, ..Inventory::default() };
-        let reads: Vec<_> = names.iter().map(|name| self.read_namespace(client, name)).collect();
-        let reading = stream::iter(reads).buffered(NAMESPACES_AT_ONCE).try_collect::<Vec<Part>>();
-        let (parts, sees_every_namespace) = tokio::join!(reading, reach::sees_every_namespace(client));
-        let parts = parts?;
-        inventory.may_hide_namespaces = !sees_every_namespace;
-        inventory.is_blind = !parts.iter().any(|part| part.read_something);
-        names.into_iter().zip(parts).for_each(|(name, part)| part.add_to(name, &mut inventory));
-
         if inventory.is_blind && inventory.nodes.is_none() {
             let who = if client.caller.has_token() { "this token" } else { "a caller with no token" };
+            let namespace = &selection.namespace;
             return Err(Error::Forbidden(format!(
                 "permission denied: {who} may read nothing in namespace {namespace:?}"
             )));
         }
-        if selection.is_drain && inventory.nodes.is_none() {
-            let message = "This token lacks node read, so it cannot tell which host volumes a node has.";
-            inventory.warnings.push(Warning::new(Code::NodesUnreadable, None, message));
-        }
-        if inventory.view.is_empty() {
+        if names.is_empty() {
             let message = "This token has no capability in any namespace; the map needs list-jobs and read-job.";
             inventory.warnings.push(Warning::new(Code::JobsUnreadable, None, message));
         }
-        if namespace != "*" {
-            // Nomad lists every namespace where the token may do anything, and reads of one that
-            // doesn't exist succeed, empty.
-            if !inventory.is_blind && !is_listed && inventory.jobs.is_empty() && inventory.allocations.is_empty() {
-                return Err(Error::NotFound(format!("namespace {namespace:?} does not exist")));
-            }
-            if let Some((job, id)) = proposal.zip(selection.job.as_deref()) {
-                inventory.propose(namespace, id, job);
-            }
-            if has_neighbours {
-                beyond::look(client, namespace, &mut inventory).await?;
-            }
-        }
-        // A node that has joined since its list was read is not gone.
-        if let Some(known) = &mut inventory.nodes
-            && inventory.dynamic.iter().any(|volume| !known.contains_key(&volume.node_id))
-        {
-            for (id, mut node) in nodes(client).await?.unwrap_or_default() {
-                // Its static volumes are younger than our lists of jobs, and could look unused.
-                node.host_volumes.retain(|_, volume| !volume.id.is_empty());
-                known.entry(id).or_insert(node);
-            }
-        }
-
-        let live: Vec<_> = inventory.allocations.iter().filter(|stub| stub.is_live()).collect();
-        (inventory.live, inventory.unresolved) = allocations::resolve(client, &self.lookups, live, true).await;
-        let named: Vec<_> =
-            inventory.allocations.iter().filter(|stub| !stub.is_live() && selection.names_allocation(stub)).collect();
-        let (ended, unread) = allocations::resolve(client, &self.lookups, named, true).await;
-        inventory.ended = ended;
-        for stub in inventory.unresolved.iter().chain(&unread) {
-            let message = format!("The volumes of some allocations of job {:?} could not be read.", stub.job_id);
-            inventory.warnings.push(Warning::new(Code::AllocationsUnreadable, Some(&stub.namespace), message));
-        }
+        add_late_nodes(client, &mut inventory).await?;
+        self.resolve_allocations(client, selection, &mut inventory).await;
         Ok(inventory)
     }
 
-    async fn read_namespace(&self, client: &Client, namespace: &str) -> Result<Part, Error> {
-        let Lists { csi, dynamic, knows_dynamic, jobs: job_stubs, allocations } =
-            lists::read(client, namespace).await?;
-        let mut part = Part {
-            read_something: csi.is_some()
-                || job_stubs.is_some()
-                || allocations.is_some()
-                || (knows_dynamic && dynamic.is_some()),
-            sight: Sight {
-                jobs: job_stubs.is_some() && allocations.is_some(),
-                allocations: allocations.is_some(),
-                csi: csi.is_some(),
-                dynamic: dynamic.is_some(),
-            },
-            found: Inventory::default(),
-        };
-        let lacks = [
-            (job_stubs.is_none(), Code::JobsUnreadable, "list-jobs", "which jobs want volumes"),
-            (allocations.is_none(), Code::AllocationsUnreadable, "read-job", "who uses or wants volumes"),
-            (csi.is_none(), Code::CsiVolumesUnreadable, "csi-list-volume", "which CSI volumes exist"),
-            (dynamic.is_none(), Code::HostVolumesUnreadable, "host-volume-read", "which dynamic host volumes exist"),
-        ];
-        for (_, code, capability, question) in lacks.into_iter().filter(|(is_denied, ..)| *is_denied) {
-            let message = format!(
-                "This token lacks {capability} in namespace {namespace:?}, so it cannot tell {question} there."
-            );
-            part.found.warnings.push(Warning::new(code, Some(namespace), message));
+    async fn add_namespace(&self, client: &Client, namespace: &str, lists: Lists, inventory: &mut Inventory) {
+        let mut complete = Vec::new();
+        if let Some(volumes) = lists.csi {
+            inventory.csi.extend(volumes);
+            complete.push(List::CsiVolumes);
         }
-        // The allocations have just proven read-job, so cached jobs may be shown.
-        if let Some(stubs) = job_stubs.filter(|_| part.sight.jobs) {
-            self.read_jobs(client, namespace, &stubs, &mut part).await;
+        if let Some(volumes) = lists.dynamic {
+            inventory.dynamic.extend(volumes);
+            complete.push(List::HostVolumes);
         }
-        part.found.csi = csi.unwrap_or_default();
-        part.found.dynamic = dynamic.unwrap_or_default();
-        part.found.allocations = allocations.unwrap_or_default();
-        Ok(part)
+        if let Some(allocations) = lists.allocations {
+            inventory.allocations.extend(allocations);
+            complete.push(List::Allocations);
+            // The allocations have just proven read-job, so cached jobs may be shown.
+            if let Some(stubs) = lists.jobs
+                && self.add_jobs(client, namespace, &stubs, inventory).await
+            {
+                complete.push(List::Jobs);
+            }
+        }
+        inventory.coverage.add_namespace(namespace, complete);
     }
 
-    async fn read_jobs(&self, client: &Client, namespace: &str, stubs: &[JobStub], part: &mut Part) {
+    /// Whether all of them could be read.
+    async fn add_jobs(&self, client: &Client, namespace: &str, stubs: &[JobStub], inventory: &mut Inventory) -> bool {
+        let mut is_complete = true;
         for (stub, job) in stubs.iter().zip(jobs::read_all(client, Some(&self.jobs), namespace, stubs).await) {
             match job {
-                Ok(demand) => part.found.jobs.push(demand),
+                Ok(demand) => inventory.jobs.push(demand),
                 // It was purged after the list was read.
                 Err(ReadError::NotFound) => {}
                 Err(error) => {
-                    part.sight.jobs = false;
+                    is_complete = false;
                     let message = format!("Job {:?} could not be read: {}.", stub.id, error.cause("read-job"));
-                    part.found.warnings.push(Warning::new(Code::JobsUnreadable, Some(namespace), message));
+                    inventory.warnings.push(Warning::new(Code::JobsUnreadable, Some(namespace), message));
                 }
+            }
+        }
+        is_complete
+    }
+
+    async fn resolve_allocations(&self, client: &Client, selection: &Selection, inventory: &mut Inventory) {
+        let asked_about =
+            inventory.allocations.iter().filter(|stub| stub.is_live() || selection.names_allocation(stub));
+        let (placed, unresolved) = allocations::resolve(client, &self.lookups, asked_about.collect(), true).await;
+        (inventory.live, inventory.ended) = placed.into_iter().partition(|placed| placed.stub.is_live());
+        for stub in unresolved {
+            let message = format!("The volumes of some allocations of job {:?} could not be read.", stub.job_id);
+            inventory.warnings.push(Warning::new(Code::AllocationsUnreadable, Some(&stub.namespace), message));
+            if stub.is_live() {
+                inventory.coverage.add_unresolved(&stub);
             }
         }
     }
@@ -175,20 +144,16 @@ pub async fn nodes(client: &Client) -> Result<Option<Nodes>, Error> {
     Ok(nodes.map(|nodes| nodes.into_iter().map(|node| (node.id.clone(), node)).collect()))
 }
 
-/// One namespace's share of the inventory.
-struct Part {
-    read_something: bool,
-    sight: Sight,
-    found: Inventory,
-}
-
-impl Part {
-    fn add_to(self, namespace: String, inventory: &mut Inventory) {
-        inventory.view.insert(namespace, self.sight);
-        inventory.csi.extend(self.found.csi);
-        inventory.dynamic.extend(self.found.dynamic);
-        inventory.jobs.extend(self.found.jobs);
-        inventory.allocations.extend(self.found.allocations);
-        inventory.warnings.extend(self.found.warnings);
+/// A node that has joined since its list was read is not gone.
+async fn add_late_nodes(client: &Client, inventory: &mut Inventory) -> Result<(), Error> {
+    if let Some(known) = &mut inventory.nodes
+        && inventory.dynamic.iter().any(|volume| !known.contains_key(&volume.node_id))
+    {
+        for (id, mut node) in nodes(client).await?.unwrap_or_default() {
+            // Its static volumes are younger than our lists of jobs, and could look unused.
+            node.host_volumes.retain(|_, volume| !volume.id.is_empty());
+            known.entry(id).or_insert(node);
+        }
     }
+    Ok(())
 }

@@ -7,13 +7,14 @@ use crate::{
     resolve::escape,
     volumes::{
         commands::{Model, Models},
-        document::{Kind, Row, Status},
+        document::{Kind, Row},
+        status::Status,
     },
 };
 
 pub async fn read(client: &Client, rows: &[Row]) -> Models {
     let mut models = HashMap::new();
-    for row in rows.iter().filter(|row| row.status == Status::Missing) {
+    for row in rows.iter().filter(|row| row.status() == Status::Missing) {
         let id = row.notes.sibling.as_ref().and_then(|sibling| sibling.volume_id.clone());
         let Some((namespace, id)) = row.namespace.clone().zip(id) else { continue };
         if let std::collections::hash_map::Entry::Vacant(entry) = models.entry((namespace, id)) {

@@ -33,7 +33,7 @@ pub async fn find(reader: &mut Reader<'_>, evidence: &Evidence) -> HashMap<usize
                         if !has_recent_purge.contains_key(namespace) {
                             has_recent_purge.insert(namespace, may_have_recent_purge(reader, namespace).await);
                         }
-                        if has_recent_purge[namespace] && !has_blocked_for_long(id, &evidence.blocked) {
+                        if has_recent_purge[namespace] && !has_blocked_for_long(id, &reader.evaluations) {
                             continue;
                         }
                         node_of(reader, row, table, id).await
@@ -50,8 +50,8 @@ fn is_recent(nanoseconds: u64) -> bool {
     !(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)).elapsed().is_ok_and(|age| age >= GRACE)
 }
 
-fn has_blocked_for_long(allocation: &str, blocked: &[Evaluation]) -> bool {
-    let old = blocked.iter().filter(|evaluation| !is_recent(evaluation.create_time));
+fn has_blocked_for_long(allocation: &str, evaluations: &[&Evaluation]) -> bool {
+    let old = evaluations.iter().filter(|evaluation| !is_recent(evaluation.create_time));
     let mut reasons = old
         .flat_map(|evaluation| evaluation.failed_groups.values())
         .flat_map(|failure| failure.constraint_filtered.keys());
@@ -70,7 +70,7 @@ async fn may_have_recent_purge(reader: &mut Reader<'_>, namespace: &str) -> bool
     let is_purge = |evaluation: &Evaluation| {
         let mut same = reader
             .inventory
-            .jobs_in_view()
+            .each_job()
             .filter(|demand| demand.namespace == namespace && demand.id == evaluation.job_id);
         !same.any(|demand| demand.job.create_index.is_some_and(|index| index < evaluation.create_index))
     };

@@ -278,10 +278,15 @@ impl Cluster {
     }
 
     pub async fn host_volume_on(&self, node: &str, namespace: &str, name: &str) -> Value {
+        self.host_volume_with(node, namespace, name, "single-node-multi-writer").await
+    }
+
+    /// It has this access mode beside `single-node-writer`.
+    pub async fn host_volume_with(&self, node: &str, namespace: &str, name: &str, mode: &str) -> Value {
         self.namespace(namespace).await;
         let volume = json!({
             "Name": name, "Namespace": namespace, "PluginID": "mkdir", "NodeID": node,
-            "RequestedCapabilities": capabilities("single-node-multi-writer"),
+            "RequestedCapabilities": capabilities(mode),
         });
         let made = self
             .api("PUT", &format!("/v1/volume/host/create?namespace={namespace}"), json!({ "Volume": volume }))

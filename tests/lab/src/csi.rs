@@ -17,6 +17,7 @@ pub const PLUGIN_ID: &str = "lab-csi";
 
 pub struct Plugin {
     is_frozen: watch::Sender<bool>,
+    is_healthy: watch::Sender<bool>,
 }
 
 impl Plugin {
@@ -24,15 +25,21 @@ impl Plugin {
     pub fn freeze(&self, is_frozen: bool) {
         self.is_frozen.send_replace(is_frozen);
     }
+
+    /// While it is not healthy, it fails its probes.
+    pub fn set_healthy(&self, is_healthy: bool) {
+        self.is_healthy.send_replace(is_healthy);
+    }
 }
 
 /// Starts serving, and returns the job that makes Nomad take our socket for its task's.
 pub fn start(directory: &Path, node: &str) -> (Plugin, Value) {
     let socket = directory.join("csi.sock");
     let listener = UnixListener::bind(&socket).unwrap();
-    let plugin = Plugin { is_frozen: watch::Sender::new(false) };
+    let plugin = Plugin { is_frozen: watch::Sender::new(false), is_healthy: watch::Sender::new(true) };
     let is_frozen = plugin.is_frozen.clone();
-    let service = service_fn(move |request| call(request, is_frozen.subscribe()));
+    let is_healthy = plugin.is_healthy.clone();
+    let service = service_fn(move |request| call(request, is_frozen.subscribe(), *is_healthy.borrow()));
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             tokio::spawn(
@@ -59,13 +66,15 @@ pub fn start(directory: &Path, node: &str) -> (Plugin, Value) {
 async fn call(
     request: Request<Incoming>,
     mut is_frozen: watch::Receiver<bool>,
+    is_healthy: bool,
 ) -> hyper::Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>> {
     let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
     let framed = request.into_body().collect().await?.to_bytes();
     if method.ends_with("Volume") {
         is_frozen.wait_for(|is_frozen| !is_frozen).await.map(drop).unwrap();
     }
-    let answer = answer(&method, &framed[5..]);
+    // A probe's answer holds `ready`, which is false when its own message is empty.
+    let answer = if method == "Probe" && !is_healthy { Some(vec![10, 0]) } else { answer(&method, &framed[5..]) };
     let status = if answer.is_some() { "0" } else { "12" };
     let message = answer.unwrap_or_default();
     let framed = [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat();

@@ -83,3 +83,24 @@ pub fn fragile(job: Value, delay: u64) -> Value {
         json!({ "Unlimited": true, "DelayFunction": "constant", "Delay": delay * 1_000_000_000 });
     job
 }
+
+/// A request for a host volume that has one writer at a time.
+pub fn exclusive(source: &str) -> Value {
+    merged(
+        shared("host", source),
+        json!({ "AccessMode": "single-node-single-writer", "AttachmentMode": "file-system" }),
+    )
+}
+
+/// The same job with at most one allocation on a node.
+pub fn spread_out(job: Value) -> Value {
+    merged(job, json!({ "Constraints": [{ "Operand": "distinct_hosts" }] }))
+}
+
+/// The same job with one canary for each update. Another `release` replaces its allocations.
+pub fn with_canary(mut job: Value, release: &str) -> Value {
+    let group = &mut job["TaskGroups"][0];
+    group["Update"] = json!({ "MaxParallel": 1, "Canary": 1, "HealthCheck": "task_states", "MinHealthyTime": 0 });
+    group["Tasks"][0]["Env"] = json!({ "RELEASE": release });
+    job
+}

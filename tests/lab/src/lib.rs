@@ -6,6 +6,7 @@ mod cluster;
 pub mod crowd;
 mod csi;
 mod gate;
+pub mod generated;
 mod http;
 mod install;
 mod janitor;

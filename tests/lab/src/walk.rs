@@ -2,6 +2,8 @@
 //!
 //! Each step is taken while the scheduler is paused. The map is read, the scheduler is let go, and
 //! whatever it starts must be on a volume that the map did not call `unused`.
+//!
+//! Job `k` has per_alloc volumes. Those rule out canaries, so the rollouts are those of job `r`.
 
 use std::collections::HashSet;
 
@@ -10,6 +12,7 @@ use serde_json::{Value, json};
 use crate::{Cluster, Node, Proxy, eventually, jobs};
 
 const VOLUMES: u64 = 5;
+const SOURCES: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -17,6 +20,14 @@ pub enum Step {
     StopJob,
     StopAllocation,
     Crash,
+    /// Starts a rollout of `r` on the source of this number, with so many canaries.
+    Deploy(u64, u64),
+    /// Calls the rollout's allocations healthy, and promotes its canaries.
+    Approve,
+    /// Fails the rollout, so that Nomad reverts it.
+    Reject,
+    /// Crashes an allocation of the oldest version of `r` that runs.
+    CrashOldest,
     Drain(usize),
     LoseNode(usize),
     /// Brings every node and volume back.
@@ -33,18 +44,38 @@ struct Walk<'a> {
     count: u64,
     seen: HashSet<String>,
     trail: Vec<Step>,
+    tally: Tally,
 }
 
-/// The proxy must guard deletes. Returns how many allocations started, and how many steps ended
-/// with an index at or above the count.
-pub async fn run(cluster: &Cluster, nodes: &mut [Node], proxy: &Proxy, seed: u64, steps: usize) -> (usize, usize) {
+/// What a walk came across.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub started: usize,
+    /// Steps that ended with an index at or above the count.
+    pub with_holes: usize,
+    /// Allocations that Nomad started on a version that was no longer the job's.
+    pub on_earlier_versions: usize,
+}
+
+/// The proxy must guard deletes.
+pub async fn run(cluster: &Cluster, nodes: &mut [Node], proxy: &Proxy, seed: u64, steps: usize) -> Tally {
     let random = fastrand::Rng::with_seed(seed);
-    let mut walk = Walk { cluster, nodes, proxy, random, count: 0, seen: HashSet::new(), trail: Vec::new() };
-    // Chance alone takes long to make a hole.
-    let opening = [Step::Repair, Step::Scale(4), Step::Drain(0), Step::Scale(2), Step::Repair];
+    let mut walk = Walk {
+        cluster,
+        nodes,
+        proxy,
+        random,
+        count: 0,
+        seen: HashSet::new(),
+        trail: Vec::new(),
+        tally: Tally::default(),
+    };
+    // Chance alone takes long to make a hole, or a revert with a canary.
+    let revert = [Step::Repair, Step::Deploy(0, 1), Step::Approve, Step::Deploy(1, 0), Step::Reject, Step::CrashOldest];
+    let hole = [Step::Scale(4), Step::Drain(2), Step::Scale(2), Step::Repair];
     let mut chooser = fastrand::Rng::with_seed(seed);
     let nodes = walk.nodes.len();
-    let drawn = std::iter::repeat_with(|| match chooser.u8(..16) {
+    let drawn = std::iter::repeat_with(|| match chooser.u8(..22) {
         0..4 => Step::Scale(chooser.u64(1..=VOLUMES)),
         4 => Step::StopJob,
         5..7 => Step::StopAllocation,
@@ -52,14 +83,26 @@ pub async fn run(cluster: &Cluster, nodes: &mut [Node], proxy: &Proxy, seed: u64
         9..11 => Step::Drain(chooser.usize(..nodes)),
         11 => Step::LoseNode(chooser.usize(..nodes)),
         12..14 => Step::Repair,
+        14..16 => Step::Deploy(chooser.u64(..SOURCES), chooser.u64(..2)),
+        16 => Step::Approve,
+        17..19 => Step::Reject,
+        19 => Step::CrashOldest,
         _ => Step::Sweep,
     });
-    let mut with_holes = 0;
-    for step in opening.into_iter().chain(drawn.take(steps)) {
-        with_holes += usize::from(walk.check(step).await);
+    for step in revert.into_iter().chain(hole).chain(drawn.take(steps)) {
+        walk.check(step).await;
     }
     println!("seed {seed}: {:?}", walk.trail);
-    (walk.seen.len(), with_holes)
+    walk.tally
+}
+
+/// Its allocations become healthy only when they are called so.
+fn rollout(source: u64, canaries: u64) -> Value {
+    let job = jobs::job("default", "r", 1, json!({ "data": jobs::shared("host", &format!("r-{source}")) }));
+    let mut job = jobs::fragile(job, 5);
+    job["TaskGroups"][0]["Update"] =
+        json!({ "MaxParallel": 1, "Canary": canaries, "AutoRevert": true, "HealthCheck": "manual" });
+    job
 }
 
 fn index_of(stub: &Value) -> u64 {
@@ -71,11 +114,9 @@ fn with_status<'a>(map: &'a [Value], status: &'a str) -> impl Iterator<Item = &'
 }
 
 impl Walk<'_> {
-    /// Whether the job then has a hole.
-    async fn check(&mut self, step: Step) -> bool {
+    async fn check(&mut self, step: Step) {
         self.trail.push(step);
         let before = self.map().await;
-        let had_hole = self.has_hole().await;
         self.take(step, &before).await;
         let after = self.map().await;
         self.cluster.pause_scheduler(false).await;
@@ -84,30 +125,34 @@ impl Walk<'_> {
 
         let stubs = self.allocations().await;
         for stub in stubs.iter().filter(|stub| self.seen.insert(stub["ID"].to_string())) {
+            let volume = &stub["ResolvedVolumes"]["data"]["VolumeName"];
+            assert!(volume.is_string(), "{stub}");
             let was_unused = |map| {
-                with_status(map, "unused").any(|row| row["Index"] == index_of(stub) && row["NodeID"] == stub["NodeID"])
+                with_status(map, "unused").any(|row| row["VolumeName"] == *volume && row["NodeID"] == stub["NodeID"])
             };
-            assert!(!was_unused(&after), "{} started on an unused volume after {:?}", stub["Name"], self.trail);
-            // No map can know beforehand that an allocation above a hole is about to lose its place.
-            let is_displaced = had_hole && matches!(step, Step::Drain(_) | Step::LoseNode(_) | Step::StopAllocation);
-            let is_excused = is_displaced || matches!(step, Step::Scale(_));
+            assert!(!was_unused(&after), "{} started on the unused {volume} after {:?}", stub["Name"], self.trail);
+            let is_changed_by_a_person = matches!(step, Step::Scale(_) | Step::Deploy(..));
             assert!(
-                is_excused || !was_unused(&before),
-                "{} was unused before the last of {:?}",
-                stub["Name"],
+                is_changed_by_a_person || !was_unused(&before),
+                "{volume} was unused before the last of {:?}",
                 self.trail
             );
+            let job = self.cluster.get(&format!("/v1/job/{}", stub["JobID"].as_str().unwrap())).await;
+            self.tally.started += 1;
+            self.tally.on_earlier_versions += usize::from(stub["JobVersion"] != job["Version"]);
         }
-        if self.running().await.len() as u64 == self.count {
+        let running = self.running("k").await;
+        if running.len() as u64 == self.count {
             let map = self.map().await;
-            assert_eq!(with_status(&map, "missing").next(), None, "at full strength after {:?}", self.trail);
+            let missing = with_status(&map, "missing").find(|row| row["Source"] == "k");
+            assert_eq!(missing, None, "at full strength after {:?}", self.trail);
         }
-        self.has_hole().await
+        self.tally.with_holes += usize::from(running.iter().any(|stub| index_of(stub) >= self.count));
     }
 
     async fn take(&mut self, step: Step, map: &[Value]) {
         let cluster = self.cluster;
-        let mut running = self.running().await;
+        let mut running = self.running("k").await;
         running.sort_by_key(index_of);
         let victim = self.random.choice(&running);
         match (step, victim) {
@@ -122,6 +167,18 @@ impl Walk<'_> {
             }
             (Step::Crash, Some(stub)) => cluster.crash(stub).await,
             (Step::StopAllocation | Step::Crash, None) => {}
+            (Step::Deploy(source, canaries), _) => cluster.register(&rollout(source, canaries)).await,
+            (Step::Approve, _) => self.approve().await,
+            (Step::Reject, _) => {
+                if let Some(id) = self.active_deployment().await {
+                    cluster.api("PUT", &format!("/v1/deployment/fail/{id}"), json!({})).await;
+                }
+            }
+            (Step::CrashOldest, _) => {
+                if let Some(stub) = self.running("r").await.iter().min_by_key(|stub| stub["JobVersion"].as_u64()) {
+                    cluster.crash(stub).await;
+                }
+            }
             (Step::Drain(node), _) => cluster.drain(&self.nodes[node].id, Some(-1)).await,
             (Step::LoseNode(node), _) => {
                 self.nodes[node].agent.power_off();
@@ -146,11 +203,30 @@ impl Walk<'_> {
             self.cluster.node_becomes(&node.id, "ready").await;
             self.cluster.drain(&node.id, None).await;
         }
-        for index in
-            (0..VOLUMES).filter(|&index| !map.iter().any(|row| row["Index"] == index && row["VolumeID"].is_string()))
+        let indexes = (0..VOLUMES).map(|index| (format!("k[{index}]"), index + 2));
+        for (name, turn) in indexes.chain((0..SOURCES).map(|source| (format!("r-{source}"), source))) {
+            if !map.iter().any(|row| row["VolumeName"] == name && row["VolumeID"].is_string()) {
+                self.cluster.host_volume_on(&self.nodes[turn as usize % self.nodes.len()].id, "default", &name).await;
+            }
+        }
+    }
+
+    async fn active_deployment(&self) -> Option<String> {
+        let latest = self.cluster.get("/v1/job/r/deployment").await;
+        (latest["Status"] == "running").then(|| latest["ID"].as_str().unwrap().into())
+    }
+
+    async fn approve(&self) {
+        let Some(id) = self.active_deployment().await else { return };
+        let stubs = self.cluster.get(&format!("/v1/deployment/allocations/{id}")).await;
+        let running = stubs.as_array().unwrap().iter().filter(|stub| stub["ClientStatus"] == "running");
+        let healthy: Vec<&Value> = running.map(|stub| &stub["ID"]).collect();
+        // Either is refused where it doesn't apply, such as a promotion without a canary.
+        for (verb, body) in
+            [("allocation-health", json!({ "HealthyAllocationIDs": healthy })), ("promote", json!({ "All": true }))]
         {
-            let node = &self.nodes[index as usize % self.nodes.len()].id;
-            self.cluster.host_volume_on(node, "default", &format!("k[{index}]")).await;
+            let body = jobs::merged(body, json!({ "DeploymentID": id }));
+            _ = self.cluster.try_api("PUT", &format!("/v1/deployment/{verb}/{id}"), body).await;
         }
     }
 
@@ -179,18 +255,13 @@ impl Walk<'_> {
     }
 
     async fn allocations(&self) -> Vec<Value> {
-        self.cluster.get("/v1/allocations").await.as_array().unwrap().clone()
+        self.proxy.get("/v1/allocations", &self.cluster.token).await.json().as_array().unwrap().clone()
     }
 
-    async fn running(&self) -> Vec<Value> {
-        self.allocations()
-            .await
-            .into_iter()
-            .filter(|stub| stub["ClientStatus"] == "running" && stub["DesiredStatus"] == "run")
-            .collect()
-    }
-
-    async fn has_hole(&self) -> bool {
-        self.running().await.iter().any(|stub| index_of(stub) >= self.count)
+    async fn running(&self, job: &str) -> Vec<Value> {
+        let mut stubs = self.allocations().await;
+        stubs
+            .retain(|stub| stub["JobID"] == job && stub["ClientStatus"] == "running" && stub["DesiredStatus"] == "run");
+        stubs
     }
 }

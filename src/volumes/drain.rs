@@ -1,0 +1,154 @@
+//! What a drain would strand: what the scheduler cannot place elsewhere, and what would leave its data behind.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use smol_str::SmolStr;
+
+use super::{
+    coverage::List,
+    document::{Code, Drain, Kind, Row, Stranded, Warning},
+    inventory::Inventory,
+    places::{Places, host_volumes},
+    relations::{GroupId, Want},
+    scheduler::plans,
+};
+use crate::nomad::{AllocationStub, Client};
+
+/// By node and group.
+type Reasons = BTreeMap<(SmolStr, GroupId), Vec<String>>;
+
+pub struct Check<'a> {
+    pub inventory: &'a Inventory,
+    /// The IDs of the nodes to drain. Each is judged by itself.
+    pub nodes: HashSet<&'a str>,
+}
+
+/// Marks the rows whose node is known to strand a job if it is drained. It asks Nomad nothing.
+pub fn mark_known(rows: &mut [Row], places: &Places, inventory: &Inventory) {
+    for row in rows.iter_mut().filter(|row| row.kind == Kind::Host && inventory.coverage.has_nodes) {
+        if row.wanted_by.iter().any(|want| known_reason(row, want, places).is_some()) {
+            row.drain_strands = Some(true);
+        }
+    }
+}
+
+fn known_reason(row: &Row, want: &Want, places: &Places) -> Option<String> {
+    let node = row.node_id.as_deref()?;
+    if !want.is_needed() {
+        return None;
+    }
+    if !places.has_node_for(want, Some(node)) {
+        return Some(format!("no other usable node has {}", host_volumes(want).join(" together with ")));
+    }
+    let is_own_data = want.ask.requests.iter().any(|request| request.sticky || request.per_alloc);
+    (is_own_data && row.is_used_by(&want.ask.id)).then(|| {
+        format!(
+            "its data is in this node's {}, and a volume of that name on another node holds other data",
+            row.volume_name
+        )
+    })
+}
+
+impl Check<'_> {
+    /// With a client, the scheduler is asked too.
+    pub async fn run(
+        &self,
+        client: Option<&Client>,
+        rows: &mut [Row],
+        places: &Places<'_>,
+        warnings: &mut Vec<Warning>,
+    ) -> Drain {
+        let mut reasons = Reasons::new();
+        if !self.inventory.coverage.has_nodes {
+            let message = "This token lacks node read, so it cannot tell which host volumes a node has.";
+            warnings.push(Warning::new(Code::NodesUnreadable, None, message));
+        }
+        for row in rows.iter().filter(|row| row.drain_strands == Some(true)) {
+            for want in &row.wanted_by {
+                if let Some((node, reason)) = row.node_id.clone().zip(known_reason(row, want, places)) {
+                    reasons.entry((node, want.ask.id.clone())).or_default().push(reason);
+                }
+            }
+        }
+        let planned = match client {
+            Some(client) => self.plan(client, rows, &mut reasons, warnings).await,
+            None => false,
+        };
+        let coverage = &self.inventory.coverage;
+        let is_whole = coverage.has_nodes
+            && coverage.has_everywhere(List::Jobs)
+            && !self.nodes.iter().any(|node| coverage.has_unresolved_on(node));
+        if planned && is_whole {
+            rows.iter_mut().for_each(|row| _ = row.drain_strands.get_or_insert(false));
+        }
+        let stranded = reasons.into_iter().map(|((node, group), reasons)| self.stranded(node, group, reasons));
+        Drain { planned, stranded: stranded.collect() }
+    }
+
+    /// Whether every job was planned.
+    async fn plan(
+        &self,
+        client: &Client,
+        rows: &mut [Row],
+        reasons: &mut Reasons,
+        warnings: &mut Vec<Warning>,
+    ) -> bool {
+        let mut is_complete = true;
+        // One at a time, because a plan runs on Nomad's leader.
+        for (node, namespace, job) in self.jobs_to_move() {
+            let outcome = match plans::of_drain(client, namespace, job, node).await {
+                Ok(outcome) => outcome,
+                Err(warning) => {
+                    warnings.push(warning);
+                    is_complete = false;
+                    continue;
+                }
+            };
+            let groups: BTreeSet<&str> = self.allocations(node, namespace, job).map(|stub| &*stub.task_group).collect();
+            for name in groups {
+                let Some(reason) = outcome.refusal_of(name) else { continue };
+                let group = GroupId::new(namespace, job, name);
+                let is_used_here =
+                    |row: &Row| row.allocations.iter().any(|user| user.node_id == node && user.is_of(&group));
+                rows.iter_mut().filter(|row| is_used_here(row)).for_each(|row| row.drain_strands = Some(true));
+                reasons
+                    .entry((node.into(), group))
+                    .or_default()
+                    .push(format!("Nomad cannot place it elsewhere: {reason}"));
+            }
+        }
+        is_complete
+    }
+
+    /// The node, namespace and ID of each job that has an allocation with volumes there.
+    fn jobs_to_move(&self) -> BTreeSet<(&str, &str, &str)> {
+        let movable = self.inventory.jobs.iter().filter(|demand| demand.is_active() && !demand.is_system);
+        let movable: HashSet<(&str, &str)> = movable.map(|demand| (&*demand.namespace, &*demand.id)).collect();
+        let with_volumes = self.inventory.live.iter().filter(|placed| !placed.group.volumes.is_empty());
+        with_volumes
+            .map(|placed| &placed.stub)
+            .filter(|stub| stub.is_meant_to_run() && self.nodes.contains(&*stub.node_id))
+            .filter(|stub| movable.contains(&(&*stub.namespace, &*stub.job_id)))
+            .map(|stub| (&*stub.node_id, &*stub.namespace, &*stub.job_id))
+            .collect()
+    }
+
+    fn allocations(&self, node: &str, namespace: &str, job: &str) -> impl Iterator<Item = &AllocationStub> {
+        let live = self.inventory.live.iter().map(|placed| &*placed.stub);
+        live.filter(move |stub| stub.node_id == node && stub.namespace == namespace && stub.job_id == job)
+    }
+
+    fn stranded(&self, node_id: SmolStr, group: GroupId, mut reasons: Vec<String>) -> Stranded {
+        let of_job = self.allocations(&node_id, &group.namespace, &group.job_id);
+        let mut victims: Vec<_> = of_job.filter(|stub| stub.task_group == group.task_group).collect();
+        victims.sort_by_key(|stub| &stub.name);
+        let names: Vec<String> = victims.iter().map(|stub| format!("{} ({})", stub.name, stub.id)).collect();
+        let names = if names.is_empty() { "the next allocation".into() } else { names.join(", ") };
+        reasons.sort();
+        reasons.dedup();
+        let node = self.inventory.node_label(&node_id);
+        let message = format!("A drain of node {node} would strand {names} of {group}: {}.", reasons.join("; "));
+        let allocation_ids = victims.iter().map(|stub| stub.id.clone()).collect();
+        Stranded { group, node_id, allocation_ids, message }
+    }
+}

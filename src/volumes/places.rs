@@ -1,0 +1,85 @@
+//! On which nodes a group could find its host volumes. Pure.
+//!
+//! This is the only rule of placement that we apply ourselves. It can show that a group has no place, never that it has one.
+
+use foldhash::HashMap;
+
+use super::{coverage::List, document::Kind, inventory::Inventory, relations::Want};
+use crate::resolve::indexed_name;
+
+#[derive(Clone, Copy)]
+enum Owner<'a> {
+    /// A static volume.
+    Everyone,
+    Namespace(&'a str),
+    /// A dynamic volume that only its node reports.
+    Unlisted,
+}
+
+pub struct Places<'a> {
+    inventory: &'a Inventory,
+    /// By name, and then by node.
+    copies: HashMap<&'a str, HashMap<&'a str, Owner<'a>>>,
+}
+
+impl<'a> Places<'a> {
+    pub fn new(inventory: &'a Inventory) -> Self {
+        let mut copies: HashMap<_, HashMap<_, _>> = HashMap::default();
+        for node in inventory.each_node() {
+            for (name, volume) in &node.host_volumes {
+                let owner = if volume.id.is_empty() { Owner::Everyone } else { Owner::Unlisted };
+                copies.entry(name.as_str()).or_default().insert(&*node.id, owner);
+            }
+        }
+        for volume in &inventory.dynamic {
+            copies.entry(&*volume.name).or_default().insert(&*volume.node_id, Owner::Namespace(&volume.namespace));
+        }
+        Self { inventory, copies }
+    }
+
+    /// Whether a node that takes work, other than `except`, may have all the host volumes that this want's allocation needs.
+    pub fn has_node_for(&self, want: &Want, except: Option<&str>) -> bool {
+        let names = host_volumes(want);
+        let copies: Option<Vec<_>> = names.iter().map(|name| self.copies.get(name.as_str())).collect();
+        let Some(copies) = copies else { return false };
+        let Some(rarest) = copies.iter().min_by_key(|by_node| by_node.len()) else { return true };
+        let has_all = |node: &str| {
+            copies
+                .iter()
+                .all(|by_node| by_node.get(node).is_some_and(|owner| self.may_be_open(*owner, &want.namespace)))
+        };
+        let takes_work = |node: &str| self.inventory.node(node).is_some_and(|node| node.takes_work());
+        rarest.keys().any(|&node| Some(node) != except && takes_work(node) && has_all(node))
+    }
+
+    fn may_be_open(&self, owner: Owner, namespace: &str) -> bool {
+        match owner {
+            Owner::Everyone => true,
+            Owner::Namespace(own) => own == namespace,
+            Owner::Unlisted => !self.inventory.coverage.has(namespace, List::HostVolumes),
+        }
+    }
+
+    /// The nodes on which a namespace has a dynamic volume of this name, sorted.
+    pub fn nodes_with(&self, namespace: &str, name: &str) -> Vec<&'a str> {
+        let copies = self.copies.get(name).into_iter().flatten();
+        let own = copies.filter(|(_, owner)| matches!(owner, Owner::Namespace(own) if *own == namespace));
+        let mut nodes: Vec<&str> = own.map(|(&node, _)| node).collect();
+        nodes.sort_unstable();
+        nodes
+    }
+}
+
+/// The host volumes that one allocation needs together: its group's shared ones, and the per_alloc ones of its index.
+pub fn host_volumes(want: &Want) -> Vec<String> {
+    let requests = want.ask.group.volumes.values().filter(|request| request.kind == Kind::Host.name());
+    let mut names: Vec<String> = requests
+        .filter_map(|request| match request.per_alloc {
+            true => Some(indexed_name(&request.source, want.index?)),
+            false => Some(request.source.clone()),
+        })
+        .collect();
+    names.sort();
+    names.dedup();
+    names
+}

@@ -1,0 +1,111 @@
+//! Puts the blame for a group that finds no place on the volume that is at fault, or else on those that it waits for.
+
+use std::collections::HashMap;
+
+use super::{held, nodes};
+use crate::volumes::{
+    document::{Kind, Problem, ProblemCode, Row},
+    inventory::Inventory,
+    relations::{GroupId, Want},
+    scheduler::Refusal,
+    status::Status,
+};
+
+/// A row, by its position, and how the refused group wants it.
+type Suspect = (usize, Want);
+
+pub fn add(rows: &mut [Row], inventory: &Inventory, refusals: &[Refusal]) {
+    let mut by_group: HashMap<GroupId, Vec<Suspect>> = HashMap::new();
+    for (position, row) in rows.iter().enumerate() {
+        for want in row.wanted_by.iter().filter(|want| want.is_awaited()) {
+            by_group.entry(want.ask.id.clone()).or_default().push((position, want.clone()));
+        }
+    }
+    for refusal in refusals {
+        if let Some(mut suspects) = by_group.remove(&refusal.group) {
+            // An index that has its allocation is not what the group waits for.
+            keep_if_any(
+                &mut suspects,
+                |(position, want)| want.index.is_some() && !rows[*position].is_used_by(&want.ask.id),
+                |(_, want)| want.index.is_none(),
+            );
+            explain(rows, suspects, refusal, inventory);
+        }
+    }
+}
+
+fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inventory: &Inventory) {
+    let has_status = |status| suspects.iter().any(|(position, _)| rows[*position].status() == status);
+    let is_job_file = suspects.iter().any(|(_, want)| want.ask.is_proposed);
+    // A volume that cannot be judged may be the cause. A job file has to fail its check all the same.
+    if has_status(Status::Missing) || (has_status(Status::Unknown) && !is_job_file) {
+        return;
+    }
+    let verdict = format!("Nomad cannot place {}: {}.", refusal.group, refusal.reason);
+
+    for (position, want) in &suspects {
+        let row = &mut rows[*position];
+        if !row.is_used_by(&want.ask.id) {
+            add_once(row, nodes::closed(row, inventory, &want.ask.id));
+        }
+    }
+    add_held(rows, &suspects, held::by_another_group);
+    if !is_job_file && !suspects.iter().any(|(position, _)| has_cause(&rows[*position])) {
+        add_held(rows, &suspects, held::by_its_own_group);
+    }
+
+    let mut is_explained = false;
+    for (position, _) in &suspects {
+        if let Some(cause) = rows[*position].problems.iter_mut().find(|problem| problem.code.stops_placement()) {
+            cause.message = format!("{} {verdict}", cause.message);
+            is_explained = true;
+        }
+    }
+    if is_explained {
+        return;
+    }
+    let is_in_doubt =
+        |row: &Row| row.status() == Status::Unknown || (row.kind == Kind::Host && !inventory.coverage.has_nodes);
+    keep_if_any(&mut suspects, |(position, _)| is_in_doubt(&rows[*position]), |_| false);
+    keep_if_any(&mut suspects, |(position, want)| !rows[*position].is_used_by(&want.ask.id), |_| false);
+    for (position, _) in suspects {
+        rows[position].problems.push(Problem { code: ProblemCode::Unplaced, message: verdict.clone() });
+    }
+}
+
+/// A held volume is a cause only if no other copy of it is free. `find` also hears how many copies there are.
+fn add_held(rows: &mut [Row], suspects: &[Suspect], find: fn(&Row, &Want, usize) -> Option<Problem>) {
+    let mut by_name: HashMap<_, Vec<&Suspect>> = HashMap::new();
+    for suspect in suspects {
+        let row = &rows[suspect.0];
+        by_name.entry((row.kind, row.volume_name.clone())).or_default().push(suspect);
+    }
+    for copies in by_name.values() {
+        let is_taken = |(position, want): &&Suspect| {
+            has_cause(&rows[*position]) || held::writer_in_the_way(&rows[*position], want).is_some()
+        };
+        if copies.iter().all(is_taken) {
+            for (position, want) in copies {
+                let row = &mut rows[*position];
+                add_once(row, find(row, want, copies.len()));
+            }
+        }
+    }
+}
+
+fn has_cause(row: &Row) -> bool {
+    row.problems.iter().any(|problem| problem.code.stops_placement())
+}
+
+fn add_once(row: &mut Row, problem: Option<Problem>) {
+    let is_new = |new: &Problem| row.problems.iter().all(|old| old.code != new.code);
+    let problem = problem.filter(is_new);
+    row.problems.extend(problem);
+}
+
+/// If any suspect is `likely`, keeps only those, and those that `stay` in any case.
+fn keep_if_any(suspects: &mut Vec<Suspect>, is_likely: impl Fn(&Suspect) -> bool, stays: impl Fn(&Suspect) -> bool) {
+    if suspects.iter().any(&is_likely) {
+        suspects.retain(|suspect| is_likely(suspect) || stays(suspect));
+    }
+}

@@ -1,0 +1,62 @@
+//! Whether a job that is about to be submitted would find a place.
+
+use super::{
+    document::{Kind, Row, Warning},
+    inventory::{Demand, Inventory},
+    places::{Places, host_volumes},
+    problems::writer_in_the_way,
+    relations::Want,
+    scheduler::{
+        Refusal,
+        plans::{self, Document},
+    },
+};
+use crate::nomad::{Client, Job};
+
+pub struct Proposal {
+    pub job: Job,
+    /// The same job, whole.
+    pub document: Document,
+}
+
+/// The scheduler's verdict.
+pub async fn plan(client: &Client, demand: &Demand, document: Document, rows: &[Row]) -> Result<Vec<Refusal>, Warning> {
+    if proposed_wants(rows).next().is_none() {
+        return Ok(Vec::new());
+    }
+    let outcomes = plans::of_job_file(client, &demand.namespace, &demand.id, document).await?;
+    let mut refusals = Vec::new();
+    for group in &demand.job.task_groups {
+        let id = demand.group_id(group);
+        let mut reason = outcomes.iter().find_map(|outcome| outcome.refusal_of(&group.name));
+        // The scheduler places a canary beside its own job's CSI claim, and the canary then never starts.
+        if reason.is_none() && outcomes.iter().any(|outcome| outcome.has_canary_of(&group.name)) {
+            let mut csi = proposed_wants(rows).filter(|(row, want)| row.kind == Kind::Csi && want.ask.id == id);
+            reason = csi.find_map(|(row, want)| {
+                let writer = writer_in_the_way(row, want)?;
+                Some(format!("its canary cannot claim {} while allocation {} writes to it", row.volume_name, writer.id))
+            });
+        }
+        refusals.extend(reason.map(|reason| Refusal { group: id, reason }));
+    }
+    Ok(refusals)
+}
+
+/// Our own verdict, where the scheduler is not asked.
+pub fn without_a_node(rows: &[Row], places: &Places, inventory: &Inventory) -> Vec<Refusal> {
+    if !inventory.coverage.has_nodes {
+        return Vec::new();
+    }
+    let unmounted = proposed_wants(rows).filter(|(row, want)| row.kind == Kind::Host && !row.is_used_by(&want.ask.id));
+    let homeless = unmounted.filter(|(_, want)| !places.has_node_for(want, None));
+    let refusal = |(_, want): (&Row, &Want)| Refusal {
+        group: want.ask.id.clone(),
+        reason: format!("no usable node has {}", host_volumes(want).join(" together with ")),
+    };
+    homeless.map(refusal).collect()
+}
+
+fn proposed_wants(rows: &[Row]) -> impl Iterator<Item = (&Row, &Want)> {
+    let all = rows.iter().flat_map(|row| row.wanted_by.iter().map(move |want| (row, want)));
+    all.filter(|(_, want)| want.ask.is_proposed && want.is_needed())
+}

@@ -1,0 +1,174 @@
+//! How allocations use a volume, and how jobs want one. Member names are fixed.
+
+use std::{fmt, sync::Arc};
+
+use serde::Serialize;
+use smol_str::SmolStr;
+
+use crate::{nomad::Group, resolve::VolumeRequest};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct GroupId {
+    #[serde(rename = "JobID")]
+    pub job_id: SmolStr,
+    pub task_group: SmolStr,
+    pub namespace: SmolStr,
+}
+
+impl GroupId {
+    pub fn new(namespace: &str, job_id: &str, task_group: &str) -> Self {
+        Self { namespace: namespace.into(), job_id: job_id.into(), task_group: task_group.into() }
+    }
+}
+
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "job {} (group {}, namespace {})", self.job_id, self.task_group, self.namespace)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct User {
+    #[serde(rename = "ID")]
+    pub id: SmolStr,
+    pub name: SmolStr,
+    #[serde(rename = "JobID")]
+    pub job_id: SmolStr,
+    pub client_status: SmolStr,
+    pub alias: SmolStr,
+    pub mounts: Box<[Mount]>,
+    pub namespace: SmolStr,
+    #[serde(skip)]
+    pub task_group: SmolStr,
+    #[serde(rename = "NodeID")]
+    pub node_id: SmolStr,
+    pub node_name: Option<SmolStr>,
+    #[serde(skip)]
+    pub writes: bool,
+    /// Nomad has told it to stop.
+    #[serde(skip)]
+    pub is_stopping: bool,
+}
+
+impl User {
+    pub fn is_of(&self, group: &GroupId) -> bool {
+        self.job_id == group.job_id && self.task_group == group.task_group && self.namespace == group.namespace
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.client_status == "pending"
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Mount {
+    pub task: SmolStr,
+    pub destination: SmolStr,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Want {
+    #[serde(rename = "JobID")]
+    pub job_id: SmolStr,
+    pub task_group: SmolStr,
+    pub index: Option<u64>,
+    pub namespace: SmolStr,
+    #[serde(skip)]
+    pub reason: Reason,
+    #[serde(skip)]
+    pub ask: Arc<Ask>,
+}
+
+/// Why a group wants a volume.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    /// It runs on it at full strength.
+    Needed,
+    /// Nomad can take it with no change to the job.
+    Standby(Standby),
+    /// The job runs nothing now, and would use it if a person started or scaled it.
+    Paused(Pause),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standby {
+    Autoscaling { max: u64 },
+    BelowCount,
+    HeldIndex,
+    EarlierVersion(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pause {
+    Stopped,
+    Finished,
+    CountZero,
+}
+
+/// How one group asks for a volume. All indexes share it.
+#[derive(Debug)]
+pub struct Ask {
+    pub id: GroupId,
+    pub group: Arc<Group>,
+    /// More than one where the group has the same source under several aliases.
+    pub requests: Vec<VolumeRequest>,
+    /// The job's ID or, for a run of a periodic or parameterized job, its parent's.
+    pub family: SmolStr,
+    pub is_proposed: bool,
+    /// Of the registered group. A job file that changes the source starts at `Full`.
+    pub strength: Strength,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    Full,
+    /// A periodic or parameterized job, which Nomad never places itself.
+    Template,
+    /// Fewer allocations of the current version than its count.
+    Short,
+    /// Nomad counts placements that it has yet to make.
+    Queued,
+}
+
+impl Want {
+    pub fn is_needed(&self) -> bool {
+        self.reason == Reason::Needed
+    }
+
+    pub fn is_standby(&self) -> bool {
+        matches!(self.reason, Reason::Standby(_))
+    }
+
+    /// It is needed by a group that has allocations yet to be placed.
+    pub fn is_awaited(&self) -> bool {
+        self.is_needed() && (self.ask.is_proposed || self.ask.strength != Strength::Full)
+    }
+
+    pub fn writes(&self) -> bool {
+        self.ask.requests.iter().any(|request| !request.read_only)
+    }
+
+    /// `None` for a volume that is plainly needed.
+    pub fn why_kept(&self) -> Option<String> {
+        let why = match self.reason {
+            Reason::Needed => return None,
+            Reason::Standby(Standby::Autoscaling { max }) => format!("has autoscaling enabled, up to {max}"),
+            Reason::Standby(Standby::BelowCount) => {
+                "falls back to this index, which is below its count, when it loses an allocation".into()
+            }
+            Reason::Standby(Standby::HeldIndex) => "has an allocation with this index that may be rescheduled".into(),
+            Reason::Standby(Standby::EarlierVersion(version)) => {
+                format!("has an unfinished rollout, and Nomad may revert or reschedule to version {version}")
+            }
+            Reason::Paused(Pause::Stopped) => "is stopped, and may be started again".into(),
+            Reason::Paused(Pause::Finished) => "has finished, and may be run again".into(),
+            Reason::Paused(Pause::CountZero) => "has count 0, and may be scaled up".into(),
+        };
+        Some(format!("Job {} (group {}) {why}.", self.job_id, self.task_group))
+    }
+}

@@ -1,0 +1,86 @@
+//! What the scheduler made of its latest try, for each group that lacks allocations.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures_util::{StreamExt, stream};
+
+use super::{Refusal, reasons};
+use crate::{
+    nomad::{Client, Evaluation, ReadError, job_path},
+    volumes::{
+        document::{Row, Warning},
+        relations::{Ask, GroupId, Strength},
+        status::Status,
+    },
+};
+
+const JOBS_AT_ONCE: usize = 8;
+
+pub struct LatestTry {
+    group: GroupId,
+    is_queued: bool,
+    pub evaluation: Evaluation,
+}
+
+impl LatestTry {
+    pub fn refusal(&self) -> Option<Refusal> {
+        let evaluation = &self.evaluation;
+        let reason = match (evaluation.failed_groups.get(&*self.group.task_group), evaluation.status.as_str()) {
+            (Some(failure), _) => reasons(failure),
+            (None, "failed") => format!("its evaluation failed with \"{}\"", evaluation.status_description),
+            // Nomad doesn't renew the reasons of an evaluation that it blocks again.
+            (None, "blocked") if self.is_queued => "its evaluation is blocked".into(),
+            (None, _) => return None,
+        };
+        Some(Refusal { group: self.group.clone(), reason })
+    }
+}
+
+pub async fn read(client: &Client, rows: &[Row], warnings: &mut Vec<Warning>) -> Vec<LatestTry> {
+    let groups = groups_to_ask_about(rows);
+    let reads: Vec<_> = groups.iter().map(|ask| latest(client, &ask.id)).collect();
+    let reads: Vec<_> = stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await;
+    let mut tries = Vec::new();
+    for (ask, read) in groups.into_iter().zip(reads) {
+        match read {
+            Ok(Some(evaluation)) => {
+                tries.push(LatestTry {
+                    group: ask.id.clone(),
+                    is_queued: ask.strength == Strength::Queued,
+                    evaluation,
+                });
+            }
+            Ok(None) => {}
+            Err(error) => {
+                warnings.push(Warning::problems_unreadable(&ask.id.namespace, "evaluations", &error.cause("read-job")));
+            }
+        }
+    }
+    tries
+}
+
+fn groups_to_ask_about(rows: &[Row]) -> Vec<&Ask> {
+    // A missing volume says by itself why its groups wait.
+    let missing = rows.iter().filter(|row| row.status() == Status::Missing && row.allocations.is_empty());
+    let explained: HashSet<&GroupId> =
+        missing.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed()).map(|want| &want.ask.id).collect();
+    let needed = rows.iter().flat_map(|row| &row.wanted_by).filter(|want| want.is_needed());
+    let short = needed.map(|want| &*want.ask).filter(|ask| ask.strength >= Strength::Short);
+
+    // A parameterized job can have thousands of runs. The one that is worst off speaks for them.
+    let mut by_family = BTreeMap::new();
+    for ask in short.filter(|ask| !explained.contains(&ask.id)) {
+        let chosen = by_family.entry((&ask.id.namespace, &ask.family, &ask.id.task_group)).or_insert(ask);
+        if ask.strength > chosen.strength {
+            *chosen = ask;
+        }
+    }
+    by_family.into_values().collect()
+}
+
+async fn latest(client: &Client, group: &GroupId) -> Result<Option<Evaluation>, ReadError> {
+    let path = format!("{}/evaluations", job_path(&group.job_id));
+    let all: Vec<Evaluation> = client.list(&path, &[("namespace", &group.namespace)]).await?;
+    let tried = all.into_iter().filter(|each| matches!(each.status.as_str(), "complete" | "failed" | "blocked"));
+    Ok(tried.max_by_key(|each| each.modify_index))
+}

@@ -1,0 +1,33 @@
+//! Answers "can Nomad place it?" in the scheduler's own words: from what it last did, or from a plan.
+
+pub mod evaluations;
+pub mod plans;
+
+use super::relations::GroupId;
+use crate::nomad::PlacementFailure;
+
+/// A reason can name a node, and then there is one for each.
+const MAX_REASONS: usize = 3;
+
+/// A group for which there is no place.
+pub struct Refusal {
+    pub group: GroupId,
+    pub reason: String,
+}
+
+fn reasons(failure: &PlacementFailure) -> String {
+    let nodes = |count: &u64| format!("{count} {}", if *count == 1 { "node" } else { "nodes" });
+    let filtered =
+        failure.constraint_filtered.iter().map(|(why, count)| format!("\"{why}\" ruled out {}", nodes(count)));
+    let exhausted =
+        failure.dimension_exhausted.iter().map(|(what, count)| format!("\"{what}\" is exhausted on {}", nodes(count)));
+    let quotas = failure.quota_exhausted.iter().map(|what| format!("quota \"{what}\" is exhausted"));
+    let mut reasons: Vec<String> = exhausted.chain(quotas).chain(filtered).collect();
+    match reasons.len() {
+        0 if failure.nodes_evaluated == 0 => reasons.push("no node was eligible".into()),
+        0 => reasons.push("it gives no reason".into()),
+        1..=MAX_REASONS => {}
+        count => _ = reasons.splice(MAX_REASONS.., [format!("and {} more", count - MAX_REASONS)]),
+    }
+    reasons.join(", ")
+}
