@@ -5,6 +5,11 @@ namespace "*" {
   capabilities = ["list-jobs", "read-job", "parse-job", "csi-list-volume", "host-volume-read"]
 }
 
+# For `--plugin`, which looks for a CSI plugin of that name.
+plugin {
+  policy = "read"
+}
+
 node {
   policy = "read"
 }

@@ -1,4 +1,4 @@
-//! The verdicts of `volumes --check` and `volumes --drain`.
+//! The verdicts of `volumes --check`, `--expect` and `--drain`.
 
 use std::process::ExitCode;
 
@@ -7,13 +7,16 @@ use crate::volumes::{Code, MAX_COUNT, Row, Status, VolumeMap};
 
 const SOMETHING_IS_MISSING: u8 = 3;
 const SOMETHING_HAS_A_PROBLEM: u8 = 4;
+const NOT_AS_EXPECTED: u8 = 5;
 
 pub fn run(map: &VolumeMap, is_proposal: bool, is_strict: bool) -> Result<ExitCode, Failure> {
     table::problems(&map.volumes).for_each(|problem| report(&format!("warning: {problem}")));
     // What a job file leaves behind is shown, and not judged.
     let is_judged =
         |row: &&Row| !is_proposal || row.wanted_by.iter().any(|want| want.ask.is_proposed && !want.is_standby());
-    let count = |test: &dyn Fn(&Row) -> bool| map.volumes.iter().filter(is_judged).filter(|row| test(row)).count();
+    let count = |test: &dyn Fn(&Row) -> bool| {
+        map.volumes.iter().filter(is_judged).filter(|row| !row.is_forgotten() && test(row)).count()
+    };
     let warns = |codes: &[Code]| map.warnings.iter().any(|warning| codes.contains(&warning.code));
     let fail = |count, [one, many]: [&str; 2], code| {
         report(&format!("{count} {}", if count == 1 { one } else { many }));
@@ -43,6 +46,30 @@ pub fn run(map: &VolumeMap, is_proposal: bool, is_strict: bool) -> Result<ExitCo
         Err("cannot tell whether a volume is missing".to_owned().into())
     } else if is_strict && hides_problems {
         Err("cannot tell whether a volume has a problem".to_owned().into())
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn expect(map: &VolumeMap, expected: Status, is_strict: bool) -> Result<ExitCode, Failure> {
+    let (unknown, others): (Vec<&Row>, Vec<&Row>) =
+        map.volumes.iter().filter(|row| row.status() != expected).partition(|row| row.status() == Status::Unknown);
+    let expected = expected.name();
+    for row in &others {
+        report(&format!("{} is {}, not {expected}", row.volume_name, row.status().name()));
+    }
+    if !others.is_empty() {
+        Ok(ExitCode::from(NOT_AS_EXPECTED))
+    } else if let Some(row) = unknown.first() {
+        Err(format!("cannot tell whether {} is {expected}", row.volume_name).into())
+    } else if map.has_failed_read() {
+        Err(format!("cannot tell whether the volumes are {expected}: not everything could be read").into())
+    } else if map.volumes.is_empty() {
+        report("the filters match no volume");
+        Ok(ExitCode::from(NOT_AS_EXPECTED))
+    } else if is_strict && table::problems(&map.volumes).next().is_some() {
+        table::problems(&map.volumes).for_each(|problem| report(&problem));
+        Ok(ExitCode::from(SOMETHING_HAS_A_PROBLEM))
     } else {
         Ok(ExitCode::SUCCESS)
     }

@@ -1,7 +1,7 @@
 //! Every flag, and the command line that they make. Values are checked in `settings`, in the same
 //! way whether they come from a flag, a variable or the file.
 
-use clap::{Arg, ArgAction, Command, builder::NonEmptyStringValueParser, value_parser};
+use clap::{Arg, ArgAction, ArgGroup, Command, builder::NonEmptyStringValueParser, value_parser};
 
 pub struct Flag {
     pub name: &'static str,
@@ -106,6 +106,9 @@ const SERVING: &[Flag] = &[
 ];
 const VIEW: &[Flag] = &[NAMESPACE, REGION];
 
+/// The `nomad` CLI has flags of the same names.
+pub const TLS_FILES: [&Flag; 4] = [&CA_CERT, &CA_PATH, &CLIENT_CERT, &CLIENT_KEY];
+
 /// The keys of the config file.
 pub fn in_file() -> impl Iterator<Item = &'static Flag> {
     [LISTENER, CONNECTION, SERVING, VIEW].into_iter().flatten()
@@ -117,6 +120,9 @@ fn with_flags(command: Command, groups: &[&[Flag]]) -> Command {
          config file, which beats Nomad's own variable.",
     )
 }
+
+const STRICT: &str = "With --check or --expect, also exit 4 if a volume has a problem, or if Nomad's plan finds no \
+                      place for the job file; with --drain, exit 1 if Nomad could not be asked for a plan";
 
 pub fn command() -> Command {
     let text = |name: &'static str, value: &'static str, help: &'static str| {
@@ -130,9 +136,10 @@ pub fn command() -> Command {
             text("alloc", "ID", "Keep what this allocation uses, with details; a prefix will do"),
             text("node", "NODE", "Keep this node's volumes, by its name or a prefix of its ID"),
             text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
+            switch("exact", "With --volume, keep only that very name").requires("volume"),
+            text("type", "TYPE", "Keep this type of volume").value_parser(["csi", "host"]).conflicts_with("drain"),
             text("status", "LIST", "Keep these statuses, such as missing,unused").conflicts_with("check"),
-            text("drain", "NODE", "List this node's volumes; exit 4 if Nomad's plan shows that a drain would strand a job")
-                .group("verdict")
+            text("drain", "NODE", "List this node's volumes; exit 4 if a drain would strand a job")
                 .conflicts_with_all(["job", "alloc", "node", "volume", "status", "job-file", "check"]),
             text("header", "NAME: VALUE", "Send this header with every read; repeat it for more")
                 .action(ArgAction::Append),
@@ -141,8 +148,17 @@ pub fn command() -> Command {
             switch("commands", "Print a script that creates the missing volumes, or removes the unused")
                 .group("form")
                 .requires("status"),
-            switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told").group("verdict"),
-            switch("strict", "With --check, also exit 4 if a volume has a problem, or Nomad cannot place the job file; with --drain, exit 1 if Nomad could not plan it").requires("verdict"),
+            switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
+            switch("strict", STRICT).requires("verdict"),
+            text(
+                "expect",
+                "STATUS",
+                "Exit 5 unless there are rows and all have this status, or 1 if that cannot be told",
+            )
+            .conflicts_with_all(["check", "commands"]),
+            text("plugin", "ID", "With --commands, create volumes that have no sibling with this plugin")
+                .requires("commands"),
+            text("capacity", "SIZE", "With --plugin, their size, such as 10GiB").requires("plugin"),
             text("job-file", "FILE", "Look at the job in this HCL or JSON file; - is standard input")
                 .conflicts_with_all(["job", "alloc", "node", "volume"]),
             text("var", "NAME=VALUE", "Set a variable of the HCL job file")
@@ -150,6 +166,7 @@ pub fn command() -> Command {
                 .requires("job-file"),
             text("var-file", "FILE", "Read such variables from a file").action(ArgAction::Append).requires("job-file"),
         ]);
+    let volumes = volumes.group(ArgGroup::new("verdict").args(["check", "expect", "drain"]).multiple(true));
     let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell));
     let root =
         Command::new(env!("CARGO_PKG_NAME")).version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION"));

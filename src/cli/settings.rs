@@ -61,6 +61,7 @@ impl Settings {
                 max_wait: sources.parsed(&flags::MAX_WAIT, duration).filter(|wait| !wait.is_zero()),
                 ui_links: !sources.switch(&flags::NO_UI_LINKS),
                 guard_volume_delete: sources.switch(&flags::GUARD_VOLUME_DELETE),
+                listens_with_tls: sources.is_set(&flags::LISTEN_CERT),
             },
             upstream,
             threads: sources

@@ -102,6 +102,12 @@ impl<'a> Sources<'a> {
         Some((vec![value], variable.into()))
     }
 
+    /// A flag's text, unless it comes from the `nomad` CLI's variable.
+    pub fn own_text(&self, flag: &Flag) -> Option<&str> {
+        let (texts, source) = self.find(flag)?;
+        if flag.nomad_variable == Some(&source) { None } else { texts.last().map(|text| text.trim()) }
+    }
+
     pub fn is_set(&self, flag: &Flag) -> bool {
         self.find(flag).is_some()
     }
@@ -129,11 +135,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn switch(&mut self, flag: &Flag) -> bool {
-        let parse = |text: &str| match text.to_lowercase().as_str() {
-            "yes" | "on" => Ok(true),
-            "no" | "off" => Ok(false),
-            other => go_bool(other).ok_or_else(|| format!("{text:?} is neither true nor false")),
-        };
+        let parse = |text: &str| boolean(text).ok_or_else(|| format!("{text:?} is neither true nor false"));
         self.parsed(flag, parse).unwrap_or(false)
     }
 
@@ -143,6 +145,14 @@ impl<'a> Sources<'a> {
 
     pub fn finish<T>(self, value: T) -> Result<T, Vec<String>> {
         if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+    }
+}
+
+pub fn boolean(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "yes" | "on" => Some(true),
+        "no" | "off" => Some(false),
+        other => go_bool(other),
     }
 }
 

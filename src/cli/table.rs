@@ -1,11 +1,13 @@
 //! The volume map for a terminal. Every name passes through [`printable`].
 
+use std::collections::HashSet;
+
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
     text::printable,
-    volumes::{Kind, Row, Status, VolumeMap},
+    volumes::{Kind, Row, Status, Timestamp, VolumeMap},
 };
 
 const HEADINGS: [&str; 7] = ["NAMESPACE", "VOLUME", "TYPE", "NODE", "STATUS", "USED BY", "WANTED BY"];
@@ -65,12 +67,18 @@ fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
         row.kind.name().into(),
         row.node_name.as_deref().map(Into::into).or(row.node_id.as_deref().map(short)).unwrap_or("-".into()),
         status(map, row),
-        match &row.last_user {
-            Some(user) => format!("- (last: {}, until {})", user.name, user.ended_at),
-            None => some_of(row.distinct_users().map(|user| format!("{} ({})", user.name, short(&user.id))).collect()),
-        },
+        used_by(row),
         row.left_by.as_ref().map_or_else(|| some_of(jobs), |owner| format!("- (left by {})", owner.job_id)),
     ]
+}
+
+fn used_by(row: &Row) -> String {
+    let ago = |time: Timestamp| format!("{} ago", indicatif::HumanDuration(time.age()));
+    match (&row.last_user, row.created_at) {
+        (Some(user), _) => format!("- (last: {}, until {}, {})", user.name, user.ended_at, ago(user.ended_at)),
+        (None, Some(made)) if row.status() == Status::Unused => format!("- (made {})", ago(made)),
+        _ => some_of(row.distinct_users().map(|user| format!("{} ({})", user.name, short(&user.id))).collect()),
+    }
 }
 
 fn short(id: &str) -> String {
@@ -85,10 +93,13 @@ fn some_of(items: Vec<String>) -> String {
     }
 }
 
+/// The copies of a duplicate have the same message, which is given once.
 pub fn problems(rows: &[Row]) -> impl Iterator<Item = String> {
-    rows.iter().flat_map(|row| {
+    let lines = rows.iter().flat_map(|row| {
         row.problems.iter().map(|problem| format!("{}: {}: {}", row.volume_name, problem.code.name(), problem.message))
-    })
+    });
+    let mut seen = HashSet::new();
+    lines.filter(move |line| seen.insert(line.clone()))
 }
 
 pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
@@ -112,6 +123,7 @@ pub fn details(row: &Row) -> String {
     facts.extend(row.node_id.clone().map(|id| ("Node", id.into())));
     facts.extend(row.host_path.clone().map(|path| ("Host path", path)));
     facts.extend(row.name.clone().map(|name| ("Name", name.into())));
+    facts.extend(row.created_at.map(|time| ("Made", time.to_string())));
     facts.extend(row.capacity_bytes.map(|bytes| ("Capacity", indicatif::BinaryBytes(bytes).to_string())));
     if let Some(csi) = &row.csi {
         facts.push(("Plugin", csi.plugin_id.clone()));

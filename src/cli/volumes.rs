@@ -11,14 +11,18 @@ use clap::ArgMatches;
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use indicatif::ProgressBar;
 
-use super::{Failure, check, flags, job_file, print, report, settings, sources::Sources, table};
+use super::{
+    Failure, check, flags, job_file, print, report, settings,
+    sources::{self, Sources},
+    table,
+};
 use crate::{
     error::{Error, with_causes},
     lookup::Lookups,
     nomad::{Caller, Client, TOKEN},
     text::is_control,
-    upstream::{Address, DetourSettings, Upstreams},
-    volumes::{self, Code, Mapper, Proposal, Selection, Status, VolumeMap, prometheus},
+    upstream::{DetourSettings, Upstreams},
+    volumes::{self, Code, Connection, Kind, Mapper, NamedPlugin, Proposal, Selection, Status, VolumeMap, prometheus},
 };
 
 const PROGRESS_AFTER: Duration = Duration::from_millis(400);
@@ -38,10 +42,6 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
     let either_case =
         |name: &str| sources.variable(name).or(sources.variable(&name.to_lowercase())).unwrap_or_default().into();
     upstream.detours = DetourSettings(["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(either_case));
-    // A script has to act on the cluster that was read.
-    let of_nomad_cli = sources.variable("NOMAD_ADDR").and_then(|text| Some(text.parse::<Address>().ok()?.to_string()));
-    let other_address =
-        upstream.addresses.first().map(Address::to_string).filter(|read| Some(read) != of_nomad_cli.as_ref());
     let variables = job_file::Variables {
         environment: sources.variables_with("NOMAD_VAR_"),
         files: all("var-file"),
@@ -49,6 +49,7 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
     };
     let caller = Caller::new(&credentials(&mut sources, arguments), sources.value(&flags::REGION));
     let (colour, mut selection) = (has_colour(&sources), selection(&mut sources, arguments));
+    let expected = arguments.get_one::<String>("expect").and_then(|text| one_status(&mut sources, text));
     sources.finish(())?;
 
     let (mut client, runtime) = (Client { upstreams: Upstreams::new(upstream)?, caller }, super::runtime(1)?);
@@ -71,11 +72,15 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
         print(&match () {
             () if arguments.get_flag("json") => json(&map),
             () if arguments.get_flag("prometheus") => prometheus::encode(&map),
-            () if selection.has_commands => volumes::script(&map, other_address.as_deref()),
+            () if selection.has_commands => volumes::script(&map),
             () => text(&map, &selection, colour, !arguments.get_flag("check")),
         })?;
     }
     warnings.iter().for_each(|warning| report(&format!("warning: {}", warning.message)));
+    if let Some(expected) = expected {
+        unmatched.iter().for_each(|warning| report(&warning.message));
+        return check::expect(&map, expected, arguments.get_flag("strict"));
+    }
     match unmatched.first() {
         Some(warning) => Err(warning.message.clone().into()),
         None if selection.is_drain => check::drain(&map, arguments.get_flag("strict")),
@@ -93,6 +98,10 @@ fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
         alloc: argument("alloc"),
         node: argument("node"),
         volume: argument("volume"),
+        is_exact: arguments.get_flag("exact"),
+        kind: argument("type").as_deref().and_then(Kind::parse),
+        plugin: argument("plugin").map(|id| NamedPlugin { id, capacity: argument("capacity") }),
+        connection: Connection::Direct { tls_flags: tls_flags(sources) },
         statuses: statuses.map_err(|problem| sources.complain(format!("--status: {problem}"))).unwrap_or_default(),
         has_commands: arguments.get_flag("commands"),
         // Metrics are written again and again, and a plan is dear to Nomad.
@@ -100,7 +109,11 @@ fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
             || (arguments.contains_id("drain") && !arguments.get_flag("prometheus")),
         ..Selection::default()
     };
+    if let Some(size) = argument("capacity").filter(|size| !is_size(size)) {
+        sources.complain(format!("--capacity: {size:?} is not a size; write it like 500MB or 10GiB"));
+    }
     match selection.statuses[..] {
+        [Status::Unused] if selection.plugin.is_some() => sources.complain("--plugin needs --status missing"),
         _ if !selection.has_commands => {}
         [] | [Status::Missing] => {}
         [Status::Unused] if selection.job.is_some() || selection.volume.is_some() => {}
@@ -109,6 +122,42 @@ fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
         _ => sources.complain("--commands needs either --status missing or --status unused"),
     }
     selection.with_drain_of(argument("drain"))
+}
+
+fn one_status(sources: &mut Sources, text: &str) -> Option<Status> {
+    match volumes::parse_statuses(text).as_deref() {
+        Ok(&[status]) => return Some(status),
+        Ok(_) => sources.complain("--expect takes one status"),
+        Err(problem) => sources.complain(format!("--expect: {problem}")),
+    }
+    None
+}
+
+/// As Nomad spells sizes.
+fn is_size(text: &str) -> bool {
+    let text = text.trim().to_lowercase();
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = &text[..text.len() - unit.len()];
+    let prefix = unit.trim_start();
+    let prefix = prefix.strip_suffix('b').unwrap_or(prefix);
+    let prefixes = ["", "k", "m", "g", "t", "p", "ki", "mi", "gi", "ti", "pi"];
+    number.parse().is_ok_and(|number: f64| number > 0.0) && prefixes.contains(&prefix)
+}
+
+/// The TLS settings that the `nomad` CLI would not find in its own variables, as flags without their dashes.
+fn tls_flags(sources: &Sources) -> Vec<String> {
+    let mut words = Vec::new();
+    for flag in flags::TLS_FILES {
+        // A script may run in another folder.
+        let path = sources.own_text(flag).and_then(|path| std::path::absolute(path).ok());
+        words.extend(path.map(|path| format!("{}={}", flag.name, volumes::shell_word(&path.to_string_lossy()))));
+    }
+    let name = sources.own_text(&flags::TLS_SERVER_NAME);
+    words.extend(name.map(|name| format!("{}={}", flags::TLS_SERVER_NAME.name, volumes::shell_word(name))));
+    if sources.own_text(&flags::TLS_SKIP_VERIFY).and_then(sources::boolean) == Some(true) {
+        words.push(flags::TLS_SKIP_VERIFY.name.into());
+    }
+    words
 }
 
 /// Turns the view to the file's job, namespace and region, and says which they are.

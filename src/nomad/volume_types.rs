@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use smol_str::SmolStr;
 
 use super::types::{AllocationStub, or_default};
@@ -28,6 +28,9 @@ pub struct CsiVolumeStub {
     #[serde(default)]
     pub current_writers: u64,
     pub create_index: Option<u64>,
+    /// Zero where Nomad doesn't know it.
+    #[serde(default)]
+    pub create_time: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -40,9 +43,15 @@ pub struct DynamicHostVolume {
     #[serde(rename = "NodeID")]
     pub node_id: SmolStr,
     pub state: SmolStr,
+    /// Empty for a volume that was registered, not created.
+    #[serde(rename = "PluginID", default)]
+    pub plugin_id: SmolStr,
     #[serde(default)]
     pub capacity_bytes: u64,
     pub create_index: Option<u64>,
+    /// Zero where Nomad doesn't know it.
+    #[serde(default)]
+    pub create_time: u64,
 }
 
 /// A CSI or dynamic host volume, read by itself.
@@ -68,7 +77,6 @@ pub struct VolumeDetails {
     pub requested_capacity_max: u64,
     #[serde(deserialize_with = "or_default")]
     pub parameters: BTreeMap<String, String>,
-    pub node_pool: String,
     #[serde(deserialize_with = "or_default")]
     pub constraints: Vec<Constraint>,
     #[serde(deserialize_with = "or_default")]
@@ -94,7 +102,7 @@ pub struct Capability {
     pub attachment_mode: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Constraint {
     pub l_target: String,
@@ -126,6 +134,14 @@ pub struct MountOptions {
     /// Only counted.
     #[serde(deserialize_with = "or_default")]
     pub mount_flags: Vec<IgnoredAny>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct CsiPlugin {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub controllers_expected: u64,
 }
 
 /// Ties a group with a sticky volume to one dynamic host volume.

@@ -14,7 +14,7 @@ mod watch;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -41,6 +41,7 @@ pub struct Settings {
     pub max_wait: Option<Duration>,
     pub ui_links: bool,
     pub guard_volume_delete: bool,
+    pub listens_with_tls: bool,
 }
 
 pub struct Proxy {
@@ -79,6 +80,10 @@ impl Proxy {
         Load { uncounted: self.occupancy.uncounted.taken(), ..self.upstreams.load() }
     }
 
+    pub fn public_address(&self, uri: &Uri, headers: &HeaderMap) -> Option<String> {
+        crate::headers::public_address(uri, headers, self.settings.listens_with_tls)
+    }
+
     /// Takes the request out of its place. Passing it by value would copy it into every future.
     pub async fn forward(
         &self,
@@ -103,7 +108,9 @@ impl Proxy {
             Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {
                 let client = Client::of(&self.upstreams, request.uri(), request.headers(), caller);
-                Box::pin(volumes::guard_delete(client, &self.lookups, request.uri(), request.headers(), id)).await?;
+                let address = self.public_address(request.uri(), request.headers());
+                Box::pin(volumes::guard_delete(client, &self.lookups, request.uri(), request.headers(), id, address))
+                    .await?;
                 Edit::None
             }
             _ => Edit::None,

@@ -25,7 +25,7 @@ use crate::{
     telemetry::{Load, METRICS},
     ui,
     upstream::Upstreams,
-    volumes::{Mapper, Selection, Version, VolumeMap, prometheus},
+    volumes::{Connection, Mapper, Selection, Version, VolumeMap, prometheus},
 };
 
 #[derive(Clone)]
@@ -73,7 +73,8 @@ async fn volume_map(
     Extension(peer): Extension<IpAddr>,
     request: Parts,
 ) -> Result<Response, Error> {
-    let selection = Selection::from_query(&request.uri)?;
+    let connection = Connection::Proxy { address: shared.proxy.public_address(&request.uri, &request.headers) };
+    let selection = Selection { connection, ..Selection::from_query(&request.uri)? };
     let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
     let format = Query::of(&request.uri).value("format");

@@ -61,6 +61,7 @@ export interface Row {
   Command: string | null;
   KeptBecause: string | null;
   NodeUIPath: string | null;
+  CreatedAt: string | null;
   UIPath: string | null;
   CSI: { PluginID: string; ExternalID: string; Schedulable: boolean; Context: Record<string, string> } | null;
 }

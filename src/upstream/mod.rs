@@ -168,6 +168,10 @@ impl Upstreams {
         }
     }
 
+    pub fn best_address(&self) -> String {
+        self.best().address.to_string()
+    }
+
     fn best(&self) -> &Arc<Pool> {
         self.pools.iter().min_by_key(|pool| pool.state()).unwrap_or(&self.pools[0])
     }

@@ -4,8 +4,10 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::{
+    coverage::List,
     document::{Kind, Notes, Row, known},
     inventory::Inventory,
+    timestamp::Timestamp,
 };
 use crate::resolve::{Page, split_index};
 
@@ -33,6 +35,23 @@ pub fn row(kind: Kind, name: &str, namespace: Option<&str>) -> Row {
     }
 }
 
+/// The dynamic host volumes that a node still has after a forced delete. Unless every namespace's
+/// volumes were read, they cannot be told from those of a hidden namespace.
+pub fn forgotten(inventory: &Inventory, region: Option<&str>) -> Vec<Row> {
+    if !inventory.coverage.has_everywhere(List::HostVolumes) {
+        return Vec::new();
+    }
+    let rows = inventory.unlisted_volumes().map(|(node, name, volume)| Row {
+        node_id: Some(node.id.clone()),
+        node_name: known(&node.name),
+        host_path: known(&volume.path),
+        node_ui_path: Some(Page::Node { id: &node.id }.path(region)),
+        notes: Notes { forgotten_id: Some(volume.id.as_str().into()), ..Notes::default() },
+        ..row(Kind::Host, name, None)
+    });
+    rows.collect()
+}
+
 impl Catalog {
     pub fn new(inventory: &Inventory, region: Option<&str>) -> Self {
         let (mut catalog, node_names) = (Self::default(), inventory.node_names());
@@ -42,6 +61,7 @@ impl Catalog {
                 volume_id: Some(volume.id.clone()),
                 name: known(&volume.name),
                 external_id: known(&volume.external_id),
+                created_at: Timestamp::known(volume.create_time),
                 ui_path: Some(Page::Csi { id: [&volume.id, ""], namespace: &volume.namespace }.path(region)),
                 notes: Notes {
                     claims: volume.current_readers.saturating_add(volume.current_writers),
@@ -66,7 +86,9 @@ impl Catalog {
                 capacity_bytes: Some(volume.capacity_bytes).filter(|&bytes| bytes > 0),
                 ui_path: Some(Page::DynamicHostVolume { id: &volume.id, namespace: &volume.namespace }.path(region)),
                 node_ui_path: node.map(|node| Page::Node { id: &node.id }.path(region)),
+                created_at: Timestamp::known(volume.create_time),
                 notes: Notes {
+                    plugin_id: volume.plugin_id.clone(),
                     unready: (volume.state != "ready").then(|| volume.state.to_string()),
                     ..Notes::default()
                 },

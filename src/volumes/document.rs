@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 use super::{
     relations::{GroupId, User, Want},
     status::{Status, Verdict},
+    timestamp::Timestamp,
 };
 
 const PIECE: usize = 64 << 10;
@@ -37,6 +38,12 @@ impl VolumeMap {
             Status::Missing | Status::InUse => false,
         };
         self.namespaces_may_be_hidden && seems_vacant
+    }
+
+    pub fn has_failed_read(&self) -> bool {
+        self.warnings
+            .iter()
+            .any(|warning| !matches!(warning.code, Code::NoMatch | Code::NotPlanned | Code::ReplicasMove))
     }
 
     pub fn to_json(&self) -> String {
@@ -145,6 +152,7 @@ pub struct Row {
     /// Its node's page, for a token that may open it.
     #[serde(rename = "NodeUIPath")]
     pub node_ui_path: Option<String>,
+    pub created_at: Option<Timestamp>,
     #[serde(skip)]
     pub notes: Notes,
 }
@@ -158,7 +166,7 @@ pub struct Notes {
     pub claims: u64,
     /// The volume was read by itself.
     pub has_document: bool,
-    /// A CSI volume's plugin.
+    /// Empty for a host volume that is static, or was only registered.
     pub plugin_id: SmolStr,
     /// A CSI volume that Nomad will not schedule.
     pub is_unschedulable: bool,
@@ -172,13 +180,29 @@ pub struct Notes {
     pub unready: Option<String>,
     /// For a missing index: the highest that exists.
     pub sibling: Option<Sibling>,
-    /// Its command has something to fill in, or was withheld.
-    pub needs_a_person: bool,
+    /// A missing host volume that a node still reports.
+    pub may_remain_on_a_node: bool,
+    /// A dynamic host volume that its node has and the servers don't know, with the ID that it had.
+    pub forgotten_id: Option<SmolStr>,
+    /// An earlier version of the selected job had it.
+    pub was_of_selected_job: bool,
+    pub step: Option<Box<Step>>,
+}
+
+/// A row's part of the script.
+#[derive(Debug)]
+pub struct Step {
+    pub text: String,
+    /// Why it is only comments.
+    pub undone: Option<String>,
+    /// Commands for the script's end, which wake the jobs that wait for the volume.
+    pub wake_ups: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Sibling {
     pub volume_name: SmolStr,
+    pub index: u64,
     /// `None` for a static host volume.
     pub volume_id: Option<SmolStr>,
 }
@@ -193,8 +217,7 @@ pub struct LastUser {
     pub job_id: SmolStr,
     pub namespace: SmolStr,
     pub client_status: SmolStr,
-    /// RFC 3339, in UTC.
-    pub ended_at: String,
+    pub ended_at: Timestamp,
 }
 
 #[derive(Debug, Serialize)]
@@ -208,7 +231,7 @@ pub struct CsiDetails {
     pub context: BTreeMap<String, String>,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Problem {
     pub code: ProblemCode,
@@ -227,6 +250,7 @@ pub enum ProblemCode {
     ModeMismatch,
     Held,
     SameDisk,
+    Forgotten,
     Unplaced,
 }
 
@@ -243,13 +267,14 @@ impl ProblemCode {
             Self::ModeMismatch => "mode-mismatch",
             Self::Held => "held",
             Self::SameDisk => "same-disk",
+            Self::Forgotten => "forgotten",
             Self::Unplaced => "unplaced",
         }
     }
 
     /// Whether it can be the reason why Nomad finds no place for a group.
     pub fn stops_placement(self) -> bool {
-        !matches!(self, Self::Duplicate | Self::Shared | Self::SameDisk | Self::Unplaced)
+        !matches!(self, Self::Duplicate | Self::Shared | Self::SameDisk | Self::Forgotten | Self::Unplaced)
     }
 }
 
@@ -284,7 +309,17 @@ impl Row {
     }
 
     pub fn is_static(&self) -> bool {
-        self.namespace.is_none()
+        self.namespace.is_none() && !self.is_forgotten()
+    }
+
+    pub fn is_forgotten(&self) -> bool {
+        self.notes.forgotten_id.is_some()
+    }
+
+    /// The rows of such copies stand next to each other.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        let are_dynamic_indexes = self.is_dynamic() && other.is_dynamic() && self.index.is_some();
+        are_dynamic_indexes && self.volume_name == other.volume_name && self.namespace == other.namespace
     }
 
     /// A static host volume that no job uses, wants or has left over.
@@ -328,6 +363,7 @@ pub enum Code {
     ProblemsUnreadable,
     NoMatch,
     NotPlanned,
+    ReplicasMove,
 }
 
 impl Warning {

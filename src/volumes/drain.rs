@@ -42,10 +42,7 @@ fn known_reason(row: &Row, want: &Want, places: &Places) -> Option<String> {
     }
     let is_own_data = want.ask.requests.iter().any(|request| request.sticky || request.per_alloc);
     (is_own_data && row.is_used_by(&want.ask.id)).then(|| {
-        format!(
-            "its data is in this node's {}, and a volume of that name on another node holds other data",
-            row.volume_name
-        )
+        format!("its data is in this node's {}, so on another node it would start on other data", row.volume_name)
     })
 }
 

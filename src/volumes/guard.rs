@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, Uri};
 
 use super::{
+    commands::shell_word,
     document::Kind,
     inventory::Inventory,
     read::{self, allocations, jobs},
@@ -21,12 +22,14 @@ use crate::{
 const SKIP_HEADER: &str = "X-Nomad-Enrich-Skip-Guard";
 
 /// `Ok` lets the request go on. Every read is fresh: never cached, shared or stale.
+/// `address` is where the caller reaches the proxy.
 pub async fn guard_delete(
     client: Client,
     lookups: &Arc<Lookups>,
     uri: &Uri,
     headers: &HeaderMap,
     id: &str,
+    address: Option<String>,
 ) -> Result<(), Error> {
     if headers.get(SKIP_HEADER).is_some_and(|value| value == "1") {
         return Ok(());
@@ -40,6 +43,8 @@ pub async fn guard_delete(
             }
             read => read.map_err(|error| refusal(error, "host-volume-read", &namespace))?,
         };
+
+    let conflict = |why: &str| conflict(&volume, why, uri, address.as_deref());
 
     // Jobs come first, so that an allocation which starts meanwhile is in the list that follows.
     let stubs = client.list::<JobStub>("jobs", &[("namespace", &volume.namespace)]).await;
@@ -56,7 +61,7 @@ pub async fn guard_delete(
     let users = live.iter().filter(|live| live.uses().any(|(kind, name, _)| kind == Kind::Host && name == volume.name));
     let users: Vec<String> = users.map(|live| format!("{} ({})", live.stub.id, live.stub.name)).collect();
     if !users.is_empty() {
-        return Err(conflict(&volume, &format!("in use by allocation {}", users.join(", "))));
+        return Err(conflict(&format!("in use by allocation {}", users.join(", "))));
     }
     if let Some(stub) = unresolved.first() {
         return Err(cannot_tell(format!("allocation {} could not be read", stub.id)));
@@ -74,7 +79,7 @@ pub async fn guard_delete(
     }
     match groups_that_need(&volume.name, &inventory).join(", ") {
         groups if groups.is_empty() => Ok(()),
-        groups => Err(conflict(&volume, &format!("needed by {groups}"))),
+        groups => Err(conflict(&format!("needed by {groups}"))),
     }
 }
 
@@ -93,9 +98,19 @@ fn groups_that_need(name: &str, inventory: &Inventory) -> Vec<String> {
     groups
 }
 
-fn conflict(volume: &DynamicHostVolume, why: &str) -> Error {
+/// `nomad volume delete` cannot send the header that skips the guard, so the text ends with a command that can.
+fn conflict(volume: &DynamicHostVolume, why: &str, uri: &Uri, address: Option<&str>) -> Error {
+    let mut target = format!("/v1/volume/host/{}?namespace={}", escape(&volume.id), escape(&volume.namespace));
+    for name in ["region", "force"] {
+        target.extend(Query::of(uri).value(name).map(|value| format!("&{name}={}", escape(&value))));
+    }
+    let address = address.map(|address| format!(" -address={}", shell_word(address))).unwrap_or_default();
+    let effect = if volume.plugin_id.is_empty() { "make Nomad forget it" } else { "delete it and its data" };
+    // Without a terminal, `nomad operator api` would take the rest of a piped script for the request's body.
+    let command =
+        format!("nomad operator api{address} -X DELETE -H '{SKIP_HEADER}: 1' {} </dev/null", shell_word(&target));
     Error::Conflict(format!(
-        "host volume {} is {why}; stop it first, or send {SKIP_HEADER}: 1 to delete its data anyway",
+        "host volume {} is {why}; stop that first, or to {effect} anyway, run: {command}",
         volume.name
     ))
 }

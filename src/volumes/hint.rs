@@ -1,6 +1,6 @@
 //! The usual mistakes behind a missing volume. Pure.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::{
     catalog::Catalog,
@@ -21,14 +21,12 @@ pub struct Hints<'a> {
 impl<'a> Hints<'a> {
     pub fn new(inventory: &'a Inventory, catalog: &'a Catalog) -> Self {
         let csi_ids = inventory.csi.iter().map(|volume| ((&*volume.namespace, &*volume.name), &*volume.id)).collect();
-        let listed: HashSet<&str> = inventory.dynamic.iter().map(|volume| &*volume.id).collect();
-        let mut unlisted = HashMap::default();
-        for node in inventory.each_node() {
-            let volumes =
-                node.host_volumes.iter().filter(|(_, volume)| !volume.id.is_empty() && !listed.contains(&*volume.id));
-            unlisted.extend(volumes.map(|(name, _)| (name.as_str(), node.id.as_str())));
-        }
+        let unlisted = inventory.unlisted_volumes().map(|(node, name, _)| (name, &*node.id)).collect();
         Self { inventory, catalog, csi_ids, unlisted }
+    }
+
+    pub fn node_that_reports(&self, missing: &Row) -> Option<&'a str> {
+        if missing.kind == Kind::Host { self.unlisted.get(&*missing.volume_name).copied() } else { None }
     }
 
     pub fn of(&self, missing: &Row) -> Option<String> {
@@ -39,6 +37,18 @@ impl<'a> Hints<'a> {
         let exists = |kind, name: &str| self.catalog.named(kind, name).any(|found| is_here(&found));
         let other_kind = if kind == Kind::Csi { Kind::Host } else { Kind::Csi };
 
+        // This comes first, because it keeps the script from creating the volume.
+        if let Some(node) = self.node_that_reports(missing) {
+            let doubt = if self.inventory.coverage.has_everywhere(List::HostVolumes) {
+                ""
+            } else {
+                " in any namespace that this token can see"
+            };
+            return Some(format!(
+                "Node {} still reports {name}, but the servers don't know it{doubt}; its data may still be on that node.",
+                self.inventory.node_label(node)
+            ));
+        }
         if name.contains("${") {
             return Some(format!(
                 "Nomad takes the ${{...}} in {name} literally; for a volume per allocation, write a plain source with per_alloc = true."
@@ -73,17 +83,6 @@ impl<'a> Hints<'a> {
         let elsewhere = self.catalog.named(kind, name).filter(|found| !is_here(found));
         if let Some(other) = elsewhere.filter_map(|(_, row)| row.namespace.as_ref()).min() {
             return Some(format!("{name} exists in namespace {other}, but the job is in {namespace}."));
-        }
-        if let Some(node) = self.unlisted.get(name).filter(|_| kind == Kind::Host) {
-            let doubt = if self.inventory.coverage.has_everywhere(List::HostVolumes) {
-                ""
-            } else {
-                " in any namespace that this token can see"
-            };
-            return Some(format!(
-                "Node {} still reports {name}, but the servers don't know it{doubt}; its data may still be on that node.",
-                self.inventory.node_label(node)
-            ));
         }
         let (_, indexed) = self.catalog.indexes_of(kind, name).filter(is_here).min_by_key(|(_, row)| row.index)?;
         is_wanted(false).then(|| {

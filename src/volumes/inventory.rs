@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     relations::{GroupId, Mount, User},
 };
 use crate::{
-    nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Group, Job, Node},
+    nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Group, Job, Node, NodeVolume},
     resolve::VolumeRequest,
 };
 
@@ -45,6 +45,15 @@ impl Inventory {
 
     pub fn each_node(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().flat_map(Nodes::values)
+    }
+
+    /// Each dynamic host volume that a node reports and no list of the servers holds, with its node and name.
+    pub fn unlisted_volumes(&self) -> impl Iterator<Item = (&Node, &str, &NodeVolume)> {
+        let listed: HashSet<&str> = self.dynamic.iter().map(|volume| &*volume.id).collect();
+        let reported = self
+            .each_node()
+            .flat_map(|node| node.host_volumes.iter().map(move |(name, volume)| (node, name.as_str(), volume)));
+        reported.filter(move |(.., volume)| !volume.id.is_empty() && !listed.contains(&*volume.id))
     }
 
     /// Whether a node is known to be losing its allocations.

@@ -130,7 +130,11 @@ impl Join<'_> {
                 let open =
                     self.catalog.indexes_of(*kind, source).map(|(_, row)| row).filter(|row| row.is_open_to(namespace));
                 let row = open.max_by_key(|row| (row.index, &row.volume_id))?;
-                Some(Sibling { volume_name: row.volume_name.clone(), volume_id: row.volume_id.clone() })
+                Some(Sibling {
+                    volume_name: row.volume_name.clone(),
+                    index: row.index?,
+                    volume_id: row.volume_id.clone(),
+                })
             });
             self.catalog.rows[position].notes.sibling = sibling.clone();
         }
@@ -138,9 +142,13 @@ impl Join<'_> {
 
     fn finish(mut self) -> Vec<Row> {
         let hints = Hints::new(self.inventory, &self.catalog);
-        let hints: Vec<_> =
-            self.absent.values().map(|&position| (position, hints.of(&self.catalog.rows[position]))).collect();
-        hints.into_iter().for_each(|(position, hint)| self.catalog.rows[position].hint = hint);
+        let look_at = |row: &Row| (hints.of(row), hints.node_that_reports(row).is_some());
+        let found: Vec<_> =
+            self.absent.values().map(|&position| (position, look_at(&self.catalog.rows[position]))).collect();
+        for (position, (hint, is_reported)) in found {
+            self.catalog.rows[position].hint = hint;
+            self.catalog.rows[position].notes.may_remain_on_a_node = is_reported;
+        }
 
         let mut rows = self.catalog.rows;
         rows.retain_mut(|row| {

@@ -3,6 +3,7 @@
 //! A map is made in this order: read everything, give each volume its status, apply the filters,
 //! and then look into the rows that are left.
 
+mod advice;
 mod catalog;
 mod commands;
 mod coverage;
@@ -14,6 +15,8 @@ mod indexes;
 mod inventory;
 mod join;
 mod judge;
+mod model;
+mod placement;
 mod places;
 mod problems;
 pub mod prometheus;
@@ -25,6 +28,7 @@ mod selection;
 mod status;
 #[cfg(test)]
 mod tests;
+mod timestamp;
 mod version;
 mod view;
 mod wants;
@@ -34,12 +38,14 @@ use std::sync::Arc;
 #[cfg(test)]
 pub use self::status::Verdict;
 pub use self::{
-    commands::{script, shell_word},
+    commands::{Connection, script, shell_word},
     document::{Code, Kind, Row, VolumeMap},
     guard::guard_delete,
+    model::NamedPlugin,
     proposal::Proposal,
     selection::{Selection, parse_statuses},
     status::Status,
+    timestamp::Timestamp,
     version::Version,
     wants::MAX_COUNT,
 };
@@ -47,7 +53,7 @@ use self::{
     document::{CsiDetails, known},
     inventory::Inventory,
     places::Places,
-    read::{evidence::Reader, history, jobs::JobCache, models},
+    read::{evidence::Reader, history, jobs::JobCache},
     scheduler::{evaluations, plans::Document},
 };
 use crate::{
@@ -85,13 +91,20 @@ impl Mapper {
             inventory.propose(&selection.namespace, id, proposal.job);
             document = Some(proposal.document);
         }
-        let joined = join::join(&inventory, client.caller.region.as_deref());
-        let mut map = view::select(joined, &inventory, selection);
-
+        let mut map = self.select(client, &inventory, selection).await;
+        map.warnings.extend(proposal::moved_replicas(&inventory));
+        history::add_last_users(client, &self.lookups, &inventory, &mut map.volumes, selection.is_narrow()).await;
         let places = Places::new(&inventory);
-        investigate(client, &mut map, &inventory, &places, selection, document).await;
+        investigate(client, &mut map, &inventory, &places, selection, document.as_ref()).await;
+        for row in &mut map.volumes {
+            row.notes.is_selected &= selection.admits(row.status());
+        }
+        if selection.wants_commands() {
+            advice::add_commands(client, &mut map, &inventory, &places, selection, document.as_ref()).await?;
+        }
+
         let VolumeMap { volumes, warnings, drain, .. } = &mut map;
-        volumes.retain(|row| row.notes.is_selected && selection.admits(row.status()));
+        volumes.retain(|row| row.notes.is_selected);
         drain::mark_known(volumes, &places, &inventory);
         if selection.is_drain {
             let check = drain::Check { inventory: &inventory, nodes: view::nodes(selection, &inventory) };
@@ -100,20 +113,24 @@ impl Mapper {
         }
         warnings.sort();
         warnings.dedup();
-        history::add_last_users(client, &self.lookups, &inventory, volumes, selection.is_narrow()).await;
-
-        if selection.wants_commands() && volumes.iter().any(commands::applies_to) {
-            let models = models::read(client, volumes).await;
-            let region = models::region(client).await;
-            let context = commands::Context {
-                inventory: &inventory,
-                models: &models,
-                region: region.as_deref(),
-                has_failed_read: !warnings.is_empty(),
-            };
-            commands::add(volumes, &context);
-        }
         Ok(map)
+    }
+
+    /// Joins, and applies the filters. Two filters show rows that others don't.
+    async fn select(&self, client: &Client, inventory: &Inventory, selection: &Selection) -> VolumeMap {
+        let region = client.caller.region.as_deref();
+        let mut joined = join::join(inventory, region);
+        let mut warnings = Vec::new();
+        if selection.job.is_some() {
+            warnings =
+                history::mark_former_volumes(client, &self.lookups, inventory, selection, &mut joined.rows).await;
+        }
+        if selection.node.is_some() {
+            joined.rows.extend(catalog::forgotten(inventory, region));
+        }
+        let mut map = view::select(joined, inventory, selection);
+        map.warnings.extend(warnings);
+        map
     }
 }
 
@@ -124,7 +141,7 @@ async fn investigate(
     inventory: &Inventory,
     places: &Places<'_>,
     selection: &Selection,
-    job_file: Option<Document>,
+    job_file: Option<&Document>,
 ) {
     let VolumeMap { volumes: rows, warnings, .. } = map;
     let tries = evaluations::read(client, rows, warnings).await;

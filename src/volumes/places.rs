@@ -40,16 +40,14 @@ impl<'a> Places<'a> {
     /// Whether a node that takes work, other than `except`, may have all the host volumes that this want's allocation needs.
     pub fn has_node_for(&self, want: &Want, except: Option<&str>) -> bool {
         let names = host_volumes(want);
-        let copies: Option<Vec<_>> = names.iter().map(|name| self.copies.get(name.as_str())).collect();
-        let Some(copies) = copies else { return false };
-        let Some(rarest) = copies.iter().min_by_key(|by_node| by_node.len()) else { return true };
-        let has_all = |node: &str| {
-            copies
-                .iter()
-                .all(|by_node| by_node.get(node).is_some_and(|owner| self.may_be_open(*owner, &want.namespace)))
-        };
+        let copies = names.iter().map(|name| self.copies.get(name.as_str()));
+        let Some(rarest) = copies.min_by_key(|by_node| by_node.map(HashMap::len)) else { return true };
+        let has_all = |node: &str| names.iter().all(|name| self.offers(node, name, &want.namespace));
         let takes_work = |node: &str| self.inventory.node(node).is_some_and(|node| node.takes_work());
-        rarest.keys().any(|&node| Some(node) != except && takes_work(node) && has_all(node))
+        rarest
+            .into_iter()
+            .flat_map(HashMap::keys)
+            .any(|&node| Some(node) != except && takes_work(node) && has_all(node))
     }
 
     fn may_be_open(&self, owner: Owner, namespace: &str) -> bool {
@@ -60,13 +58,18 @@ impl<'a> Places<'a> {
         }
     }
 
-    /// The nodes on which a namespace has a dynamic volume of this name, sorted.
-    pub fn nodes_with(&self, namespace: &str, name: &str) -> Vec<&'a str> {
-        let copies = self.copies.get(name).into_iter().flatten();
-        let own = copies.filter(|(_, owner)| matches!(owner, Owner::Namespace(own) if *own == namespace));
-        let mut nodes: Vec<&str> = own.map(|(&node, _)| node).collect();
-        nodes.sort_unstable();
-        nodes
+    /// Whether a job of this namespace may find a volume of this name on this node.
+    pub fn offers(&self, node: &str, name: &str, namespace: &str) -> bool {
+        self.owner(node, name).is_some_and(|owner| self.may_be_open(owner, namespace))
+    }
+
+    /// A node has one volume of a name, whatever its namespace.
+    pub fn has_name(&self, node: &str, name: &str) -> bool {
+        self.owner(node, name).is_some()
+    }
+
+    fn owner(&self, node: &str, name: &str) -> Option<Owner<'a>> {
+        self.copies.get(name)?.get(node).copied()
     }
 }
 

@@ -1,7 +1,9 @@
-//! Whether a job that is about to be submitted would find a place.
+//! What a job that is about to be submitted would do: whether it finds a place, and whom it moves.
+
+use std::collections::BTreeSet;
 
 use super::{
-    document::{Kind, Row, Warning},
+    document::{Code, Kind, Row, Warning},
     inventory::{Demand, Inventory},
     places::{Places, host_volumes},
     problems::writer_in_the_way,
@@ -11,7 +13,12 @@ use super::{
         plans::{self, Document},
     },
 };
-use crate::nomad::{Client, Job};
+use crate::{
+    nomad::{Client, Job},
+    resolve::split_index,
+};
+
+const MAX_MOVES: usize = 3;
 
 pub struct Proposal {
     pub job: Job,
@@ -20,11 +27,16 @@ pub struct Proposal {
 }
 
 /// The scheduler's verdict.
-pub async fn plan(client: &Client, demand: &Demand, document: Document, rows: &[Row]) -> Result<Vec<Refusal>, Warning> {
+pub async fn plan(
+    client: &Client,
+    demand: &Demand,
+    document: &Document,
+    rows: &[Row],
+) -> Result<Vec<Refusal>, Warning> {
     if proposed_wants(rows).next().is_none() {
         return Ok(Vec::new());
     }
-    let outcomes = plans::of_job_file(client, &demand.namespace, &demand.id, document).await?;
+    let outcomes = plans::of_job_file(client, &demand.namespace, &demand.id, document.clone()).await?;
     let mut refusals = Vec::new();
     for group in &demand.job.task_groups {
         let id = demand.group_id(group);
@@ -54,6 +66,45 @@ pub fn without_a_node(rows: &[Row], places: &Places, inventory: &Inventory) -> V
         reason: format!("no usable node has {}", host_volumes(want).join(" together with ")),
     };
     homeless.map(refusal).collect()
+}
+
+/// A warning if running allocations would give up a volume for another.
+pub fn moved_replicas(inventory: &Inventory) -> Option<Warning> {
+    let demand = inventory.proposed()?;
+    let running = inventory.live.iter().filter(|placed| placed.stub.is_meant_to_run());
+    let mut moves = Vec::new();
+    for placed in running.filter(|placed| placed.stub.namespace == demand.namespace && placed.stub.job_id == demand.id)
+    {
+        let stub = &placed.stub;
+        let index = split_index(&stub.name).1.unwrap_or_default();
+        // If its group is renamed, any group may be its successor.
+        let has_group = demand.job.task_groups.iter().any(|group| group.name == stub.task_group);
+        let requests = demand
+            .requests()
+            .filter(|(group, ..)| (!has_group || group.name == stub.task_group) && index < group.count);
+        let after: BTreeSet<_> = requests.map(|(_, kind, request)| (kind, request.volume_name(&stub.name))).collect();
+        let before: BTreeSet<_> = placed.uses().map(|(kind, name, _)| (kind, name)).collect();
+        let only_in = |these: &BTreeSet<(Kind, String)>, others| {
+            let names = these.difference(others).map(|(kind, name)| format!("{} volume {name}", kind.name()));
+            names.collect::<Vec<_>>().join(" and ")
+        };
+        let from = only_in(&before, &after);
+        let to = only_in(&after, &before);
+        if !from.is_empty() && !to.is_empty() {
+            moves.push(format!("{} from {from} to {to}", stub.name));
+        }
+    }
+    if moves.is_empty() {
+        return None;
+    }
+    moves.sort();
+    if moves.len() > MAX_MOVES {
+        let more = format!("and {} more", moves.len() - MAX_MOVES);
+        moves.splice(MAX_MOVES.., [more]);
+    }
+    let message =
+        format!("The job file moves running replicas to other volumes, without their data: {}.", moves.join(", "));
+    Some(Warning::new(Code::ReplicasMove, Some(&demand.namespace), message))
 }
 
 fn proposed_wants(rows: &[Row]) -> impl Iterator<Item = (&Row, &Want)> {

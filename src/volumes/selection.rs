@@ -2,15 +2,15 @@
 
 use http::Uri;
 
-use super::status::Status;
+use super::{commands::Connection, document::Kind, model::NamedPlugin, status::Status};
 use crate::{
     error::Error,
     nomad::AllocationStub,
     route::{Query, go_bool},
 };
 
-const PARAMETERS: [&str; 11] =
-    ["namespace", "region", "job", "alloc", "node", "volume", "exact", "status", "drain", "plan", "format"];
+const PARAMETERS: [&str; 12] =
+    ["namespace", "region", "job", "alloc", "node", "volume", "exact", "type", "status", "drain", "plan", "format"];
 
 pub const EVERY_NODE: &str = "*";
 
@@ -26,14 +26,18 @@ pub struct Selection {
     pub volume: Option<String>,
     /// `volume` is a whole `VolumeName`, and nothing else.
     pub is_exact: bool,
+    pub kind: Option<Kind>,
     /// Empty for all.
     pub statuses: Vec<Status>,
     /// Asks what a drain of `node` would strand.
     pub is_drain: bool,
-    /// Has Nomad plan the drain or the job file.
+    /// Has Nomad plan the drain, the job file, or the nodes of new volumes.
     pub asks_scheduler: bool,
     /// Rows get their commands whatever the filters are.
     pub has_commands: bool,
+    /// For the commands that create a volume which has no sibling.
+    pub plugin: Option<NamedPlugin>,
+    pub connection: Connection,
 }
 
 /// In any letter case, separated by commas.
@@ -62,9 +66,15 @@ impl Selection {
             let text = value(name).unwrap_or("false".into());
             go_bool(&text).ok_or_else(|| Error::BadRequest(format!("{name} is true or false, not {text:?}")))
         };
-        if switch("plan")? && value("drain").is_none_or(|node| node == EVERY_NODE) {
-            return Err(Error::BadRequest("plan=true needs drain, with one node's name or ID".into()));
+        let has_subject = match value("drain") {
+            Some(node) => node != EVERY_NODE,
+            None => value("job").is_some() || value("volume").is_some(),
+        };
+        if switch("plan")? && !has_subject {
+            return Err(Error::BadRequest("plan=true needs drain with one node, or else job or volume".into()));
         }
+        let kind =
+            |text: String| Kind::parse(&text).ok_or(Error::BadRequest(format!("type is csi or host, not {text:?}")));
         let selection = Self {
             namespace: value("namespace").unwrap_or_else(|| "default".into()),
             job: value("job"),
@@ -72,6 +82,7 @@ impl Selection {
             node: value("node"),
             volume: value("volume"),
             is_exact: switch("exact")?,
+            kind: value("type").map(kind).transpose()?,
             asks_scheduler: switch("plan")?,
             statuses: value("status").as_deref().map_or(Ok(Vec::new()), parse_statuses).map_err(Error::BadRequest)?,
             ..Self::default()
@@ -95,6 +106,10 @@ impl Selection {
 
     pub(super) fn wants_commands(&self) -> bool {
         self.has_commands || self.job.is_some() || self.volume.is_some()
+    }
+
+    pub(super) fn plans_nodes(&self) -> bool {
+        self.has_commands || self.asks_scheduler
     }
 
     /// `None` for all.

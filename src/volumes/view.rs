@@ -1,6 +1,6 @@
 //! Applies the filters to rows that already have their status. Pure.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, iter::repeat_n};
 
 use foldhash::HashMap;
 
@@ -15,7 +15,7 @@ use super::{
     wants::MAX_COUNT,
 };
 
-/// Beside the selected rows, the map still holds those that could explain why one of their groups waits.
+/// Beside the selected rows, the map still holds those that their problems and commands depend on.
 pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, selection: &Selection) -> VolumeMap {
     let coverage = &inventory.coverage;
     let filters = Filters::new(selection, inventory);
@@ -40,9 +40,7 @@ pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, sel
     for row in &mut rows {
         row.notes.is_selected &= selection.admits(row.status()) || judge::needs_document(row, coverage);
     }
-    let waiting = rows.iter().filter(|row| row.notes.is_selected).flat_map(awaiting_groups);
-    let waiting: HashSet<GroupId> = waiting.cloned().collect();
-    rows.retain(|row| row.notes.is_selected || awaiting_groups(row).any(|group| waiting.contains(group)));
+    keep_selected_and_related(&mut rows);
     VolumeMap {
         volumes: rows,
         warnings,
@@ -53,8 +51,22 @@ pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, sel
     }
 }
 
-fn awaiting_groups(row: &Row) -> impl Iterator<Item = &GroupId> {
-    row.wanted_by.iter().filter(|want| want.is_awaited()).map(|want| &want.ask.id)
+/// Related are the other copies of a volume, and the other volumes of a group that waits or misses one.
+fn keep_selected_and_related(rows: &mut Vec<Row>) {
+    let mut groups: HashSet<GroupId> = HashSet::new();
+    for row in rows.iter().filter(|row| row.notes.is_selected) {
+        let in_trouble = |want: &&Want| want.is_awaited() || (want.is_needed() && row.status() == Status::Missing);
+        groups.extend(row.wanted_by.iter().filter(in_trouble).map(|want| want.ask.id.clone()));
+    }
+    let is_wanted = |row: &Row| {
+        row.notes.is_selected || row.wanted_by.iter().any(|want| want.is_needed() && groups.contains(&want.ask.id))
+    };
+    let stays: Vec<bool> = rows
+        .chunk_by(Row::is_copy_of)
+        .flat_map(|copies| repeat_n(copies.iter().any(is_wanted), copies.len()))
+        .collect();
+    let mut stays = stays.into_iter();
+    rows.retain(|_| stays.next().unwrap_or(true));
 }
 
 /// The IDs that the `node` filter stands for. A name wins, because one such as `db1` is also the start of an ID.
@@ -95,9 +107,10 @@ impl<'a> Filters<'a> {
     }
 
     fn keep(&self, row: &Row) -> bool {
-        let Selection { job, alloc, node, volume, .. } = self.selection;
+        let Selection { job, alloc, node, volume, kind, .. } = self.selection;
         let is_in_scope = if job.is_some() { self.concerns_a_selected_job(row) } else { self.is_in_namespace(row) };
         is_in_scope
+            && kind.is_none_or(|kind| row.kind == kind)
             && alloc.as_ref().is_none_or(|prefix| self.is_used_by(row, prefix))
             && (node.is_none() || self.is_on_node(row))
             && volume.as_ref().is_none_or(|name| self.is_called(row, name))
@@ -124,7 +137,8 @@ impl<'a> Filters<'a> {
         let is_used = row.allocations.iter().any(|user| self.selection.includes_job(&user.namespace, &user.job_id));
         // That the running version misses a volume says nothing about a job file.
         let users_count = row.exists() || self.inventory.proposed().is_none();
-        (is_from_source && row.exists()) || row.wanted_by.iter().any(is_wanted) || (is_used && users_count)
+        let is_left_over = (is_from_source && row.exists() && !row.is_forgotten()) || row.notes.was_of_selected_job;
+        is_left_over || row.wanted_by.iter().any(is_wanted) || (is_used && users_count)
     }
 
     fn is_used_by(&self, row: &Row, prefix: &str) -> bool {

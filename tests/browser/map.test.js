@@ -141,7 +141,7 @@ test("the panel is in the address, reads one volume, and copies its command", ()
     assert.match(page.url(), /job=shipper&open=/);
     await page.reload();
     await button(page, "Copy").click();
-    assert.match(await page.evaluate(() => navigator.clipboard.readText()), /\nnomad volume deregister -namespace=ops -- big\n?$/);
+    assert.match(await page.evaluate(() => navigator.clipboard.readText()), new RegExp(`\\n  nomad volume deregister -address=${lab.proxy} -namespace=ops -region=global -- big\\n[^]*\\nfi\\n?$`));
     await page.evaluate(() => history.back());
     await page.getByRole("dialog").waitFor({ state: "hidden" });
   }));
@@ -160,7 +160,7 @@ test("it follows a change and keeps its place, asks cheaply, and says when it is
       await page.waitForResponse((response) => response.status() === 304);
 
       const model = await nomad("GET", "/v1/volume/csi/big?namespace=ops");
-      await nomad("PUT", "/v1/volume/csi/new?namespace=ops", { Volumes: [{ ...model, ID: "big[150]", Name: "new" }] });
+      await nomad("PUT", "/v1/volume/csi/new?namespace=ops", { Volumes: [{ ...model, ID: "big[150]", Name: "new", ExternalID: "new" }] });
       await button(page, "big[150] unused").waitFor();
       assert.deepEqual(await place(), before);
       assert.ok(page.asked.every((url) => !url.includes("index=")));

@@ -67,7 +67,7 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
 
     let (script, status) = run_commands(&scene, "--namespace prod --job db --status missing").await;
     assert_eq!(status, 0);
-    assert_holds(&script, &["-namespace=prod -region=global", "node_id = \"<ID>\""]);
+    assert_holds(&script, &["-namespace=prod -region=global", &format!("node_id = \"{}\"", cluster.node_id)]);
     let rows = scene.map("namespace=prod&job=db").await["Volumes"].take();
     assert!(items(&rows).len() == 6 && items(&rows).iter().all(|row| row["VolumeID"].is_string()), "{rows}");
     let csi = cluster.get(&format!("/v1/volume/csi/{}?namespace=prod", lab::escape(text(&rows[2]["VolumeID"])))).await;
@@ -85,7 +85,10 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
     cluster.register(&job(1)).await;
     let on_page = scene.map("namespace=prod&job=db&status=unused").await["Volumes"][0]["Command"].take();
     let (script, status) = run_commands(&scene, "--namespace prod --job db --status unused").await;
-    assert_holds(&script, &[text(&on_page), "#   nomad volume delete -type=csi"]);
+    assert_holds(
+        &script,
+        &[&text(&on_page).replace(&scene.proxy.url, &cluster.url), "&& nomad volume delete -type=csi"],
+    );
     assert_eq!((status, items(&scene.map("namespace=prod").await["Volumes"]).len()), (0, 2));
 
     // A second run must not take `log` for the start of `log2`.
@@ -109,7 +112,7 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
             .unwrap();
         let (script, status) = run_commands(&scene, &format!("--job-file {} --status missing", file.display())).await;
         assert_holds(&script, &[what]);
-        assert!(status == 1 && !script.contains("\nnomad "));
+        assert!(status == 1 && !script.contains("\ncase "));
     }
 }
 
@@ -140,11 +143,18 @@ async fn no_delete_is_printed_by_accident() {
         command.args(arguments.split(' ')).env("NOMAD_TOKEN", token);
         let (status, script, _) = finish(command).await;
         assert_eq!(
-            (status, script.contains("\nnomad volume"), script.ends_with("exit 1\n")),
+            (status, script.contains("\nif "), script.ends_with("exit 1\n")),
             (expected, removes, !removes),
             "{arguments} {token}: {script}"
         );
-        assert!(!removes || script.contains(&format!("export NOMAD_ADDR='{}'\n", nomad.url)), "{script}");
+        assert!(
+            !removes
+                || script.contains(&format!(
+                    "NOMAD_REGION='' NOMAD_ENRICH_REGION='' nomad volume deregister -address={} ",
+                    nomad.url
+                )),
+            "{script}"
+        );
     }
     let (status, script, _) = finish(command(&["volumes", "--commands"])).await;
     assert_eq!((status, script.as_str()), (2, "exit 2\n"));
@@ -256,7 +266,7 @@ async fn region_global_in_a_file_is_the_agents_own_whatever_the_flag_says() {
     let job = jobs::job("default", "db", 1, json!({ "data": jobs::shared("host", "pg") }));
     let job = json!({ "Job": jobs::merged(job, json!({ "Region": "global" })) });
     fs::write(cluster.directory.join("db.json"), job.to_string()).unwrap();
-    let both = "nomad-enrich volumes --check --strict --region us --job-file db.json; nomad job run -detach -region us -json db.json";
+    let both = "nomad-enrich volumes --check --strict --region us --job-file db.json && nomad job run -detach -region us -json db.json";
     assert_eq!(finish(shell(&cluster, both)).await.0, 0);
     assert_eq!((items(&cluster.get("/v1/jobs").await).len(), items(&neighbour.get("/v1/jobs").await).len()), (1, 0));
 }

@@ -22,6 +22,7 @@ mod problems;
 mod proof;
 mod recipes;
 mod routes;
+mod safe_commands;
 mod scene;
 mod slicing;
 mod streams;

@@ -88,7 +88,7 @@ async fn a_drain_is_safe_only_if_the_scheduler_finds_a_place() {
     cluster.host_volume_on(two, "default", "own[0]").await;
     let (status, _, errors) = scene.command("--drain node-1").await;
     assert_eq!(status, 4);
-    assert_holds(&errors, &["its data is in this node's own[0]"]);
+    assert_holds(&errors, &["its data is in this node's own[0]", "would start on other data"]);
     purge(&scene, "db").await;
 
     // A dispatched job has a slash in its ID, and a payload that Nomad refuses in a plan.

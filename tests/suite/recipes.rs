@@ -1,6 +1,11 @@
 //! The manual's recipes, run as they are written.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use lab::{
     Cluster, Proxy, crowd, eventually, free_port,
@@ -8,13 +13,18 @@ use lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{BINARY, assert_holds, data_volume, finish, scene::Scene, text};
+use crate::{
+    BINARY, assert_holds, data_volume, finish,
+    scene::{Scene, problem, summary},
+    text,
+};
 
 const JOB: &str = r#"
 variable "count" { default = 1 }
 job "db" {
   group "app" {
     count = var.count
+    constraint { distinct_hosts = true }
     update { max_parallel = 0 }
     volume "data" {
       type      = "host"
@@ -29,14 +39,15 @@ job "db" {
 }
 "#;
 
-/// A shell in the cluster's directory, with both programs on its PATH.
+/// A shell without `set -e` in the cluster's directory, with both programs on its PATH.
 pub fn shell(cluster: &Cluster, script: &str) -> Command {
     let folders =
         [Path::new(BINARY), &cluster.agent.nomad].map(|program| program.parent().unwrap().display().to_string());
     let mut shell = Command::new("sh");
-    shell.env_clear().env("PATH", format!("{}:{}", folders.join(":"), std::env::var("PATH").unwrap()));
+    let path = format!("{}/bin:{}:{}", cluster.directory.display(), folders.join(":"), std::env::var("PATH").unwrap());
+    shell.env_clear().env("PATH", path).env("HOME", cluster.directory.join("home"));
     shell.env("NOMAD_ADDR", &cluster.url).env("NOMAD_TOKEN", &cluster.token).env("CHECKPOINT_DISABLE", "1");
-    shell.current_dir(&cluster.directory).args(["-ec", script]);
+    shell.current_dir(&cluster.directory).args(["-c", script]);
     shell
 }
 
@@ -49,35 +60,107 @@ fn recipe(heading: &str) -> Vec<&'static str> {
     blocks
 }
 
-async fn statuses(cluster: &Cluster, heading: &str) -> (Vec<i32>, String) {
+/// Runs each block in a shell of its own, after `names`. Returns their statuses, and all that they said.
+async fn run(cluster: &Cluster, names: &str, blocks: &[&str]) -> (Vec<i32>, String) {
     let (mut statuses, mut said) = (Vec::new(), String::new());
-    for block in recipe(heading) {
-        let (status, output, errors) = finish(shell(cluster, block)).await;
+    for block in blocks {
+        let (status, output, errors) = finish(shell(cluster, &format!("{names}\n{block}"))).await;
         statuses.push(status);
         said += &(output + &errors);
     }
-    eprintln!("{heading}: {said}");
+    eprintln!("{statuses:?} from {blocks:?}: {said}");
     (statuses, said)
 }
 
+async fn statuses(cluster: &Cluster, heading: &str) -> (Vec<i32>, String) {
+    run(cluster, "", &recipe(heading)).await
+}
+
+/// All nodes share this machine, so `ssh` runs its command here. It fails while the file `unreachable` exists.
+fn install_ssh(cluster: &Cluster) {
+    let ssh = cluster.directory.join("bin/ssh");
+    fs::create_dir(ssh.parent().unwrap()).unwrap();
+    fs::write(&ssh, "#!/bin/sh\nshift\ntest ! -e unreachable && exec sh -c \"$*\"\n").unwrap();
+    fs::set_permissions(ssh, fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+/// Waits until a volume is in use on a node, and returns its folder.
+async fn runs_on(scene: &Scene, volume: &str, node: &str) -> PathBuf {
+    let query = format!("volume={}&node={node}&status=in-use", lab::escape(volume));
+    eventually(&query, async || Some(scene.map(&query).await["Volumes"][0]["HostPath"].as_str()?.into())).await
+}
+
 #[tokio::test]
-async fn an_operators_day() {
-    let scene = Scene::with_nodes(2).await;
+async fn a_database_from_an_empty_cluster_to_its_clean_up() {
+    let mut scene = Scene::with_nodes(4).await;
+    let file = |name: &str| scene.cluster.directory.join(name);
+    let [unreachable, backup, list] = ["unreachable", "backup.tar", "volumes.json"].map(file);
+    fs::write(file("db.nomad.hcl"), JOB).unwrap();
     let cluster = &scene.cluster;
-    fs::write(cluster.directory.join("db.nomad.hcl"), JOB).unwrap();
-    assert_eq!(statuses(cluster, "Back up").await.0, [1], "there is no such job yet");
-    let first = cluster.host_volume_on(&scene.nodes[0].id, "default", "pg[0]").await;
+    install_ssh(cluster);
+    let eligible = async |ids: &[&String], is_eligible| {
+        for id in ids {
+            cluster.set_eligible(id, is_eligible).await;
+        }
+    };
+    let ids: Vec<&String> = scene.nodes.iter().map(|node| &node.id).collect();
+    eligible(&[&cluster.node_id], false).await;
+
+    eligible(&ids, false).await;
+    let (status, said) = statuses(cluster, "Start on").await;
+    assert_eq!((status, cluster.get("/v1/jobs").await), (vec![1], json!([])));
+    assert_holds(&said, &["pg[0]: It is not created, because no node is ready and eligible"]);
+    eligible(&ids[..1], true).await;
+    assert_eq!(statuses(cluster, "Start on").await.0, [0]);
+    let first = runs_on(&scene, "pg[0]", "node-1").await;
+    fs::write(first.join("rows"), "of the first").unwrap();
+
     assert_eq!(statuses(cluster, "Gate a deploy").await.0, [3, 3]);
+    assert_eq!(
+        (statuses(cluster, "Scale up").await.0, &cluster.get("/v1/job/db").await["Version"]),
+        (vec![1], &json!(0))
+    );
+    eligible(&ids, true).await;
     assert_eq!(statuses(cluster, "Scale up").await.0, [0]);
     let stubs = cluster.running("default", "db", 3).await;
+    let second = runs_on(&scene, "pg[1]", "node-2").await;
+    fs::write(second.join("rows"), "of the second").unwrap();
     assert_eq!(statuses(cluster, "Gate a deploy").await.0, [0, 0]);
+
     let (status, said) = statuses(cluster, "Back up").await;
     assert_eq!((status, said.lines().count()), (vec![0], 3));
-    assert_holds(&said, &[&format!("pg[0]\tnode-1\t{}\n", text(&first["HostPath"]))]);
-
+    assert_holds(&said, &[&format!("pg[0]\tnode-1\t{}\n", first.display())]);
+    let saved = fs::read(&list).unwrap();
+    assert_eq!(run(cluster, "", &[&recipe("Back up")[0].replace("--job db", "--job bd")]).await.0, [1]);
     let (status, said) = statuses(cluster, "Drain").await;
     assert_eq!(status, [4]);
     assert_holds(&said, &[&format!("would strand db.app[0] ({})", text(&stubs[0]["ID"]))]);
+
+    let [moving, restoring, removing] = ["Move a", "Restore a", "Remove the old"].map(recipe);
+    let mistyped = moving[0].replace("node-1", "node-2");
+    assert_eq!(run(cluster, &mistyped, &moving[1..]).await.0, [5]);
+    assert_eq!(run(cluster, moving[0], &[moving[1], restoring[1]]).await.0, [0, 0]);
+    fs::write(&unreachable, "").unwrap();
+    assert_eq!(run(cluster, moving[0], &[restoring[2], removing[0]]).await.0, [1, 5]);
+    assert_eq!(summary(&scene.map("volume=pg%5B0%5D&status=in-use").await), "", "nothing starts on the empty volume");
+    fs::remove_file(&unreachable).unwrap();
+    assert_eq!(run(cluster, moving[0], &[restoring[2]]).await.0, [0]);
+    let moved = runs_on(&scene, "pg[0]", "node-4").await;
+    assert_eq!(fs::read_to_string(moved.join("rows")).unwrap(), "of the first");
+    assert_eq!((run(cluster, moving[0], &removing).await.0, first.exists()), (vec![0], false));
+
+    scene.nodes[1].agent.power_off();
+    let cluster = &scene.cluster;
+    let map = scene.shows("node=node-2", "pg[1] idle node-down").await;
+    assert_holds(problem(&map, "node-down"), &["Restore a replica"]);
+    assert_eq!((statuses(cluster, "Back up").await.0, fs::read(&list).unwrap()), (vec![4], saved));
+    assert_ne!(run(cluster, restoring[0], &[restoring[1]]).await.0, [0], "there is no archive yet");
+    let pack = format!("tar -cf {} -C {} .", backup.display(), second.display());
+    assert_eq!(run(cluster, restoring[0], &[&pack, restoring[1], restoring[2]]).await.0, [0, 0, 0]);
+    let restored = runs_on(&scene, "pg[1]", "node-1").await;
+    assert_eq!(fs::read_to_string(restored.join("rows")).unwrap(), "of the second");
+    assert_eq!(run(cluster, restoring[0], &removing).await.0, [0]);
+    scene.shows("", "pg[0] in-use, pg[1] in-use, pg[2] in-use").await;
 
     assert_eq!(finish(shell(cluster, "nomad job run -detach db.nomad.hcl")).await.0, 0);
     cluster.running("default", "db", 1).await;
@@ -87,18 +170,16 @@ async fn an_operators_day() {
         scene.map(&format!("alloc={}", text(&stubs[2]["ID"]))).await["Volumes"][0]["VolumeID"],
         left["VolumeID"]
     );
-    assert_eq!(scene.map("node=node-1&status=in-use").await["Volumes"][0]["Allocations"][0]["NodeName"], "node-1");
+    assert_eq!(scene.map("node=node-4&status=in-use").await["Volumes"][0]["Allocations"][0]["NodeName"], "node-4");
+    assert_eq!(run(cluster, "", &[&recipe("Clean up")[0].replace("--job db", "--job bd")]).await.0, [1]);
     let (status, said) = statuses(cluster, "Clean up").await;
     assert_eq!(status, [0, 0]);
-    assert_holds(&said, &["(last: db.app[2], until 20", "(left by db)"]);
+    assert_holds(&said, &["(last: db.app[2], until 20", " ago)", "(left by db)"]);
     scene.shows("", "pg[0] in-use").await;
 
-    cluster.stop("default", "db").await;
     let one_namespace =
         cluster.token_with("one", "namespace \"default\" { policy = \"read\" }\nnode { policy = \"read\" }").await;
-    let mut blind = shell(cluster, "nomad-enrich volumes --drain node-1");
-    blind.env("NOMAD_TOKEN", one_namespace);
-    assert_eq!(finish(blind).await.0, 1);
+    assert_eq!(scene.command_as(&one_namespace, "--drain node-1").await.0, 1);
     assert_eq!(statuses(cluster, "Drain").await.0, [0]);
     assert_eq!(cluster.get(&format!("/v1/node/{}", scene.nodes[0].id)).await["SchedulingEligibility"], "ineligible");
 }
@@ -117,6 +198,7 @@ async fn a_proxy_without_docker_feeds_prometheus_and_works_behind_nginx() {
             .replace(":8080", &format!(":{front}"));
         fs::write(config.join(file.file_name()), text.replace("http://127.0.0.1:4646", &cluster.url)).unwrap();
     }
+    assert_eq!(run(&cluster, "NOMAD_TOKEN=''", &recipe("Run without Docker")).await.0, [1]);
     assert_eq!(statuses(&cluster, "Run without Docker").await.0, [0]);
     let job = |id, source| {
         jobs::scripted(jobs::job("default", id, 1, json!({ "data": per_alloc("host", source) })), "exec sleep 86400")
@@ -126,6 +208,13 @@ async fn a_proxy_without_docker_feeds_prometheus_and_works_behind_nginx() {
     eventually("the proxy", async || std::net::TcpStream::connect(("127.0.0.1", port)).ok()).await;
 
     assert_eq!(statuses(&cluster, "Alert").await.0, [0, 0]);
+    let token_file = cluster.directory.join("home/nomad-monitoring/nomad-token");
+    let token = fs::read(&token_file).unwrap();
+    assert_eq!(run(&cluster, "NOMAD_TOKEN=''", &recipe("Alert")).await.0, [1, 1]);
+    assert_eq!(
+        (fs::read(&token_file).unwrap(), fs::metadata(&token_file).unwrap().permissions().mode() & 0o777),
+        (token, 0o600)
+    );
     let metrics = fs::read_to_string(cluster.directory.join("volumes.prom")).unwrap();
     assert_holds(
         &metrics,
@@ -135,8 +224,8 @@ async fn a_proxy_without_docker_feeds_prometheus_and_works_behind_nginx() {
 
     let address = format!("127.0.0.1:{}", free_port());
     // At once, and not within the minute.
-    let start = format!("sed -i '/scrape_timeout/d; s/interval: 1m/interval: 1s/; 1i global: {{evaluation_interval: 1s}}' config/prometheus.yml
-        exec prometheus --config.file=config/prometheus.yml --web.listen-address={address}");
+    let start = format!("cd home/nomad-monitoring; sed -i '/scrape_timeout/d; s/interval: 1m/interval: 1s/; 1i global: {{evaluation_interval: 1s}}' prometheus.yml
+        exec prometheus --config.file=prometheus.yml --web.listen-address={address}");
     let prometheus = Proxy::start_at(&mut shell(&cluster, &start), format!("http://{address}")).await;
     let alerts = eventually("an alert", async || {
         let alerts =

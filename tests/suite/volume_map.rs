@@ -1,6 +1,9 @@
 //! `/_enrich/v1/volumes`.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use lab::{
     Cluster, Mock, Proxy,
@@ -122,6 +125,7 @@ async fn rows_filters_and_hints_are_as_documented() {
         "WantedBy": [{ "JobID": "db/summary", "TaskGroup": "app", "Index": 0, "Namespace": "default" }], "Problems": [],
         "NodeName": "main", "HostPath": used["HostPath"], "Name": null, "ExternalID": null, "CapacityBytes": null, "LastUser": null,
         "LeftBy": null, "DrainStrands": true, "Command": null, "KeptBecause": null,
+        "CreatedAt": humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(used["CreateTime"].as_u64().unwrap())).to_string(),
         "NodeUIPath": format!("/ui/clients/{node}?region=global"),
     });
     assert_eq!((&whole["Volumes"][2], &whole["Warnings"]), (&row, &json!([])));

@@ -61,7 +61,7 @@ function userItem(user) {
  * @returns {HTMLElement[]}
  */
 function describe(row, map) {
-  const hostKind = row.VolumeID ? "Dynamic host volume" : row.NodeID ? "Static host volume" : "Host volume";
+  const hostKind = row.VolumeID || row.Problems.some(({ Code }) => Code === "forgotten") ? "Dynamic host volume" : row.NodeID ? "Static host volume" : "Host volume";
   const nothing = row.Status === "unknown" || mayHaveHiddenUser(row, map) ? "None that this token can see." : "None.";
   const last = row.LastUser ? [element("li", {}, link(row.LastUser.Name, allocationPage(row.LastUser.ID)), `, until ${new Date(row.LastUser.EndedAt).toLocaleString()}`)] : [];
   return [
@@ -78,6 +78,7 @@ function describe(row, map) {
       ["Node", row.NodeUIPath ? link(nodeLabel(row), row.NodeUIPath) : nodeLabel(row)],
       ["Host path", row.HostPath && element("code", {}, row.HostPath)],
       ["Capacity", row.CapacityBytes ? `${(row.CapacityBytes / 2 ** 30).toLocaleString(undefined, { maximumSignificantDigits: 4 })} GiB` : null],
+      ["Made", row.CreatedAt && new Date(row.CreatedAt).toLocaleString()],
       ["Page", row.UIPath && link("Open in Nomad", row.UIPath)],
     ]),
     ...listing("Used by", row.Allocations.map(userItem), nothing),
@@ -104,12 +105,13 @@ export function drawPanel(key, map, redraw) {
     closeUp = { key: "", signature: "" };
     return;
   }
-  const [, namespace, , ...parts] = key.split("/");
+  const [, namespace, node, ...parts] = key.split("/");
   const [name, listed] = [parts.join("/"), map.Volumes.find((row) => rowKey(row) === key)];
   const signature = JSON.stringify([key, listed]);
   if (signature !== closeUp.signature) {
     const current = (closeUp = /** @type {typeof closeUp} */ ({ key, signature }));
-    readMap({ namespace: namespace || "*", volume: name, exact: "true" })
+    // The plan chooses the node of a new host volume. The node's filter finds a volume that the servers have forgotten.
+    readMap({ namespace: namespace || "*", volume: name, exact: "true", node: namespace ? null : node, plan: "true" })
       .then(({ Volumes, Warnings }) => {
         current.row = Volumes.find((row) => rowKey(row) === key) ?? listed;
         current.failure = current.row ? Warnings.find(({ Code }) => Code === "csi-details-unreadable")?.Message : "This volume is no longer on the map.";

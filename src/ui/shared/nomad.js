@@ -76,4 +76,8 @@ export async function request(path, parameters, headers = {}) {
 export const read = async (path, parameters) => (await request(path, parameters)).json();
 
 /** @type {(parameters: Query) => Promise<import("../api").VolumeMap>} */
-export const readMap = (parameters) => read(MAP_ENDPOINT, parameters);
+export const readMap = async (parameters) => {
+  // Commands name this address, and a gateway in between may not tell the proxy that it has TLS.
+  const scheme = { "X-Forwarded-Proto": location.protocol.slice(0, -1) };
+  return (await request(MAP_ENDPOINT, parameters, scheme)).json();
+};

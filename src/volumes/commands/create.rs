@@ -1,201 +1,151 @@
-//! The command that creates a missing volume, modelled on its highest sibling.
-
-use std::collections::BTreeMap;
+//! The command that creates a missing volume, unless it exists by the time the command runs.
 
 use super::{
-    Context, Model, Step,
-    quote::{comment, commented, hcl},
+    Context, names,
+    quote::{assignment, comment, hcl, say, shell_word},
+    spec::{self, FILL_IN, line},
 };
-use crate::{
-    nomad::{Capability, VolumeDetails},
-    resolve::{indexed_name, split_index},
-    volumes::{
-        document::{Kind, Row},
-        problems::modes,
-    },
+use crate::volumes::{
+    document::{Kind, Row, Step},
+    model::{Model, NoModel},
+    placement::Placement,
+    relations::Strength,
 };
 
-const FILL_IN: &str = "\"FILL IN\"";
-
-pub fn step(row: &Row, context: &Context) -> Step {
+/// A host volume has a placement, or the reason why no node will do.
+pub fn step(row: &Row, placement: Option<&Result<Placement, String>>, context: &Context) -> Step {
     let mut text = comment(&format!("{} is missing.", row.volume_name));
     text.extend(row.hint.as_deref().map(comment));
-    let ask = |text: String, why: &str, what: &str| Step::Ask(text + &comment(why) + &commented(what));
-    let command = |verb: &str, spec: &str| format!("nomad volume {verb} {} - <<'EOF'\n{spec}EOF\n", context.flags(row));
-
     // The CLI puts the ID into a URL as it is.
     if row.kind == Kind::Csi && row.volume_name.contains(|c: char| c.is_control() || "?#%".contains(c)) {
-        return ask(text, "The nomad CLI cannot create a CSI volume with this ID; use Nomad's API.", "");
+        let why = "The nomad CLI cannot create a CSI volume with this ID; use Nomad's API.";
+        return Step::left_to_a_person(text, why.into(), "");
     }
-    let Some(sibling) = &row.notes.sibling else {
-        let or_static = if row.kind == Kind::Host {
-            format!("Or, for a static one, add this to a client:\n{}", client_block(row))
-        } else {
-            String::new()
-        };
-        return ask(
-            text,
-            "It has no sibling to model it on. Fill in the plugin, and run:",
-            &(command("create", &blank(row)) + &or_static),
-        );
-    };
-    let Some(id) = &sibling.volume_id else {
-        let why = format!(
-            "Its sibling {} is static. Fill in the path, add this to a client's configuration, and restart that client:",
-            sibling.volume_name
-        );
-        return ask(text, &why, &client_block(row));
-    };
-    let model = match context.models.get(&(row.namespace.clone().unwrap_or_default(), id.clone())) {
-        Some(Ok(model)) => model,
-        unread => {
-            let cause = unread.and_then(|read| read.as_ref().err()).map_or("", String::as_str);
-            let why =
-                format!("Its sibling {} could not be read: {cause}. Fill in the plugin, and run:", sibling.volume_name);
-            return ask(text, &why, &command("create", &blank(row)));
+    let mut node = String::new();
+    match placement {
+        Some(Err(why)) => return Step::left_to_a_person(text, format!("It is not created, because {why}."), ""),
+        Some(Ok(placement)) => {
+            text.extend(placement.notes.iter().map(|note| comment(note)));
+            node = line("node_id", &placement.node_id);
         }
+        None => {}
+    }
+    let model = match context.models.of(row) {
+        Ok(model) => model,
+        Err(lack) => return without_model(row, lack, text, &node, context),
     };
-    text += &comment(&format!("It is modelled on {}.", sibling.volume_name));
-    let spec = identity(row, &storage_name(row, &sibling.volume_name, &model.details)) + &settings(&model.details);
-    let gaps = gaps(row, &sibling.volume_name, model, context);
+    text += &comment(&match &row.notes.sibling {
+        Some(sibling) => format!("It is modelled on {}.", sibling.volume_name),
+        None => "It has the plugin that was named, and the modes that its job asks for.".into(),
+    });
+    let name = storage_name(row, Some(model));
+    let spec = spec::identity(row, &name) + &node + &spec::settings(row, model);
+    let gaps = gaps(row, &name, model, context);
     if gaps.is_empty() {
-        if row.kind == Kind::Host {
-            text += "# Nomad picks its node. To choose one, add a line: node_id = \"<ID>\"\n";
-        }
-        return Step::Run(text + &command("create", &spec));
+        let step = Step::live(text + &unless_it_exists(row, "create", &spec, context));
+        return Step { wake_ups: wake_ups(row, context), ..step };
     }
     let why = gaps.iter().map(|gap| gap.why).collect::<Vec<_>>().join(" ");
     let verb = if gaps.iter().any(|gap| gap.needs_register) { "register" } else { "create" };
     let spec = gaps.iter().fold(spec, |spec, gap| spec + &gap.lines);
-    ask(text, &format!("{why} Fill that in, and run:"), &command(verb, &spec))
+    let command = unless_it_exists(row, verb, &spec, context);
+    Step::left_to_a_person(text, format!("{why} Fill that in, and run the command."), &command)
 }
 
-/// Something that the sibling doesn't tell.
+fn without_model(row: &Row, lack: NoModel, text: String, node: &str, context: &Context) -> Step {
+    let spec = spec::identity(row, &storage_name(row, None)) + node + &spec::blank(row);
+    let mut instead = unless_it_exists(row, "create", &spec, context);
+    let why = match lack {
+        NoModel::NoSibling => {
+            if row.kind == Kind::Host {
+                instead += &format!("Or, for a static one, add this to a client:\n{}", spec::client_block(row));
+            }
+            format!(
+                "It has no sibling to model it on. Name a {} plugin with --plugin, or fill one in.",
+                row.kind.name()
+            )
+        }
+        NoModel::StaticSibling(sibling) => {
+            instead = spec::client_block(row);
+            format!(
+                "Its sibling {sibling} is static. Fill in the path, add it to a client's configuration, and restart that client."
+            )
+        }
+        NoModel::Unreadable { sibling, cause } => {
+            format!("Its sibling {sibling} could not be read: {cause}. Fill in the plugin, and run the command.")
+        }
+    };
+    Step::left_to_a_person(text, why, &instead)
+}
+
+/// Nomad would make a second host volume of the same name, and change a CSI volume that exists.
+fn unless_it_exists(row: &Row, verb: &str, spec: &str, context: &Context) -> String {
+    let namespace = row.namespace.as_deref().unwrap_or_default();
+    let key = if row.kind == Kind::Csi { "ID" } else { "Name" };
+    // A string in a Go template takes the same escapes as one in HCL.
+    let template = ["{{range .}}{{if eq .", key, " ", &hcl(&row.volume_name), "}}exists{{end}}{{end}}"].concat();
+    let list = context.target.nomad(&format!("volume status -type={}", row.kind.name()), namespace);
+    let lines = [
+        format!("case $({list} -t {} || echo failed) in", shell_word(&template)),
+        "  *failed) false ;;".into(),
+        format!("  exists*) {} ;;", say(&format!("{} exists already", row.volume_name))),
+        format!("  *) {} - <<'EOF' ;;", context.target.nomad(&format!("volume {verb}"), namespace)),
+        format!("{spec}EOF\nesac\n"),
+    ];
+    lines.join("\n")
+}
+
+/// A new host volume wakes a job by itself, when its node reports it.
+fn wake_ups(row: &Row, context: &Context) -> Vec<String> {
+    let waiting = row.wanted_by.iter().filter(|want| want.is_needed() && want.ask.strength >= Strength::Short);
+    let mut commands: Vec<String> = waiting
+        .filter(|_| row.kind == Kind::Csi)
+        .map(|want| {
+            let (prelude, id) = assignment(&want.job_id);
+            format!("{prelude}{} -detach -- {id}\n", context.target.nomad("job eval", &want.namespace))
+        })
+        .collect();
+    commands.dedup();
+    commands
+}
+
+fn storage_name(row: &Row, model: Option<&Model>) -> String {
+    let after_model = || names::after_model(&model?.details.name, row.notes.sibling.as_ref()?.index, row.index?);
+    after_model()
+        .unwrap_or_else(|| names::without_model(row.namespace.as_deref().unwrap_or_default(), &row.volume_name))
+}
+
+/// Something that the model doesn't tell.
 struct Gap {
     why: &'static str,
     lines: String,
     needs_register: bool,
 }
 
-fn gaps(row: &Row, sibling: &str, Model { details, may_have_secrets }: &Model, context: &Context) -> Vec<Gap> {
-    let (is_csi, name) = (row.kind == Kind::Csi, storage_name(row, sibling, details));
-    let has_no_controller = is_csi && details.controllers_expected == 0 && details.controllers_healthy == 0;
-    // A plugin that is asked for a name twice returns the same disk.
-    let is_name_taken =
-        is_csi && context.inventory.csi.iter().any(|other| other.name == name && other.plugin_id == details.plugin_id);
-    let fs_type = Some(&details.mount_options.fs_type)
-        .filter(|kind| !kind.is_empty())
-        .map(|kind| format!("  fs_type = {}\n", hcl(kind)));
-    let flags = format!("mount_options {{\n{}  mount_flags = [{FILL_IN}]\n}}\n", fs_type.unwrap_or_default());
-    let all = [
-        (
-            !details.mount_options.mount_flags.is_empty(),
-            "The sibling has mount flags, which Nomad does not show.",
-            flags,
-            false,
-        ),
-        (
-            *may_have_secrets,
-            "The sibling may have secrets, which Nomad does not show.",
-            format!("secrets {{\n  key = {FILL_IN}\n}}\n"),
-            false,
-        ),
-        (
-            is_name_taken,
-            "Another volume of this plugin has the same name, so this one needs its own.",
-            String::new(),
-            false,
-        ),
-        (
-            has_no_controller,
-            "The plugin has no controller, so the storage has to be made elsewhere.",
-            format!("external_id = {FILL_IN}\n"),
-            true,
-        ),
-        (
-            !is_csi && details.plugin_id.is_empty(),
-            "The sibling was registered, not created.",
-            format!("node_id = {FILL_IN}\nhost_path = {FILL_IN}\n"),
-            true,
-        ),
-    ];
-    all.into_iter()
-        .filter(|(applies, ..)| *applies)
-        .map(|(_, why, lines, needs_register)| Gap { why, lines, needs_register })
-        .collect()
-}
-
-/// The name by which a CSI plugin knows it: the sibling's with the new index, or else one that no other namespace has.
-fn storage_name(row: &Row, sibling: &str, details: &VolumeDetails) -> String {
-    match (split_index(&details.name), row.index) {
-        ((stem, index @ Some(_)), Some(own)) if index == split_index(sibling).1 => indexed_name(stem, own),
-        _ => format!("{}-{}", row.namespace.as_deref().unwrap_or_default(), row.volume_name),
+fn gaps(row: &Row, name: &str, model: &Model, context: &Context) -> Vec<Gap> {
+    let details = &model.details;
+    let mut gaps = Vec::new();
+    let mut add = |why, lines: String, needs_register| gaps.push(Gap { why, lines, needs_register });
+    if row.kind == Kind::Host {
+        if details.plugin_id.is_empty() {
+            add("The sibling was registered, not created.", format!("host_path = {FILL_IN}\n"), true);
+        }
+        return gaps;
     }
-}
-
-fn identity(row: &Row, storage_name: &str) -> String {
-    let names = match row.kind {
-        Kind::Csi => line("id", &row.volume_name) + &line("name", storage_name),
-        Kind::Host => line("name", &row.volume_name),
-    };
-    line("type", row.kind.name()) + &line("namespace", row.namespace.as_deref().unwrap_or_default()) + &names
-}
-
-/// Never its node, external ID, context, snapshot or clone source.
-fn settings(model: &VolumeDetails) -> String {
-    let bytes = |key, bytes: u64| if bytes == 0 { String::new() } else { line(key, &bytes.to_string()) };
-    let mut spec = line("plugin_id", &model.plugin_id) + &line("node_pool", &model.node_pool);
-    spec +=
-        &(bytes("capacity_min", model.requested_capacity_min) + &bytes("capacity_max", model.requested_capacity_max));
-    spec.extend(model.requested_capabilities.iter().map(capability));
-    spec.extend(model.constraints.iter().map(|each| {
-        block(
-            "constraint",
-            &(line("attribute", &each.l_target) + &line("operator", &each.operand) + &line("value", &each.r_target)),
-        )
-    }));
-    if model.mount_options.mount_flags.is_empty() {
-        spec += &block("mount_options", &line("fs_type", &model.mount_options.fs_type));
+    if !details.mount_options.mount_flags.is_empty() {
+        let options = line("fs_type", &details.mount_options.fs_type) + &format!("mount_flags = [{FILL_IN}]\n");
+        add("The sibling has mount flags, which Nomad does not show.", spec::block("mount_options", &options), false);
     }
-    let topologies =
-        [("required", &model.requested_topologies.required), ("preferred", &model.requested_topologies.preferred)];
-    let topologies = topologies.map(|(key, all)| {
-        block(key, &all.iter().map(|each| block("topology", &map("segments", &each.segments))).collect::<String>())
-    });
-    spec + &block("topology_request", &topologies.concat()) + &map("parameters", &model.parameters)
-}
-
-/// With the modes that its jobs ask for.
-fn blank(row: &Row) -> String {
-    let mut asked: Vec<String> = row
-        .wanted_by
-        .iter()
-        .flat_map(|want| &want.ask.requests)
-        .filter_map(|request| Some(capability(&modes(row.kind, request)?)))
-        .collect();
-    asked.sort();
-    asked.dedup();
-    format!("{}plugin_id = {FILL_IN}\n{}", identity(row, &row.volume_name), asked.concat())
-}
-
-fn client_block(row: &Row) -> String {
-    block("client", &block(&format!("host_volume {}", hcl(&row.volume_name)), &format!("path = {FILL_IN}\n")))
-}
-
-fn capability(modes: &Capability) -> String {
-    block("capability", &(line("access_mode", &modes.access_mode) + &line("attachment_mode", &modes.attachment_mode)))
-}
-
-/// Nothing for an empty value, as [`block`] gives nothing for an empty body.
-fn line(key: &str, value: &str) -> String {
-    if value.is_empty() { String::new() } else { format!("{key} = {}\n", hcl(value)) }
-}
-
-fn map(head: &str, entries: &BTreeMap<String, String>) -> String {
-    block(head, &entries.iter().map(|(key, value)| format!("{} = {}\n", hcl(key), hcl(value))).collect::<String>())
-}
-
-fn block(head: &str, body: &str) -> String {
-    let indented: String = body.lines().map(|line| format!("  {line}\n")).collect();
-    if body.is_empty() { indented } else { format!("{head} {{\n{indented}}}\n") }
+    if model.may_have_secrets {
+        let secrets = spec::block("secrets", &format!("key = {FILL_IN}\n"));
+        add("The sibling may have secrets, which Nomad does not show.", secrets, false);
+    }
+    if context.inventory.csi.iter().any(|other| other.name == name && other.plugin_id == details.plugin_id) {
+        add("Another volume of this plugin has the same name, so this one needs its own.", String::new(), false);
+    }
+    if details.controllers_expected == 0 && details.controllers_healthy == 0 {
+        let why = "The plugin has no controller, so the storage has to be made elsewhere.";
+        add(why, format!("external_id = {FILL_IN}\n"), true);
+    }
+    gaps
 }

@@ -1,77 +1,88 @@
 //! The `nomad` commands that create a missing volume or remove an unused one, as shell text. Pure.
 //!
-//! What cannot be known is never guessed: such a command is a comment that says what to fill in.
+//! People save scripts and paste single commands, so each command names its cluster and checks, when it
+//! runs, that it is still right. What cannot be known is never guessed: such a command is a comment.
 
 mod create;
+mod names;
 mod quote;
 mod remove;
+mod spec;
+mod target;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
-use smol_str::SmolStr;
-
-use self::quote::comment;
-pub use self::quote::shell_word;
+use self::quote::{comment, say};
+pub use self::{
+    quote::shell_word,
+    target::{Connection, Target},
+};
 use super::{
-    document::{Code, Row, VolumeMap},
+    document::{Code, Row, Step, VolumeMap},
     inventory::Inventory,
+    model::Models,
+    placement::Placements,
     status::Status,
 };
-use crate::nomad::VolumeDetails;
-
-pub struct Model {
-    pub details: VolumeDetails,
-    pub may_have_secrets: bool,
-}
-
-/// By namespace and ID. An error says why one could not be read.
-pub type Models = HashMap<(SmolStr, SmolStr), Result<Model, String>>;
 
 pub struct Context<'a> {
     pub inventory: &'a Inventory,
     pub models: &'a Models,
-    pub region: Option<&'a str>,
+    pub placements: &'a Placements,
+    pub target: Target<'a>,
     pub has_failed_read: bool,
 }
 
-enum Step {
-    Run(String),
-    /// Only comments.
-    Ask(String),
-}
-
 pub fn applies_to(row: &Row) -> bool {
-    matches!(row.status(), Status::Missing | Status::Unused)
+    row.notes.is_selected && matches!(row.status(), Status::Missing | Status::Unused)
 }
 
 pub fn add(rows: &mut [Row], context: &Context) {
-    for row in rows.iter_mut().filter(|row| applies_to(row)) {
-        let step =
-            if row.status() == Status::Missing { create::step(row, context) } else { remove::step(row, context) };
-        row.notes.needs_a_person = matches!(step, Step::Ask(_));
-        let (Step::Run(text) | Step::Ask(text)) = step;
-        row.command = Some(text);
+    for (position, row) in rows.iter_mut().enumerate().filter(|(_, row)| applies_to(row)) {
+        let step = match row.status() {
+            Status::Missing => create::step(row, context.placements.get(&position), context),
+            _ => remove::step(row, context),
+        };
+        let parts = std::iter::once(&step.text).chain(&step.wake_ups).map(|part| part.trim_end());
+        row.command = Some(parts.collect::<Vec<_>>().join(" &&\n") + "\n");
+        row.notes.step = Some(Box::new(step));
     }
 }
 
 /// It stops at the first failure, and ends with one if anything was left to a person.
-pub fn script(map: &VolumeMap, address: Option<&str>) -> String {
+pub fn script(map: &VolumeMap) -> String {
     let mut script = String::from("#!/bin/sh\nset -eu\n");
-    script.extend(address.map(|address| format!("export NOMAD_ADDR={}\n", shell_word(address))));
-    let warnings: Vec<_> = map.warnings.iter().filter(|warning| warning.code != Code::NoMatch).collect();
-    script.extend(warnings.iter().map(|warning| comment(&format!("Warning: {}", warning.message))));
-    script.extend(map.volumes.iter().filter_map(|row| Some(format!("\n{}", row.command.as_ref()?))));
-    if !warnings.is_empty() || map.volumes.iter().any(|row| row.notes.needs_a_person) {
-        script += "\necho 'nomad-enrich: not everything could be done; read the comments in this script' >&2\nexit 1\n";
+    let warnings = map.warnings.iter().filter(|warning| warning.code != Code::NoMatch);
+    script.extend(warnings.map(|warning| comment(&format!("Warning: {}", warning.message))));
+    let steps: Vec<(&Row, &Step)> =
+        map.volumes.iter().filter_map(|row| Some((row, row.notes.step.as_deref()?))).collect();
+    script.extend(steps.iter().map(|(_, step)| format!("\n{}", step.text)));
+
+    let wake_ups: BTreeSet<&String> = steps.iter().flat_map(|(_, step)| &step.wake_ups).collect();
+    if !wake_ups.is_empty() {
+        script += "\n# Before Nomad 2.0.5, a new CSI volume doesn't wake a job that waits for it.\n";
+        script.extend(wake_ups.into_iter().cloned());
+    }
+    // Whoever pipes the script into a shell sees none of its comments.
+    let undone = steps.iter().filter_map(|(row, step)| Some(format!("{}: {}", row.volume_name, step.undone.as_ref()?)));
+    let undone: String = undone.map(|line| say(&line) + "\n").collect();
+    if !undone.is_empty() || map.has_failed_read() {
+        script +=
+            &format!("\n{undone}{}\nexit 1\n", say("not everything could be done; read the comments in this script"));
     } else if map.volumes.is_empty() {
         script += "# Nothing to do.\n";
     }
     script
 }
 
-impl Context<'_> {
-    fn flags(&self, row: &Row) -> String {
-        let region = self.region.map(|region| format!(" -region={}", shell_word(region))).unwrap_or_default();
-        format!("-namespace={}{region}", shell_word(row.namespace.as_deref().unwrap_or_default()))
+impl Step {
+    fn live(text: String) -> Self {
+        Self { text, undone: None, wake_ups: Vec::new() }
+    }
+
+    /// Only comments: the `heading`, `why` nothing is done, and what a person could run `instead`.
+    fn left_to_a_person(heading: String, why: String, instead: &str) -> Self {
+        let text = heading + &comment(&why) + &quote::commented(instead);
+        Self { text, undone: Some(why), wake_ups: Vec::new() }
     }
 }

@@ -11,9 +11,14 @@ pub fn commented(lines: &str) -> String {
     lines.lines().map(comment).collect()
 }
 
+/// A command that prints a line on standard error. Some shells' `echo` would act on backslashes.
+pub fn say(text: &str) -> String {
+    format!("printf '%s\\n' {} >&2", shell_word(&format!("nomad-enrich: {}", printable(text))))
+}
+
 /// One word of a POSIX shell, on one line. A final line break cannot be part of it; see [`assignment`].
 pub fn shell_word(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "./_-".contains(c)) {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "./_-:".contains(c)) {
         text.into()
     } else if text.contains(is_control) {
         let octal =

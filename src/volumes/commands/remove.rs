@@ -1,60 +1,120 @@
-//! The command that removes an unused volume.
+//! The command that removes an unused volume, if it is still unused when the command runs.
 
 use super::{
-    Context, Step,
-    quote::{assignment, comment, hcl},
+    Context,
+    quote::{assignment, comment, hcl, say},
 };
-use crate::volumes::document::{Kind, Row};
+use crate::volumes::document::{Kind, ProblemCode, Row, Step};
 
 pub fn step(row: &Row, context: &Context) -> Step {
     let mut text = comment(&format!("{} is unused{}.", row.volume_name, story(row)));
-    let is_host = row.kind == Kind::Host;
-    let doubt = match row.problems.first() {
-        Some(problem) => Some(format!("it has the problem {}. {}", problem.code.name(), problem.message)),
-        None if context.inventory.proposed().is_some() => {
-            Some("the job file is not submitted yet, and the job that runs may need it.".into())
-        }
-        None if context.has_failed_read => Some("a read failed, so the map is not whole.".into()),
-        None if is_host && context.inventory.nodes.is_none() => {
-            Some("this token lacks node read, and cannot see its problems.".into())
-        }
-        None => None,
-    };
-    if let Some(doubt) = doubt {
-        return Step::Ask(text + &comment(&format!("It is left alone, because {doubt}")));
-    }
-    if is_host && !context.inventory.coverage.knows_every_namespace {
-        text += &comment("Namespaces may be hidden from this token, and a job in one could use it.");
+    if let Some(doubt) = doubt(row, context) {
+        return Step::left_to_a_person(text, format!("It is left alone, because {doubt}"), "");
     }
     let Some(id) = &row.volume_id else {
-        let block = format!(
-            "It is static: remove host_volume {} from its client's configuration, and restart that client.",
-            hcl(&row.volume_name)
+        let name = hcl(&row.volume_name);
+        let how = format!(
+            "It is static: remove host_volume {name} from its client's configuration, and restart that client."
         );
-        return Step::Ask(text + &comment(&block));
+        return Step::left_to_a_person(text, how, "");
     };
-    let (flags, (before, id_word)) = (context.flags(row), assignment(id));
-    if is_host {
-        return Step::Run(format!(
-            "{text}# This deletes its data.\n{before}nomad volume delete -type=host {flags} -- {id_word}\n"
-        ));
+    let removal = Removal::new(row, id, context);
+    if row.kind == Kind::Csi {
+        text += "# Deregistering keeps its data. To delete that too, run this in its place:\n";
+        text += &format!("#   {}\n", removal.on_one_line("volume delete -type=csi"));
+        return Step::live(text + &removal.checked("volume deregister"));
     }
-    text += "# Deregistering keeps its data. To delete that too, run this in its place:\n";
-    text += &format!("#   {before}nomad volume delete -type=csi {flags} -- {id_word}\n");
-    let mut others = context.inventory.csi.iter().filter(|other| row.is_open_to(&other.namespace) && other.id != *id);
-    if others.any(|other| other.id.starts_with(id.as_str())) {
-        text += "# Were it gone by now, Nomad would take its ID for the start of another's.\n";
-        text += &format!(
-            "{before}test \"$(nomad volume status -type=csi {flags} -t '{{{{.ID}}}}.' -- {id_word})\" = {id_word}.\n"
-        );
+    if !context.inventory.coverage.knows_every_namespace {
+        text += &comment("Namespaces may be hidden from this token, and a job in one could use it.");
     }
-    Step::Run(format!("{text}{before}nomad volume deregister {flags} -- {id_word}\n"))
+    text += match row.notes.plugin_id.is_empty() {
+        true => "# It was only registered, so Nomad forgets it and leaves its files on the node.\n",
+        false if row.problems.is_empty() => "# This deletes its data.\n",
+        false => "# Its data stays on the node if that is still away, and is deleted if it is back.\n",
+    };
+    if row.problems.is_empty() {
+        return Step::live(text + &removal.checked("volume delete -type=host"));
+    }
+    let forced = removal.checked("volume delete -type=host -force");
+    match row.node_id.as_deref().and_then(|id| context.inventory.node(id)) {
+        Some(node) => {
+            let why = format!(
+                "It is left alone, because its node is {}. If the node is gone for good, force it.",
+                node.status
+            );
+            Step::left_to_a_person(text, why, &forced)
+        }
+        None => Step::live(text + "# Nomad no longer knows its node, so this needs -force.\n" + &forced),
+    }
+}
+
+fn doubt(row: &Row, context: &Context) -> Option<String> {
+    if let Some(problem) = row.problems.iter().find(|problem| problem.code != ProblemCode::NodeDown) {
+        Some(format!("it has the problem {}. {}", problem.code.name(), problem.message))
+    } else if context.inventory.proposed().is_some() {
+        Some("the job file is not submitted yet, and the job that runs may need it.".into())
+    } else if context.has_failed_read {
+        Some("a read failed, so the map is not whole.".into())
+    } else if row.kind == Kind::Host && context.inventory.nodes.is_none() {
+        Some("this token lacks node read, and cannot see its problems.".into())
+    } else {
+        None
+    }
+}
+
+struct Removal<'a> {
+    row: &'a Row,
+    context: &'a Context<'a>,
+    /// What has to run before `id` is a word of the shell.
+    prelude: String,
+    id: String,
+}
+
+impl<'a> Removal<'a> {
+    fn new(row: &'a Row, id: &str, context: &'a Context) -> Self {
+        let (prelude, id) = assignment(id);
+        Self { row, context, prelude, id }
+    }
+
+    fn namespace(&self) -> &str {
+        self.row.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// It matches this one volume. The `nomad` CLI would take the ID of one that is gone for the start of another's.
+    fn check(&self) -> String {
+        let filter = if self.row.kind == Kind::Csi { "--type=csi --exact" } else { "--type=host" };
+        // A problem that is known already must not stop the command that clears it.
+        let strict = if self.row.problems.is_empty() { " --strict" } else { "" };
+        let volumes = self.context.target.volumes(self.namespace());
+        format!("{volumes} {filter} --volume={} --expect=unused{strict} >/dev/null", self.id)
+    }
+
+    fn command(&self, subcommand: &str) -> String {
+        format!("{} -- {}", self.context.target.nomad(subcommand, self.namespace()), self.id)
+    }
+
+    /// An `if` holds in a shell with or without `set -e`.
+    fn checked(&self, subcommand: &str) -> String {
+        let name = &self.row.volume_name;
+        let refusal = say(&format!("{name} is kept: its check failed, or nomad-enrich is not on the PATH"));
+        format!(
+            "{}if {}\nthen\n  {}\nelse\n  {refusal}\n  false\nfi\n",
+            self.prelude,
+            self.check(),
+            self.command(subcommand)
+        )
+    }
+
+    fn on_one_line(&self, subcommand: &str) -> String {
+        format!("( {}{} && {} )", self.prelude, self.check(), self.command(subcommand))
+    }
 }
 
 fn story(row: &Row) -> String {
     let parts = [
         row.node_name.as_ref().map(|node| format!(", on node {node}")),
         row.left_by.as_ref().map(|owner| format!(", left by job {}", owner.job_id)),
+        row.created_at.map(|time| format!(", made {time}")),
         row.last_user.as_ref().map(|user| format!(", last used by {} until {}", user.name, user.ended_at)),
     ];
     parts.into_iter().flatten().collect()

@@ -32,14 +32,14 @@ pub struct Evidence {
     pub dangling_claims: Vec<StickyClaim>,
 }
 
-/// The rows must hold every volume of each group that was refused.
+/// The rows must hold every volume of each group that was refused, and every copy of a duplicate.
 pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, evidence: &Evidence, refusals: &[Refusal]) {
     let disks = disks::Disks::new(inventory);
     for (position, row) in rows.iter_mut().enumerate() {
         let found = [
             nodes::down(row, inventory),
             nodes::closed_and_only(row, inventory, places),
-            nodes::duplicate(row, inventory, places),
+            nodes::forgotten(row),
             claims::plugin(row),
             requests::shared(row),
             requests::read_only(row),
@@ -52,6 +52,10 @@ pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, evidence: &
         problems.extend(stale.map(|claim| claims::stale(claim, inventory)));
         problems.extend(evidence.dangling_claims.iter().filter_map(|claim| claims::dangling(row, claim)));
         row.problems = problems;
+    }
+    for copies in rows.chunk_by_mut(Row::is_copy_of).filter(|copies| copies.len() > 1) {
+        let duplicate = nodes::duplicate(copies, inventory);
+        copies.iter_mut().for_each(|row| row.problems.extend(duplicate.clone()));
     }
     blame::add(rows, inventory, refusals);
     rows.iter_mut().for_each(|row| row.problems.sort());

@@ -6,7 +6,10 @@ use crate::volumes::{
     inventory::Inventory,
     places::Places,
     relations::GroupId,
+    status::Status,
 };
+
+const MAX_COPIES: usize = 4;
 
 pub fn down(row: &Row, inventory: &Inventory) -> Option<Problem> {
     let id = row.node_id.as_deref()?;
@@ -17,9 +20,15 @@ pub fn down(row: &Row, inventory: &Inventory) -> Option<Problem> {
     }
     let label = inventory.node_label(id);
     let state = node.map_or("gone", |node| &node.status);
-    let message = format!(
-        "Its node {label} is {state}; bring the node back, or restore the data into a new volume on another node."
-    );
+    let advice = match row.status() {
+        Status::Unused if row.is_dynamic() => {
+            "or clear the volume with nomad volume delete -type host -force if it is gone for good"
+        }
+        _ => {
+            "or follow the recipe \"Restore a replica\" (docs/recipes.md), which keeps the job off a new volume until the data is in"
+        }
+    };
+    let message = format!("Its node {label} is {state}; bring the node back, {advice}.");
     problem(ProblemCode::NodeDown, message)
 }
 
@@ -45,26 +54,45 @@ pub fn closed(row: &Row, inventory: &Inventory, group: &GroupId) -> Option<Probl
     let label = inventory.node_label(&node.id);
     problem(
         code,
-        format!("Its node {label} is {state}, and {group} has no other node for it; {advice}, or move the data."),
+        format!(
+            "Its node {label} is {state}, and {group} has no other node for it; {advice}, or follow the recipe \"Move a replica\"."
+        ),
     )
 }
 
-pub fn duplicate(row: &Row, inventory: &Inventory, places: &Places) -> Option<Problem> {
-    if !row.is_dynamic() {
-        return None;
-    }
-    let want = row.wanted_by.iter().find(|want| want.index.is_some())?;
-    let mut nodes = places.nodes_with(row.namespace.as_deref()?, &row.volume_name);
-    nodes.retain(|node| Some(*node) != row.node_id.as_deref());
-    let nodes: Vec<String> = nodes.into_iter().map(|node| inventory.node_label(node)).take(4).collect();
-    let others = match nodes.len() {
-        0 => return None,
-        1..=3 => nodes.join(" and node "),
-        _ => format!("{} and several more", nodes[0]),
-    };
+pub fn forgotten(row: &Row) -> Option<Problem> {
     let message = format!(
-        "A volume of this name is also on node {others}, so {} may start on the wrong data; keep the one that has the data, and delete the rest.",
-        want.ask.id
+        "Its node reports it as {} in {}, but the servers don't know it, so no job can use it. After a forced delete, its data is still there. After an ordinary one, this row goes within ten seconds.",
+        row.notes.forgotten_id.as_ref()?,
+        row.host_path.as_deref().unwrap_or_default()
+    );
+    problem(ProblemCode::Forgotten, message)
+}
+
+/// The rows are those of one name in one namespace.
+pub fn duplicate(copies: &[Row], inventory: &Inventory) -> Option<Problem> {
+    let want = copies.iter().flat_map(|row| &row.wanted_by).find(|want| want.index.is_some())?;
+    let mut described: Vec<String> = copies.iter().take(MAX_COPIES).map(|row| describe_copy(row, inventory)).collect();
+    if copies.len() > MAX_COPIES {
+        described.push(format!("and {} more", copies.len() - MAX_COPIES));
+    }
+    let message = format!(
+        "It has {} copies, so {} may start on the wrong data: {}. Keep the one that has the data, and remove the rest by the recipe \"Remove the old copy\".",
+        copies.len(),
+        want.ask.id,
+        described.join("; ")
     );
     problem(ProblemCode::Duplicate, message)
+}
+
+fn describe_copy(row: &Row, inventory: &Inventory) -> String {
+    let id = row.volume_id.as_deref().unwrap_or_default();
+    let node = inventory.node_label(row.node_id.as_deref().unwrap_or_default());
+    let made = row.created_at.map_or("at an unknown time".into(), |time| time.to_string());
+    let use_of_it = match (row.allocations.first(), &row.last_user) {
+        (Some(user), _) => format!("in use by {} ({})", user.name, user.id),
+        (None, Some(user)) => format!("last used by {} ({}) until {}", user.name, user.id, user.ended_at),
+        (None, None) => "with no user that Nomad remembers".into(),
+    };
+    format!("{id} on node {node}, made {made}, {use_of_it}")
 }

@@ -1,19 +1,18 @@
-//! Finds the last user of each volume that has none now.
+//! Reads the past: the last user of each volume that has none now, and what a job had before.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::allocations;
+use super::{allocations, jobs};
 use crate::{
     lookup::Lookups,
-    nomad::{AllocationStub, Client, Group},
+    nomad::{AllocationStub, Client, Group, Job, ReadError},
     volumes::{
-        document::{Kind, LastUser, Row},
+        document::{Kind, LastUser, Row, Warning},
         inventory::{Demand, Inventory},
+        selection::Selection,
+        timestamp::Timestamp,
     },
 };
 
@@ -84,7 +83,65 @@ fn current_group<'a>(jobs: &HashMap<(&str, &str), &'a Demand>, stub: &Allocation
 
 fn last_user(stub: &AllocationStub) -> LastUser {
     let AllocationStub { id, name, job_id, namespace, client_status, modify_time, .. } = stub.clone();
-    let ended_at =
-        humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(modify_time)).to_string();
+    let ended_at = Timestamp { nanoseconds: modify_time };
     LastUser { id, name, job_id, namespace, client_status, ended_at }
+}
+
+/// Marks the volumes that nothing wants, and that the selected job had in a version which Nomad still remembers.
+pub async fn mark_former_volumes(
+    client: &Client,
+    lookups: &Arc<Lookups>,
+    inventory: &Inventory,
+    selection: &Selection,
+    rows: &mut [Row],
+) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let selected = inventory.each_job().filter(|demand| selection.includes_job(&demand.namespace, &demand.id));
+    for demand in selected.filter(|demand| demand.job.version > Some(0)) {
+        let is_left = |row: &&mut Row| {
+            row.exists() && row.allocations.is_empty() && row.wanted_by.is_empty() && row.is_open_to(&demand.namespace)
+        };
+        let left: Vec<&mut Row> = rows.iter_mut().filter(is_left).collect();
+        if left.is_empty() {
+            continue;
+        }
+        let groups = former_groups(client, lookups, inventory, demand).await.unwrap_or_else(|error| {
+            warnings.push(Warning::problems_unreadable(&demand.namespace, "job versions", &error.cause("read-job")));
+            Vec::new()
+        });
+        for row in left {
+            let had_it = |group: &&Arc<Group>| {
+                group.volumes.values().filter(|request| request.kind == row.kind.name()).any(|request| {
+                    if request.per_alloc {
+                        row.index.is_some() && row.source == request.source
+                    } else {
+                        row.volume_name == request.source
+                    }
+                })
+            };
+            if let Some(group) = groups.iter().find(had_it) {
+                row.notes.was_of_selected_job = true;
+                row.left_by.get_or_insert_with(|| demand.group_id(group));
+            }
+        }
+    }
+    warnings
+}
+
+/// Nomad keeps a few versions of a job, and an allocation can outlive its version.
+async fn former_groups(
+    client: &Client,
+    lookups: &Arc<Lookups>,
+    inventory: &Inventory,
+    demand: &Demand,
+) -> Result<Vec<Arc<Group>>, ReadError> {
+    let versions: Vec<Job> = jobs::versions(client, &demand.namespace, &demand.id).await?;
+    let of_job =
+        inventory.allocations.iter().filter(|stub| stub.namespace == demand.namespace && stub.job_id == demand.id);
+    let older = of_job.filter(|stub| versions.iter().all(|job| job.version != Some(stub.job_version)));
+    let (placed, _) = allocations::resolve(client, lookups, older.collect(), true).await;
+    let mut groups: Vec<Arc<Group>> = versions.into_iter().flat_map(|job| job.task_groups).collect();
+    groups.extend(placed.into_iter().map(|placed| placed.group));
+    groups.dedup_by(|one, other| Arc::ptr_eq(one, other));
+    Ok(groups)
 }

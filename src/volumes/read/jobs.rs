@@ -96,7 +96,7 @@ async fn may_go_back(client: &Client, namespace: &str, stub: &JobStub, job: &Job
 }
 
 /// Youngest first.
-async fn versions<T: DeserializeOwned>(client: &Client, namespace: &str, id: &str) -> Result<Vec<T>, ReadError> {
+pub async fn versions<T: DeserializeOwned>(client: &Client, namespace: &str, id: &str) -> Result<Vec<T>, ReadError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct History<T> {

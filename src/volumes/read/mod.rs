@@ -7,7 +7,6 @@ pub mod evidence;
 pub mod history;
 pub mod jobs;
 mod lists;
-pub mod models;
 mod reach;
 mod stale_claims;
 

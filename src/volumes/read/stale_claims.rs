@@ -1,9 +1,6 @@
 //! Tells a CSI claim that is stuck from one that is being released.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, SystemTime},
-};
+use std::collections::HashMap;
 
 use serde::de::IgnoredAny;
 
@@ -13,6 +10,7 @@ use crate::{
     volumes::{
         document::Row,
         problems::{Claim, Evidence, GRACE},
+        timestamp::Timestamp,
     },
 };
 
@@ -47,7 +45,7 @@ pub async fn find(reader: &mut Reader<'_>, evidence: &Evidence) -> HashMap<usize
 }
 
 fn is_recent(nanoseconds: u64) -> bool {
-    !(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)).elapsed().is_ok_and(|age| age >= GRACE)
+    Timestamp { nanoseconds }.age() < GRACE
 }
 
 fn has_blocked_for_long(allocation: &str, evaluations: &[&Evaluation]) -> bool {

@@ -6,6 +6,8 @@ pub mod plans;
 use super::relations::GroupId;
 use crate::nomad::PlacementFailure;
 
+const NODE_ID: &str = "${node.unique.id}";
+
 /// A reason can name a node, and then there is one for each.
 const MAX_REASONS: usize = 3;
 
@@ -17,8 +19,12 @@ pub struct Refusal {
 
 fn reasons(failure: &PlacementFailure) -> String {
     let nodes = |count: &u64| format!("{count} {}", if *count == 1 { "node" } else { "nodes" });
-    let filtered =
-        failure.constraint_filtered.iter().map(|(why, count)| format!("\"{why}\" ruled out {}", nodes(count)));
+    // A trial adds a constraint of its own, which tells the user nothing.
+    let mut filters: Vec<_> = failure.constraint_filtered.iter().collect();
+    if filters.len() > 1 || !failure.dimension_exhausted.is_empty() {
+        filters.retain(|(why, _)| !why.starts_with(&format!("{NODE_ID} set_contains_any")));
+    }
+    let filtered = filters.into_iter().map(|(why, count)| format!("\"{why}\" ruled out {}", nodes(count)));
     let exhausted =
         failure.dimension_exhausted.iter().map(|(what, count)| format!("\"{what}\" is exhausted on {}", nodes(count)));
     let quotas = failure.quota_exhausted.iter().map(|what| format!("quota \"{what}\" is exhausted"));

@@ -1,0 +1,172 @@
+//! Asks the scheduler whether an allocation may run on a node, beside those that its job's volumes tie to it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry};
+
+use super::{Allocation, Request};
+use crate::{
+    resolve::split_index,
+    volumes::{
+        document::{Kind, Warning},
+        relations::GroupId,
+        scheduler::plans::{self, Document, Trial},
+    },
+};
+
+/// One plan can rule out so many nodes, which keeps a large cluster from costing a plan for each.
+const NODES_PER_TRIAL: usize = 16;
+const MAX_REASONS: usize = 3;
+
+pub struct Trials<'a> {
+    request: Request<'a>,
+    /// By namespace and ID. `None` for a job that cannot be planned.
+    jobs: HashMap<(String, String), Option<Document>>,
+    /// The node that each allocation is tied to, by its group and index.
+    homes: BTreeMap<(GroupId, Option<u64>), &'a str>,
+    /// Why a node will not do for a group. Its load only grows, so it is not tried again.
+    refused: HashMap<(GroupId, &'a str), String>,
+    pub warnings: Vec<Warning>,
+}
+
+/// The scheduler could not be asked.
+struct Unplanned;
+
+impl<'a> Trials<'a> {
+    pub fn new(request: Request<'a>) -> Self {
+        let mut homes = BTreeMap::new();
+        let mut with_rows = BTreeSet::new();
+        for row in request.rows.iter().filter(|row| row.kind == Kind::Host) {
+            for want in row.wanted_by.iter().filter(|want| want.is_needed()) {
+                with_rows.insert(&want.ask.id);
+                if let Some(node) = row.node_id.as_deref().filter(|_| want.index.is_some()) {
+                    homes.insert((want.ask.id.clone(), want.index), node);
+                }
+            }
+        }
+        // A job's other groups are where they run.
+        for placed in &request.inventory.live {
+            let stub = &placed.stub;
+            let group = GroupId::new(&stub.namespace, &stub.job_id, &stub.task_group);
+            let is_tied = placed.group.volumes.values().any(|request| request.kind == Kind::Host.name());
+            if is_tied && stub.is_meant_to_run() && !with_rows.contains(&group) {
+                homes.insert((group, split_index(&stub.name).1), &*stub.node_id);
+            }
+        }
+        Self { request, jobs: HashMap::new(), homes, refused: HashMap::new(), warnings: Vec::new() }
+    }
+
+    /// The node, and whether the scheduler was asked about it. An error says why none suits.
+    pub async fn first_that_suits(
+        &mut self,
+        allocation: &Allocation<'_>,
+        candidates: &[&'a str],
+    ) -> Result<(&'a str, bool), String> {
+        let group = &allocation.want.ask.id;
+        let key = (group.clone(), allocation.want.index);
+        self.homes.remove(&key);
+        let found = match self.search(allocation, candidates).await {
+            Ok(node) => node.map(|node| (node, true)),
+            Err(Unplanned) => self.untried(group, candidates).first().map(|&node| (node, false)),
+        };
+        let Some((node, is_planned)) = found else {
+            let reasons: BTreeSet<&str> = candidates
+                .iter()
+                .filter_map(|&node| self.refused.get(&(group.clone(), node)))
+                .map(String::as_str)
+                .collect();
+            let reasons: Vec<&str> = reasons.into_iter().take(MAX_REASONS).collect();
+            return Err(format!("Nomad's plan accepts {group} on no node that could take it: {}", reasons.join("; ")));
+        };
+        self.homes.insert(key, node);
+        Ok((node, is_planned))
+    }
+
+    fn untried(&self, group: &GroupId, candidates: &[&'a str]) -> Vec<&'a str> {
+        candidates.iter().copied().filter(|&node| !self.refused.contains_key(&(group.clone(), node))).collect()
+    }
+
+    async fn search(
+        &mut self,
+        allocation: &Allocation<'_>,
+        candidates: &[&'a str],
+    ) -> Result<Option<&'a str>, Unplanned> {
+        let group = &allocation.want.ask.id;
+        for nodes in self.untried(group, candidates).chunks(NODES_PER_TRIAL) {
+            let refusal_of_all = self.plan(allocation, nodes.into(), Vec::new()).await?;
+            for &node in nodes {
+                let refusal = match &refusal_of_all {
+                    Some(reason) => Some(reason.clone()),
+                    None => self.try_node(allocation, node).await?,
+                };
+                match refusal {
+                    Some(reason) => _ = self.refused.insert((group.clone(), node), reason),
+                    None => return Ok(Some(node)),
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn try_node(&mut self, allocation: &Allocation<'_>, node: &'a str) -> Result<Option<String>, Unplanned> {
+        let own = &allocation.want.ask.id;
+        let takes_work = |node: &str| self.request.inventory.node(node).is_some_and(|node| node.takes_work());
+        let of_job =
+            self.homes.iter().filter(|((group, _), _)| group.job_id == own.job_id && group.namespace == own.namespace);
+        let of_job: Vec<(GroupId, &str)> =
+            of_job.filter(|(_, home)| takes_work(home)).map(|((group, _), &home)| (group.clone(), home)).collect();
+
+        let neighbours = of_job.iter().filter(|(_, home)| *home == node).map(|(group, _)| group.clone()).collect();
+        let refusal = self.plan(allocation, vec![node], neighbours).await?;
+        if refusal.is_some() || !self.job(own).await.is_some_and(plans::has_distinct_property) {
+            return Ok(refusal);
+        }
+        // Such a constraint looks beyond the node, such as at its rack.
+        let (peers, mut nodes): (Vec<GroupId>, Vec<&str>) = of_job.into_iter().unzip();
+        nodes.push(node);
+        self.plan(allocation, nodes, peers).await
+    }
+
+    /// Why these nodes cannot take the allocation together with one of each of the `others`, if they cannot.
+    async fn plan(
+        &mut self,
+        allocation: &Allocation<'_>,
+        nodes: Vec<&str>,
+        others: Vec<GroupId>,
+    ) -> Result<Option<String>, Unplanned> {
+        let Request { client, models, .. } = self.request;
+        let own = &allocation.want.ask.id;
+        let mut counts = BTreeMap::new();
+        for group in others.iter().chain([own]) {
+            *counts.entry(&*group.task_group).or_default() += 1;
+        }
+        let of_models = allocation.new.iter().filter_map(|row| models.of(row).ok());
+        let constraints = of_models.flat_map(|model| &model.details.constraints).collect();
+        let job = self.job(own).await.ok_or(Unplanned)?.clone();
+        let trial = Trial { group: &own.task_group, counts, nodes, constraints };
+        match plans::of_trial(client, &own.namespace, &own.job_id, job, &trial).await {
+            Ok(refusal) => Ok(refusal),
+            Err(warning) => {
+                self.warnings.push(warning);
+                self.jobs.insert((own.namespace.to_string(), own.job_id.to_string()), None);
+                Err(Unplanned)
+            }
+        }
+    }
+
+    async fn job(&mut self, group: &GroupId) -> Option<&Document> {
+        let Request { client, inventory, selection, job_file, .. } = self.request;
+        if !selection.plans_nodes() {
+            return None;
+        }
+        let document = match self.jobs.entry((group.namespace.to_string(), group.job_id.to_string())) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) if inventory.proposed().is_some_and(|demand| demand.owns(group)) => {
+                entry.insert(job_file.cloned())
+            }
+            Entry::Vacant(entry) => {
+                let read = plans::registered(client, &group.namespace, &group.job_id).await;
+                entry.insert(read.map_err(|warning| self.warnings.push(warning)).ok())
+            }
+        };
+        document.as_ref()
+    }
+}
