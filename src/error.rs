@@ -50,11 +50,13 @@ pub enum Error {
     TooManyStreams(usize),
     #[error("this proxy holds its limit of {limit} {what}; raise its limit on open files, or run another proxy")]
     Full { limit: usize, what: &'static str },
+    #[error("waited {seconds} seconds in vain for {shortage}")]
+    QueueTimeout { seconds: u64, shortage: &'static str },
     #[error(
-        "no connection to Nomad came free within {0} seconds; Nomad is slow, or \
-         --max-upstream-connections is too low for this load"
+        "downloads are refused, because Nomad at {0} still counts too many connections of downloads that were cut; \
+         restart that agent, or raise its limits.http_max_conns_per_client, then --max-upstream-connections"
     )]
-    QueueTimeout(u64),
+    TooManyLost(String),
     #[error("the request's body broke off")]
     BrokenRequest(#[source] Cause),
     #[error("cannot reach Nomad at {0}")]
@@ -87,7 +89,9 @@ impl Error {
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooManyStreams(_) => StatusCode::TOO_MANY_REQUESTS,
-            Self::QueueTimeout(_) | Self::Full { .. } | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::QueueTimeout { .. } | Self::TooManyLost(_) | Self::Full { .. } | Self::NotReady(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::Unreachable(_) | Self::Unreadable { .. } | Self::GuardInDoubt(_) | Self::BadAnswer(_) => {
                 StatusCode::BAD_GATEWAY
             }
@@ -109,7 +113,7 @@ impl Error {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        if matches!(self, Self::TooManyStreams(_) | Self::QueueTimeout(_) | Self::Full { .. }) {
+        if matches!(self, Self::TooManyStreams(_) | Self::QueueTimeout { .. } | Self::Full { .. }) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
         }
         response.extensions_mut().insert(self);

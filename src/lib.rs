@@ -6,9 +6,11 @@
 
 mod allocation;
 mod body;
+mod cache;
 mod cli;
 mod error;
 mod headers;
+mod limit;
 mod lookup;
 mod memory;
 mod net;

@@ -1,26 +1,47 @@
-//! The one budget for what lookups and downloads make the process hold: 80 MB.
+//! The budget for what callers can make the process hold. All of its numbers are here.
 //!
-//! Held text never waits for memory: it makes do with a smaller window. Lookups wait only for other
-//! lookups, which no caller can stall. So a shortage slows things down and never stops them.
+//! Lookups and maps queue for their part. Everything else makes do with less, and so never waits: a
+//! list with a smaller window, a download with smaller buffers, an upload by streaming.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use crate::limit::{Limiter, Rule};
 
 const HELD_TEXT: usize = 28 << 20;
+
 const LOOKUPS_AT_ONCE: usize = 64;
 /// What each of them may read without asking.
 pub const SMALL_LOOKUP: usize = 256 << 10;
 /// Each of these may read up to 10 MB.
 const LARGE_LOOKUPS_AT_ONCE: usize = 2;
-/// Each of these may hold four buffers of 1 MB. Any more make do with the usual ones.
+
+/// Each of these may hold four buffers of 1 MB.
 const FAST_DOWNLOADS_AT_ONCE: usize = 4;
+
+const UPLOADS: usize = 32 << 20;
+/// Twice the size at which Nomad warns about a Raft entry, and so about a job.
+pub const ORDINARY_UPLOAD: usize = 1 << 20;
+/// So much of a body is part of each connection's own cost, so that small writes always fit.
+pub const SMALL_UPLOAD: usize = 16 << 10;
+/// Each of these holds a long connection from its first byte. Snapshots are rare.
+const STREAMED_UPLOADS_AT_ONCE: usize = 8;
+
+/// Two maps of 10,000 allocations with their volumes.
+pub const MAPS: usize = 128 << 20;
 
 pub struct Memory {
     held: AtomicUsize,
-    lookups: Semaphore,
-    large_lookups: Semaphore,
-    downloads: Semaphore,
+    pub lookups: Arc<Limiter>,
+    pub large_lookups: Arc<Limiter>,
+    pub fast_downloads: Arc<Limiter>,
+    /// In bytes.
+    pub uploads: Arc<Limiter>,
+    pub streamed_uploads: Arc<Limiter>,
+    /// In bytes.
+    pub maps: Arc<Limiter>,
 }
 
 /// One response's part of the held text.
@@ -29,15 +50,21 @@ pub struct Share {
     bytes: usize,
 }
 
-pub static MEMORY: Memory = Memory::new();
+pub static MEMORY: LazyLock<Memory> = LazyLock::new(Memory::new);
 
 impl Memory {
-    const fn new() -> Self {
+    fn new() -> Self {
+        let limiter = |capacity, shortage| Limiter::new(capacity, [Rule::SOLE], shortage);
+        // A map's answer can wait a minute for its reader, so a caller leaves as much as it takes.
+        let half = Rule { max_held_per_free: 1, ..Rule::SOLE };
         Self {
             held: AtomicUsize::new(0),
-            lookups: Semaphore::const_new(LOOKUPS_AT_ONCE),
-            large_lookups: Semaphore::const_new(LARGE_LOOKUPS_AT_ONCE),
-            downloads: Semaphore::const_new(FAST_DOWNLOADS_AT_ONCE),
+            lookups: limiter(LOOKUPS_AT_ONCE, "a turn to look up an allocation; Nomad is slow"),
+            large_lookups: limiter(LARGE_LOOKUPS_AT_ONCE, "a turn to look up a large allocation; Nomad is slow"),
+            fast_downloads: limiter(FAST_DOWNLOADS_AT_ONCE, "large buffers"),
+            uploads: limiter(UPLOADS, "memory for an upload"),
+            streamed_uploads: limiter(STREAMED_UPLOADS_AT_ONCE, "a turn to upload"),
+            maps: Limiter::new(MAPS, [half], "memory for a volume map; too many are asked for at once"),
         }
     }
 
@@ -47,18 +74,6 @@ impl Memory {
 
     pub fn share(&'static self) -> Share {
         Share { memory: self, bytes: 0 }
-    }
-
-    pub async fn for_lookup(&self) -> Option<SemaphorePermit<'_>> {
-        self.lookups.acquire().await.ok()
-    }
-
-    pub fn for_download(&self) -> Option<SemaphorePermit<'_>> {
-        self.downloads.try_acquire().ok()
-    }
-
-    pub async fn for_large_lookup(&self) -> Option<SemaphorePermit<'_>> {
-        self.large_lookups.acquire().await.ok()
     }
 }
 
@@ -97,7 +112,7 @@ mod tests {
 
     #[test]
     fn shares_shrink_as_the_budget_fills_and_all_comes_back() {
-        static MEMORY: Memory = Memory::new();
+        static MEMORY: LazyLock<Memory> = LazyLock::new(Memory::new);
         let grown = |_| {
             let mut share = MEMORY.share();
             while share.may_grow() && share.bytes < 8 << 20 {

@@ -12,7 +12,7 @@ pub const HOST: &str = "host";
 pub type Requests = BTreeMap<String, VolumeRequest>;
 
 /// One `volume` block. Mount options hold passwords, so they are never even read.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeRequest {
     #[serde(rename = "Type")]

@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lab::Cluster;
+use futures_util::future::join_all;
+use lab::{Cluster, Options};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -14,9 +15,9 @@ use crate::{Goal, Table, median, percentile, recording, start_ours};
 const ALLOCATIONS: usize = 500;
 
 /// When each line ended, by its index. They are parsed afterwards, so that parsing delays none.
-async fn follow(url: &str, token: &str, end: &CancellationToken) -> HashMap<u64, (Instant, Value)> {
+async fn follow(url: &str, job: &str, token: &str, end: &CancellationToken) -> HashMap<u64, (Instant, Value)> {
     let request =
-        lab::client().get(format!("{url}/v1/event/stream?topic=Allocation:large")).header("x-nomad-token", token);
+        lab::client().get(format!("{url}/v1/event/stream?topic=Allocation:{job}")).header("x-nomad-token", token);
     let mut chunks = Vec::new();
     end.run_until_cancelled(async {
         let mut stream = request.send().await.unwrap();
@@ -49,8 +50,11 @@ pub async fn measure(cluster: &Cluster, table: &mut Table) {
         tokio::time::sleep(Duration::from_secs(3)).await;
         end.cancel();
     };
-    let (direct, through, ()) =
-        tokio::join!(follow(&cluster.url, &cluster.token, &end), follow(&proxy.url, &cluster.token, &end), deploy);
+    let (direct, through, ()) = tokio::join!(
+        follow(&cluster.url, "large", &cluster.token, &end),
+        follow(&proxy.url, "large", &cluster.token, &end),
+        deploy
+    );
     let events = through.values().flat_map(|(_, line)| line["Events"].as_array().unwrap());
     let nulls = events.clone().filter(|event| event["Payload"]["Allocation"]["ResolvedVolumes"].is_null()).count();
     let delays: Vec<f64> =
@@ -68,4 +72,32 @@ pub async fn measure(cluster: &Cluster, table: &mut Table) {
         Goal::AtMost(50.0),
         detail,
     );
+}
+
+/// Jobs are started and stopped all the time, so that events race their allocations into Nomad's state.
+pub async fn first_events(table: &mut Table) {
+    let cluster = Cluster::with(Options { host_volumes: vec!["large"], ..Options::default() }).await;
+    let (proxy, end) = (start_ours(&cluster.url).await, CancellationToken::new());
+    let churn = async |worker: usize| {
+        for round in 0..75 {
+            let id = format!("churn-{worker}-{round}");
+            cluster.register(&recording::job(&id, 4, lab::jobs::shared("host", "large"))).await;
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            cluster.api("DELETE", &format!("/v1/job/{id}"), Value::Null).await;
+        }
+    };
+    let work = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        join_all((0..4).map(churn)).await;
+        end.cancel();
+    };
+    let (lines, ()) = tokio::join!(follow(&proxy.url, "*", &cluster.token, &end), work);
+    let events = lines
+        .iter()
+        .flat_map(|(index, (_, line))| line["Events"].as_array().unwrap().iter().map(move |event| (index, event)));
+    let allocations = events.map(|(index, event)| (index, &event["Payload"]["Allocation"]));
+    let first: Vec<_> = allocations.filter(|(index, allocation)| allocation["CreateIndex"] == **index).collect();
+    let nulls = first.iter().filter(|(_, allocation)| allocation["ResolvedVolumes"].is_null()).count();
+    let detail = format!("of {} placements", first.len());
+    table.add("First events with a null field, under churn", nulls as f64, "", Goal::AtMost(0.0), detail);
 }

@@ -1,12 +1,12 @@
 //! Reads that fail when the preferred upstream falls sick, beside HAProxy's.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use lab::{Cluster, Gate, Proxy};
 use tokio::time::sleep;
 
-use crate::{Goal, Table, contenders, ours};
+use crate::{Goal, Table, contenders, ours, start_ours};
 
 const READS: u32 = 100;
 
@@ -30,7 +30,33 @@ async fn race(upstreams: [&str; 3], token: &str, fault: impl AsyncFnOnce()) -> (
     tokio::join!(failed_reads(&own, token), failed_reads(&haproxy, token))
 }
 
+/// The seconds from the fault until a read is answered by the next upstream, and until a lone proxy is not ready.
+async fn cut_off_client(is_killed: bool) -> (f64, f64) {
+    let ((mut cluster, nodes), other) = tokio::join!(Cluster::with_nodes(1), Cluster::start());
+    let client = &nodes[0].agent.url;
+    let (pair, lone) = (Proxy::start(ours(client).args(["--upstream", &other.url])).await, start_ours(client).await);
+    sleep(Duration::from_secs(4)).await;
+    if is_killed {
+        cluster.agent.kill()
+    } else {
+        cluster.agent.freeze()
+    }
+    let start = Instant::now();
+    let until = async |proxy: &Proxy, target: &str, status: u16| {
+        lab::eventually(target, async || (proxy.get(target, &other.token).await.status == status).then_some(())).await;
+        start.elapsed().as_secs_f64()
+    };
+    tokio::join!(until(&pair, "/v1/jobs", 200), until(&lone, "/_enrich/ready", 503))
+}
+
 pub async fn measure(table: &mut Table) {
+    for (fault, is_killed) in [("frozen", false), ("killed", true)] {
+        let (failover, readiness) = cut_off_client(is_killed).await;
+        let work = format!("Failover and readiness follow: a client agent's server is {fault}");
+        let detail = format!("failover {failover:.1} s; readiness {readiness:.1} s");
+        table.add(&work, failover.max(readiness), " s", Goal::AtMost(3.0), detail);
+    }
+
     let (mut cluster, mut others) = Cluster::of_servers(3).await;
     let (token, leader) = (cluster.token.clone(), cluster.get("/v1/status/leader").await);
     let mut servers: Vec<_> = others.iter_mut().chain([&mut cluster.agent]).collect();

@@ -6,6 +6,7 @@ mod events;
 mod failover;
 mod live;
 mod map;
+mod neighbours;
 mod plain;
 mod pressure;
 mod race;
@@ -96,7 +97,7 @@ async fn main() {
     if command == "soak" {
         return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
-    const PARTS: [&str; 8] = ["plain", "cpu", "live", "map", "scale", "watchers", "failover", "pressure"];
+    const PARTS: [&str; 9] = ["plain", "cpu", "live", "map", "scale", "watchers", "failover", "pressure", "neighbours"];
     assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "the parts are {PARTS:?}");
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
@@ -125,6 +126,7 @@ async fn main() {
             "watchers" => watchers::measure(&mut table).await,
             "failover" => failover::measure(&mut table).await,
             "pressure" => pressure::measure(&mut table).await,
+            "neighbours" => neighbours::measure(&mut table).await,
             _ => {}
         }
     }

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
+    time::Instant,
 };
 
 use bytes::Bytes;
@@ -11,12 +12,17 @@ use lab::{Mock, reply, synthetic::Synthetic};
 
 use crate::{Goal, Table, compare, start_ours, time_request};
 
-/// Remembers its answers, so that making them up is not what gets timed.
-async fn serve(cluster: Synthetic) -> Mock {
+/// Remembers its answers, so that making them up is not what gets timed. Every index moves once a second.
+pub async fn serve(cluster: Synthetic) -> Mock {
     let answers = Arc::new(Mutex::new(HashMap::<String, (u16, Bytes)>::new()));
+    let start = Instant::now();
     Mock::start(move |request| {
         let answers = answers.clone();
         async move {
+            let index = start.elapsed().as_secs().to_string();
+            if request.parameter("per_page") == Some("1") {
+                return reply(200, &[("x-nomad-index", &index)], "[]");
+            }
             let key = format!("{}?{}", request.path, request.query);
             if !answers.lock().unwrap().contains_key(&key) {
                 let (head, body) = cluster.answer(&request).into_parts();
@@ -24,7 +30,7 @@ async fn serve(cluster: Synthetic) -> Mock {
                 answers.lock().unwrap().insert(key.clone(), (head.status.as_u16(), body));
             }
             let (status, body) = answers.lock().unwrap()[&key].clone();
-            reply(status, &[], body)
+            reply(status, &[("x-nomad-index", &index)], body)
         }
     })
     .await

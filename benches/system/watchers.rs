@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use lab::{Cluster, Proxy, Tap, Wire, jobs};
+use lab::{Cluster, Options, Proxy, Tap, Wire, jobs};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{Goal, Table, median, percentile, start_ours, time_request};
+use crate::{Goal, Table, median, percentile, recording, start_ours, time_request};
 
 /// Long enough for first turns and early slices to be over.
 const SETTLING: Duration = Duration::from_secs(7);
@@ -118,6 +118,7 @@ pub async fn measure(table: &mut Table) {
     assert!(!cluster.log().contains("Too many concurrent connections"));
     drop(cluster);
     cost(table).await;
+    large_list(table).await;
 }
 
 async fn cost(table: &mut Table) {
@@ -155,5 +156,52 @@ async fn cost(table: &mut Table) {
             ),
         }
         drop(watchers);
+    }
+}
+
+/// Asks again whenever its wait ends, until there is news. Returns when that came.
+async fn watch(url: String, token: &str, index: &str) -> Instant {
+    loop {
+        let request = lab::client().get(&url).header("x-nomad-token", token);
+        if lab::send(request).await.header("x-nomad-index") != Some(index) {
+            return Instant::now();
+        }
+    }
+}
+
+/// Three hundred watchers of a list that a probe can stand in for.
+async fn large_list(table: &mut Table) {
+    for wait in ["5m", "5s"] {
+        let cluster = Cluster::with(Options { host_volumes: vec!["large"], ..Options::default() }).await;
+        let stubs = cluster.run(&recording::job("large", 200, jobs::shared("host", "large"))).await;
+        sleep(SETTLING).await;
+        let list = lab::get(format!("{}/v1/allocations", cluster.url), &cluster.token).await;
+        let index = list.header("x-nomad-index").unwrap();
+        let tap = Tap::start(&cluster.url).await;
+        let proxy = start_ours(&tap.url).await;
+        let url = format!("{}/v1/allocations?index={index}&wait={wait}", proxy.url);
+        let watchers = join_all((0..300).map(|_| watch(url.clone(), &cluster.token, index)));
+        let (heard, (cpu, bytes, changed)) = tokio::join!(watchers, async {
+            sleep(2 * SETTLING).await;
+            let (cpu, bytes) = (cluster.agent.cpu_seconds(), tap.bytes());
+            sleep(Duration::from_secs(30)).await;
+            let (cpu, bytes) = (cluster.agent.cpu_seconds() - cpu, tap.bytes() - bytes);
+            cluster.api("PUT", &format!("/v1/allocation/{}/stop", stubs[0]["ID"].as_str().unwrap()), json!({})).await;
+            (cpu, bytes, Instant::now())
+        });
+        let delays = || heard.iter().map(|time| time.duration_since(changed).as_secs_f64());
+        let (megabytes, kilobytes) = (bytes as f64 / 30e6, list.body.len() / 1000);
+        let news =
+            format!("news after {:.1} s at the median, {:.1} s at 99%", median(delays()), percentile(delays(), 99));
+        let work = format!("300 quiet watchers of a {kilobytes} kB list, with `wait={wait}`");
+        if wait == "5m" {
+            let detail = format!("{megabytes:.1} MB a second; {news}");
+            table.add(&format!("{work}: Nomad's CPU time in 30 s"), cpu, " s", Goal::AtMost(3.9), detail);
+        } else {
+            let answers = 300.0 * list.body.len() as f64 / 5e6;
+            let detail = format!("{megabytes:.1} MB in all; {cpu:.1} CPU-seconds; {news}");
+            let work = format!("{work}: bytes a second beyond the callers' own answers");
+            table.add(&work, (megabytes - answers).max(0.0), " MB", Goal::AtMost(21.0), detail);
+        }
     }
 }

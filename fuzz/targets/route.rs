@@ -26,10 +26,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         assert_eq!(format!("{:?}", Route::of(&respelled)), format!("{route:?}"));
     }
 
-    if let Hold::Watch(Watch { index, wait }) = route.hold {
+    if let Hold::Watch(Watch { index, wait, probing }) = route.hold {
         assert!(index > 0 && !wait.is_zero() && wait.as_secs() <= 300 && !matches!(route.treatment, Treatment::Own));
         let wait = Duration::from_secs(2);
         let slice = request(method, format!("{path}?{}", sliced_query(&original, wait)).as_bytes()).unwrap();
-        assert_eq!(Route::of(&slice).hold, Hold::Watch(Watch { index, wait }));
+        assert_eq!(Route::of(&slice).hold, Hold::Watch(Watch { index, wait, probing }));
     }
 });

@@ -63,7 +63,11 @@ impl Flights {
 impl Flight {
     pub fn start(client: &Client, stub: &Stub) -> Self {
         let (report, progress) = watch::channel(false);
-        let fetch = fetch(client.clone(), stub.id.clone(), stub.namespace.clone(), report);
+        let announced_at = match stub.revision {
+            Revision::AllocModifyIndex(_) => Some(stub.create_index),
+            Revision::JobVersion(_) => None,
+        };
+        let fetch = fetch(client.clone(), stub.id.clone(), stub.namespace.clone(), announced_at, report);
         let fetch = fetch.instrument(tracing::debug_span!("lookup", allocation = stub.id));
         Self { fetch: fetch.boxed().shared(), progress, is_at_nomad: false, is_borrowed: false }
     }
@@ -82,11 +86,17 @@ impl Flight {
     }
 }
 
-async fn fetch(client: Client, id: String, namespace: String, progress: watch::Sender<bool>) -> Fetched {
+async fn fetch(
+    client: Client,
+    id: String,
+    namespace: String,
+    announced_at: Option<u64>,
+    progress: watch::Sender<bool>,
+) -> Fetched {
     let path = format!("allocation/{}", escape(&id));
     METRICS.lookups.inc();
     let report = |is_at_nomad| _ = progress.send_replace(is_at_nomad);
-    let read = client.look_up::<Allocation>(&path, &[("namespace", &namespace)], &report).await;
+    let read = client.look_up::<Allocation>(&path, &[("namespace", &namespace)], announced_at, &report).await;
     let allocation = read.inspect_err(|error| tracing::debug!(cause = error.cause("read-job"), "a lookup failed"))?;
     if allocation.id != id {
         return Err(Error::BadAnswer(format!("/v1/{path} answered with another allocation")).into());

@@ -1,86 +1,78 @@
 //! What earlier lookups have shown, kept so that it takes little room for many callers.
 //!
 //! A proof says that one set of credentials has read one job version, and which allocations have
-//! it. The job's groups are kept once for all callers, under their own hash, and are reached only
-//! through a proof.
+//! it. Equal groups are kept once for all callers, and are reached only through a proof.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{
+    ops::RangeInclusive,
+    sync::{Arc, Weak},
+};
 
-use aws_lc_rs::digest;
 use quick_cache::Equivalent;
 use tokio::time::Instant;
 
-use super::{
-    cache::Cache,
-    stub::{Family, Groups, Sample, Stub},
+use super::stub::{Family, Sample, Stub};
+use crate::{
+    cache::{Cache, Interner},
+    nomad::{Group, Scope},
 };
-use crate::nomad::Scope;
 
-const CACHE_BYTES: u64 = 64 << 20;
-
-type Hash = [u8; 32];
+const PROOF_BYTES: u64 = 40 << 20;
+const GROUP_BYTES: u64 = 24 << 20;
+/// A job version has more than one proof only where the job was purged and registered again.
+const MAX_PROOFS: usize = 8;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key<Text = Box<str>> {
-    Proofs(Scope, Family<Text>),
-    Groups(Hash),
-}
+struct Key<Text = Box<str>>(Scope, Family<Text>);
 
 impl Equivalent<Key> for Key<&str> {
     fn equivalent(&self, key: &Key) -> bool {
-        match (self, key) {
-            (Self::Proofs(scope, family), Key::Proofs(other_scope, other)) => {
-                scope == other_scope && *family == other.borrowed()
-            }
-            (Self::Groups(hash), Key::Groups(other)) => hash == other,
-            _ => false,
-        }
+        self.0 == key.0 && self.1 == key.1.borrowed()
     }
 }
 
 #[derive(Clone)]
-enum Value {
-    /// More than one only where a job was purged and registered again.
-    Proofs(Arc<[(RangeInclusive<u64>, Hash)]>),
-    Groups(Groups),
+struct Proof {
+    covers: RangeInclusive<u64>,
+    groups: Weak<[Arc<Group>]>,
 }
 
-pub struct Knowledge(Cache<Key, Value>);
+pub struct Knowledge {
+    proofs: Cache<Key, Arc<[Proof]>>,
+    groups: Interner<[Arc<Group>]>,
+}
 
 impl Knowledge {
     pub fn new() -> Self {
-        Self(Cache::new(CACHE_BYTES))
+        Self { proofs: Cache::new(PROOF_BYTES), groups: Interner::new(GROUP_BYTES) }
     }
 
     pub fn sample_for(&self, scope: Scope, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Sample> {
-        let Value::Proofs(proofs) = self.0.get(&Key::Proofs(scope, stub.family()), now)? else { return None };
-        let (covers, hash) = proofs.iter().find(|(covered, _)| covered.contains(&stub.create_index))?;
-        let Value::Groups(groups) = self.0.get(&Key::<&str>::Groups(*hash), now)? else { return None };
-        Some(Sample { covers: covers.clone(), groups })
+        let proofs = self.proofs.get(&Key(scope, stub.family()), now)?;
+        let proof = proofs.iter().find(|proof| proof.covers.contains(&stub.create_index))?;
+        Some(Sample { covers: proof.covers.clone(), groups: proof.groups.upgrade()? })
     }
 
     pub fn learn(&self, scope: Scope, family: Family<&str>, sample: &Sample) {
-        let mut hash = Hash::default();
-        hash.copy_from_slice(digest::digest(&digest::SHA256, format!("{:?}", sample.groups).as_bytes()).as_ref());
-        self.0.insert(Key::Groups(hash), Value::Groups(sample.groups.clone()), sample.weight());
-
-        let mut proofs = vec![(sample.covers.clone(), hash)];
-        if let Some(Value::Proofs(known)) = self.0.get(&Key::Proofs(scope, family), Instant::now()) {
+        let groups = self.groups.intern(&sample.groups, sample.weight());
+        let mut proofs = vec![Proof { covers: sample.covers.clone(), groups }];
+        if let Some(known) = self.proofs.get(&Key(scope, family), Instant::now()) {
             // A younger sibling with the same job covers all that an older one did.
-            let is_outdone = |covered: &RangeInclusive<u64>| {
-                sample.covers.contains(covered.start()) && sample.covers.contains(covered.end())
+            let is_outdone = |proof: &Proof| {
+                sample.covers.contains(proof.covers.start()) && sample.covers.contains(proof.covers.end())
             };
-            proofs.extend(known.iter().filter(|(covered, _)| !is_outdone(covered)).take(7).cloned());
+            proofs.extend(known.iter().filter(|proof| !is_outdone(proof)).take(MAX_PROOFS - 1).cloned());
         }
         let bytes = family.weight() + size_of_val(&proofs[..]);
-        self.0.insert(Key::Proofs(scope, family.owned()), Value::Proofs(proofs.into()), bytes);
+        self.proofs.insert(Key(scope, family.owned()), proofs.into(), bytes);
     }
 
     pub fn drop_expired(&self) {
-        self.0.drop_expired();
+        self.proofs.drop_expired();
+        self.groups.drop_expired();
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.bytes()
+        self.proofs.bytes() + self.groups.bytes()
     }
 }

@@ -1,6 +1,5 @@
 //! From a stub to its volumes. [`Lookups`] is what all responses share, and [`Session`] one response's part.
 
-mod cache;
 mod flight;
 mod knowledge;
 mod plan;
@@ -10,12 +9,11 @@ mod stub;
 
 use std::sync::Arc;
 
+use self::{flight::Flights, knowledge::Knowledge};
 pub use self::{
-    cache::Cache,
     session::{Session, Terms},
     stub::Stub,
 };
-use self::{flight::Flights, knowledge::Knowledge};
 use crate::telemetry::METRICS;
 
 /// Why an allocation's field is `null`.

@@ -203,7 +203,7 @@ impl Session {
         let full = match fetched {
             Ok(full) => full,
             Err(error) => {
-                if matches!(error, ReadError::Failed(Error::QueueTimeout(_))) {
+                if matches!(error, ReadError::Failed(Error::QueueTimeout { .. })) {
                     planner.give_up();
                 }
                 let cause = match error {

@@ -7,8 +7,8 @@ use foldhash::quality::RandomState;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use crate::{
+    limit::CallerId,
     route::{Query, go_bool},
-    upstream::CallerId,
 };
 
 pub const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");

@@ -20,9 +20,10 @@ pub use self::{
 use crate::{
     body,
     error::{Error, cause, with_causes},
+    limit::{CallerId, Claim},
     memory::{MEMORY, SMALL_LOOKUP},
     resolve::escape,
-    upstream::{CallerId, Delivery, Need, Upstreams},
+    upstream::{Delivery, Need, Upstreams},
 };
 
 /// Twenty times the size at which Nomad warns about a Raft entry, and so about a job.
@@ -30,6 +31,9 @@ const MAX_OBJECT: usize = 10 << 20;
 /// About half a million allocations.
 const MAX_PAGE: usize = 512 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// In milliseconds. Together they stay well within the second for which an event line waits.
+const PAUSES_FOR_A_NEW_DOCUMENT: [u64; 5] = [2, 8, 30, 80, 200];
 
 pub type Parameters<'a> = &'a [(&'a str, &'a str)];
 
@@ -104,7 +108,7 @@ impl Client {
 
     /// `path` is below `/v1/`, and already escaped.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<T, ReadError> {
-        parse(path, self.read(path, parameters, None, MAX_OBJECT, None).await?.body())
+        parse(path, self.read(path, parameters, None, MAX_OBJECT).await?.body())
     }
 
     /// For a question that needs a body. Nomad takes it as a POST, and changes nothing.
@@ -114,23 +118,37 @@ impl Client {
         parameters: Parameters<'_>,
         json: String,
     ) -> Result<T, ReadError> {
-        parse(path, self.read(path, parameters, Some(json), MAX_OBJECT, None).await?.body())
+        parse(path, self.read(path, parameters, Some(json), MAX_OBJECT).await?.body())
     }
 
     /// A read that a response waits for. `report` hears whether it waits for Nomad, or for us.
+    ///
+    /// `announced_at` is the index at which an event says that the document was created. Nomad publishes
+    /// an event a few milliseconds before its document can be read, and a 404 with a lower index shows that.
     pub async fn look_up<T: DeserializeOwned>(
         &self,
         path: &str,
         parameters: Parameters<'_>,
+        announced_at: Option<u64>,
         report: Report<'_>,
     ) -> Result<T, ReadError> {
-        let _room = MEMORY.for_lookup().await;
-        parse(path, self.read(path, parameters, None, MAX_OBJECT, Some(report)).await?.body())
+        let _permit = MEMORY.lookups.acquire(Claim::of(1, self.caller.id)).await?;
+        let mut pauses = PAUSES_FOR_A_NEW_DOCUMENT.into_iter();
+        loop {
+            let response = self.exchange(path, parameters, None, MAX_OBJECT, Some(report)).await?;
+            let is_behind = index(response.headers()).is_some_and(|index| Some(index) < announced_at);
+            match pauses.next() {
+                Some(millis) if is_behind && response.status() == StatusCode::NOT_FOUND => {
+                    tokio::time::sleep(Duration::from_millis(millis)).await;
+                }
+                _ => return parse(path, accepted(path, response)?.body()),
+            }
+        }
     }
 
     /// A list's `X-Nomad-Index`, at the cost of one entry.
     pub async fn index_of(&self, path: &str, parameters: Parameters<'_>) -> Result<Option<HeaderValue>, ReadError> {
-        let page = self.read(path, &[parameters, &[("per_page", "1")]].concat(), None, MAX_PAGE, None).await?;
+        let page = self.read(path, &[parameters, &[("per_page", "1")]].concat(), None, MAX_PAGE).await?;
         Ok(page.headers().get("x-nomad-index").cloned())
     }
 
@@ -139,7 +157,7 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
     ) -> Result<Page<T>, ReadError> {
-        let (head, body) = self.read(path, parameters, None, MAX_PAGE, None).await?.into_parts();
+        let (head, body) = self.read(path, parameters, None, MAX_PAGE).await?.into_parts();
         // A Nomad that doesn't know this kind of volume answers with no body at all.
         if body.is_empty() && path == "volumes" {
             return Err(ReadError::NotFound);
@@ -147,7 +165,7 @@ impl Client {
         let next_token = head.headers.get("x-nomad-nexttoken").filter(|next| !next.is_empty());
         Ok(Page {
             entries: parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default(),
-            index: head.headers.get("x-nomad-index").and_then(|index| index.to_str().ok()?.parse().ok()),
+            index: index(&head.headers),
             next_token: next_token.map(|next| String::from_utf8_lossy(next.as_bytes()).into_owned()),
         })
     }
@@ -169,6 +187,17 @@ impl Client {
     }
 
     async fn read(
+        &self,
+        path: &str,
+        parameters: Parameters<'_>,
+        question: Option<String>,
+        limit: usize,
+    ) -> Result<Response<Vec<u8>>, ReadError> {
+        accepted(path, self.exchange(path, parameters, question, limit, None).await?)
+    }
+
+    /// An answer of any status.
+    async fn exchange(
         &self,
         path: &str,
         parameters: Parameters<'_>,
@@ -199,16 +228,23 @@ impl Client {
                 }
                 if lookup.is_some() && body.len() > SMALL_LOOKUP && room.is_none() {
                     report(false);
-                    room = MEMORY.for_large_lookup().await;
+                    room = Some(MEMORY.large_lookups.acquire(Claim::of(1, self.caller.id)).await?);
                     report(true);
                 }
             }
             Ok(Response::from_parts(head, body))
         };
-        let response =
-            tokio::time::timeout(READ_TIMEOUT, reading).await.map_err(|_| failed(path, "it timed out"))??;
-        if response.status() == StatusCode::OK { Ok(response) } else { Err(refusal(path, &response)) }
+        tokio::time::timeout(READ_TIMEOUT, reading).await.map_err(|_| failed(path, "it timed out"))?
     }
+}
+
+fn accepted(path: &str, response: Response<Vec<u8>>) -> Result<Response<Vec<u8>>, ReadError> {
+    if response.status() == StatusCode::OK { Ok(response) } else { Err(refusal(path, &response)) }
+}
+
+/// An answer's `X-Nomad-Index`.
+pub fn index(headers: &HeaderMap) -> Option<u64> {
+    headers.get("x-nomad-index")?.to_str().ok()?.parse().ok()
 }
 
 /// Below `/v1/`.

@@ -82,7 +82,7 @@ impl AllocationStub {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Job {
     #[serde(rename = "ID")]
@@ -97,21 +97,21 @@ pub struct Job {
     pub task_groups: Vec<Arc<Group>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Update {
     pub auto_revert: bool,
     pub canary: u64,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Scaling {
     pub enabled: bool,
     pub max: u64,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Group {
     pub name: SmolStr,
@@ -135,7 +135,7 @@ impl Group {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Task {
     #[serde(default, deserialize_with = "or_default")]
@@ -144,7 +144,7 @@ pub struct Task {
     pub volume_mounts: Vec<VolumeMount>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeMount {
     #[serde(default, deserialize_with = "or_default")]

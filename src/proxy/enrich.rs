@@ -11,10 +11,11 @@ use http_body::Body as _;
 use super::{fields::Fields, gzip, headers, pipeline};
 use crate::{
     body::Body,
+    limit::CallerId,
     lookup::{Lookups, Session, Terms},
     nomad::Client,
     route::{Enriched, Query},
-    upstream::{CallerId, Upstreams},
+    upstream::Upstreams,
 };
 
 /// How an answer is compressed and looked up.

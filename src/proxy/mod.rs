@@ -10,6 +10,7 @@ mod page;
 mod pipeline;
 mod send;
 mod tunnel;
+mod upload;
 mod watch;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
@@ -22,12 +23,13 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::{
     enrich::{Enrichment, Manner},
     headers::Via,
-    occupancy::{Occupancy, Place},
+    occupancy::Occupancy,
     page::PageEdit,
 };
 use crate::{
     body::{self, Body},
     error::Error,
+    limit::Permit,
     lookup::Lookups,
     nomad::{Client, caller_id},
     route::{Hold, Route, Treatment},
@@ -94,11 +96,11 @@ impl Proxy {
         if self.via.is_in(request.headers()) {
             return Err(Error::Loop);
         }
-        let place =
-            matches!(route.hold, Hold::Events | Hold::Tunnel).then(|| self.occupancy.uncounted.enter()).transpose()?;
         let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
         headers::prepare_request(request, &self.via, upgrade.is_some());
         let caller = caller_id(request.headers(), &self.upstreams.credential_headers, peer);
+        let may_be_uncounted = matches!(route.hold, Hold::Events | Hold::Tunnel);
+        let place = may_be_uncounted.then(|| self.occupancy.uncounted.enter(caller)).transpose()?;
 
         let edit = match &route.treatment {
             Treatment::Enrich(row) => {
@@ -133,13 +135,13 @@ impl Proxy {
         response: Response<Answer>,
         hold: Hold,
         upgrade: Option<OnUpgrade>,
-        place: Option<Place>,
+        place: Option<Permit>,
     ) -> Result<Response<Body>, Error> {
         let place = place.filter(|_| send::is_uncounted(&response, hold));
         let (mut head, mut answer) = response.into_parts();
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         headers::prepare_response(&mut head, is_upgrade);
-        if matches!(hold, Hold::Stream | Hold::Events) && head.status == StatusCode::OK {
+        if hold.is_endless() && head.status == StatusCode::OK {
             headers::mark_as_stream(&mut head.headers);
         }
         let body = if is_upgrade {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-use crate::{error::Error, telemetry::METRICS};
+use crate::{
+    error::Error,
+    limit::{CallerId, Claim, Limiter, Permit, Rule},
+    telemetry::METRICS,
+};
 
 const MAX_WATCHERS: usize = 50_000;
 /// Tunnels, and event streams that Nomad doesn't count.
@@ -16,17 +18,16 @@ pub struct Occupancy {
 }
 
 pub struct Room {
-    places: Arc<Semaphore>,
+    places: Arc<Limiter>,
     limit: usize,
     what: &'static str,
 }
 
-pub type Place = OwnedSemaphorePermit;
-
 impl Occupancy {
     /// Watchers get half of the open files, and the uncounted a third. Each of these takes two, and so does a watcher without a cap.
     pub fn new(max_files: usize, is_capped: bool) -> Self {
-        let room = |limit: usize, what| Room { places: Arc::new(Semaphore::new(limit)), limit, what };
+        let room =
+            |limit: usize, what| Room { places: Limiter::new(limit, [Rule::SOLE_WITHOUT_SHARES], what), limit, what };
         Self {
             watchers: room((max_files / if is_capped { 2 } else { 4 }).min(MAX_WATCHERS), "blocking queries"),
             uncounted: room((max_files / 6).min(MAX_UNCOUNTED), "event streams and tunnels"),
@@ -35,14 +36,14 @@ impl Occupancy {
 }
 
 impl Room {
-    pub fn enter(&self) -> Result<Place, Error> {
-        self.places.clone().try_acquire_owned().map_err(|_| {
+    pub fn enter(&self, caller: CallerId) -> Result<Permit, Error> {
+        self.places.try_acquire(Claim::of(1, caller)).ok_or_else(|| {
             METRICS.watchers_refused.inc();
             Error::Full { limit: self.limit, what: self.what }
         })
     }
 
     pub fn taken(&self) -> usize {
-        self.limit - self.places.available_permits()
+        self.places.total()
     }
 }

@@ -1,24 +1,21 @@
-//! Gets Nomad's answer on the right kind of connection: one that may be held for as long as the
-//! caller takes, unless the answer is small.
+//! Gets Nomad's answer on the right kind of connection: a short one only where the caller cannot hold it up.
 
-use std::time::Duration;
-
+use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body::Body as _;
 
-use super::{Proxy, events, watch};
+use super::{
+    Proxy, events,
+    upload::{self, Upload},
+    watch,
+};
 use crate::{
     body::Body,
     error::Error,
-    route::{Hold, Route},
-    upstream::{Answer, CallerId, Class, Delivery, Need},
+    limit::CallerId,
+    route::{Download, Hold, Route},
+    upstream::{Answer, Delivery, Need},
 };
-
-/// An answer up to this size fits into the buffers towards its caller.
-const SMALL: u64 = 64 << 10;
-/// While the long share is full, an answer that ends within these needs no place in it.
-const READ_AHEAD: usize = 256 << 10;
-const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
 
 /// Whether Nomad has stopped counting the connection.
 pub fn is_uncounted(response: &Response<Answer>, hold: Hold) -> bool {
@@ -32,62 +29,40 @@ impl Proxy {
         route: &Route,
         caller: CallerId,
     ) -> Result<Response<Answer>, Error> {
+        let has_body = !request.body().is_end_stream();
+        let upload =
+            if has_body { Box::pin(upload::read(request, caller)).await? } else { Upload::Whole(Bytes::new()) };
         let delivery = match route.hold {
-            _ if !route.is_read || !request.body().is_end_stream() => Delivery::Once,
+            _ if !route.is_read || has_body => Delivery::Once,
             Hold::Events => events::DELIVERY,
+            Hold::Download(download) => Delivery::Download(download),
             _ => Delivery::Repeatable,
         };
-        let takes_turns = matches!(route.hold, Hold::Watch(_)) && watch::can_take_turns(request);
-        let mut response = match route.hold {
-            Hold::Watch(mut watch) => {
-                if let Some(max_wait) = self.settings.max_wait.filter(|&max_wait| max_wait < watch.wait) {
-                    watch.wait = max_wait;
-                    watch::set_wait(request.uri_mut(), max_wait);
-                }
-                let _place = self.occupancy.watchers.enter()?;
-                match takes_turns {
-                    true => {
-                        Box::pin(watch::send(&self.upstreams, &self.draining, caller, request, watch, delivery)).await?
-                    }
-                    false => Box::pin(self.upstreams.send(Need::Transfer, caller, request, delivery)).await?,
-                }
+        let need = match (route.hold, upload) {
+            (Hold::Watch(watch), upload) => {
+                return Box::pin(watch::send(self, request, watch, upload, caller, delivery)).await;
             }
-            hold => {
-                let need = match hold {
-                    Hold::Stream => Need::Stream,
-                    Hold::Transfer => Need::Transfer,
-                    // Only the answer shows whether Nomad goes on counting events or a tunnel.
-                    _ => Need::Short,
-                };
-                Box::pin(self.upstreams.send(need, caller, request, delivery)).await?
-            }
+            (Hold::Stream | Hold::Download(Download::Followed), _) => Need::Stream,
+            (Hold::Transfer | Hold::Download(Download::Whole), _) | (_, Upload::Streaming) => Need::Transfer,
+            // Only the answer shows whether Nomad goes on counting events or a tunnel.
+            (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Need::Short,
         };
-
-        if response.body().size_hint().upper().is_some_and(|size| size <= SMALL) || is_uncounted(&response, route.hold)
-        {
+        let mut response = Box::pin(self.upstreams.send(need, caller, request, delivery)).await?;
+        if response.body().is_small() || is_uncounted(&response, route.hold) {
             return Ok(response);
         }
+
         let is_stream = route.hold == Hold::Events && response.status() == StatusCode::OK;
-        let (class, need) = if is_stream { (Class::Stream, Need::Stream) } else { (Class::Transfer, Need::Transfer) };
         let answer = response.body_mut();
-        if answer.extend(class)
-            || (!is_stream && Box::pin(ends_soon(answer)).await)
-            || answer.extend(class)
-            || !(delivery.is_repeatable() || takes_turns)
-        {
+        let may_stay =
+            if is_stream { answer.try_lengthen(Need::Stream) } else { answer.may_wait_for_its_reader().await };
+        // A write is never sent twice, so its answer keeps the short connection.
+        if may_stay || !delivery.is_repeatable() {
             return Ok(response);
         }
         // The caller has seen nothing of it yet, so it can queue for a connection that it may keep.
         drop(response);
-        loop {
-            match Box::pin(self.upstreams.send(need, caller, request, delivery)).await {
-                Err(Error::QueueTimeout(_)) if takes_turns => {}
-                result => return result,
-            }
-        }
+        let need = if is_stream { Need::Stream } else { Need::Transfer };
+        Box::pin(self.upstreams.send(need, caller, request, delivery)).await
     }
-}
-
-async fn ends_soon(answer: &mut Answer) -> bool {
-    tokio::time::timeout(READ_AHEAD_TIME, answer.read_ahead(READ_AHEAD)).await.unwrap_or(false)
 }

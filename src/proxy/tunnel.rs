@@ -7,14 +7,13 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::occupancy::Place;
-use crate::net::Transport;
+use crate::{limit::Permit, net::Transport};
 
 /// How long one side may go on after the other has closed, so that no tunnel keeps its place forever.
 const HALF_CLOSED_LIMIT: Duration = Duration::from_secs(30);
 
 /// `early` is what Nomad sent right behind its 101. The place is held to the end.
-pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _place: Option<Place>) {
+pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _place: Option<Permit>) {
     let Ok(caller) = caller.await else { return };
     let (mut from_caller, mut to_caller) = tokio::io::split(TokioIo::new(caller));
     let (from_nomad, mut to_nomad) = tokio::io::split(nomad);

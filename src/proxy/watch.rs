@@ -3,159 +3,222 @@
 //! An index never misses a change, so a watcher that waits between turns hears its news late, and
 //! loses none. Nomad holds an abandoned query's connection until its wait ends, which a turn keeps short.
 
-use std::time::Duration;
+use std::{hash::BuildHasher, time::Duration};
 
 use bytes::Bytes;
-use http::{
-    Request, Response, Uri,
-    header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING},
-    request,
-    uri::PathAndQuery,
-};
-use http_body::Body as _;
-use http_body_util::BodyExt;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use foldhash::quality::FixedState;
+use http::{Request, Response, StatusCode, Uri, header::CONTENT_ENCODING, request, uri::PathAndQuery};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::{Proxy, upload::Upload};
 use crate::{
     body::{self, Body},
     error::{Error, Unreached, cause},
+    limit::CallerId,
+    nomad,
     route::{Query, Watch},
-    telemetry::METRICS,
-    upstream::{Answer, CallerId, Delivery, Failure, Need, Seat, Turn, Upstreams},
+    telemetry::{METRICS, Raised},
+    upstream::{Answer, Delivery, Failure, Need, Subject, Timing, Turn, Watcher},
 };
 
 /// A body has to be kept to be sent again. The UI's list of jobs to watch is a few kB.
-const MAX_BODY: u64 = 64 << 10;
+const MAX_BODY: usize = 64 << 10;
 /// An upstream that held a query for this long has worked, so failures before it say nothing about now.
 const WORKED: Duration = Duration::from_secs(2);
 
-pub fn set_wait(uri: &mut Uri, wait: Duration) {
-    let mut parts = uri.clone().into_parts();
-    parts.path_and_query = PathAndQuery::try_from(format!("{}?{}", uri.path(), Query::of(uri).with_wait(wait))).ok();
-    // It fails only if the longer target no longer fits, and then the caller's own wait stands.
-    if let Some(changed) = parts.path_and_query.is_some().then(|| Uri::from_parts(parts).ok()).flatten() {
-        *uri = changed;
-    }
-}
-
-pub fn can_take_turns(request: &Request<Body>) -> bool {
-    let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    let is_small =
-        length.is_some_and(|length| length <= MAX_BODY) && !request.headers().contains_key(TRANSFER_ENCODING);
-    is_small || request.body().is_end_stream()
-}
-
-struct Watcher {
+struct BlockingQuery {
     head: request::Parts,
     body: Bytes,
     delivery: Delivery,
-    index: u64,
-    deadline: Instant,
+    subject: Subject,
     /// Nomad has seen nothing of it yet.
     is_new: bool,
 }
 
 enum Outcome {
-    Answer(Box<Response<Answer>>),
-    NoNews,
-    /// The wait is over, or the proxy is stopping.
-    TimeIsUp,
+    End(Box<Result<Response<Answer>, Error>>),
+    Again(Timing),
 }
 
-/// Returns one answer: the first with news, or the last. It leaves a request in place that would get the same at once.
+/// Returns one answer: the first with news, or the last.
 pub async fn send(
-    upstreams: &Upstreams,
-    draining: &CancellationToken,
-    caller: CallerId,
+    proxy: &Proxy,
     request: &mut Request<Body>,
-    watch: Watch,
+    mut watch: Watch,
+    upload: Upload,
+    caller: CallerId,
     delivery: Delivery,
 ) -> Result<Response<Answer>, Error> {
-    let (head, body) = std::mem::take(request).into_parts();
-    let body = body.collect().await.map_err(|error| Error::BrokenRequest(cause(error)))?.to_bytes();
-    let mut watcher =
-        Watcher { head, body, delivery, index: watch.index, deadline: Instant::now() + watch.wait, is_new: true };
-    let (mut seat, mut need, mut causes) = (upstreams.seat(caller), Need::FirstTurn, Vec::new());
+    if let Some(max_wait) = proxy.settings.max_wait.filter(|&max_wait| max_wait < watch.wait) {
+        watch.wait = max_wait;
+        set_wait(request.uri_mut(), max_wait);
+    }
+    let _place = proxy.occupancy.watchers.enter(caller)?;
+    match upload {
+        Upload::Whole(body) if body.len() <= MAX_BODY => {
+            take_turns(proxy, BlockingQuery::new(std::mem::take(request), body, watch, caller, delivery)).await
+        }
+        _ => Box::pin(proxy.upstreams.send(Need::Transfer, caller, request, delivery)).await,
+    }
+}
+
+async fn take_turns(proxy: &Proxy, mut query: BlockingQuery) -> Result<Response<Answer>, Error> {
+    const LAST: Timing = Timing::Last { is_large: false };
+    let upstreams = &proxy.upstreams;
+    let mut watcher = upstreams.watcher(query.subject);
+    let mut timing = Timing::First;
+    let mut causes = Vec::new();
     loop {
         let start = Instant::now();
+        let is_stopping = proxy.draining.is_cancelled();
         let outcome = tokio::select! {
             biased;
-            () = draining.cancelled(), if need != Need::LastTurn => Ok(Outcome::TimeIsUp),
-            outcome = watcher.take_turn(&mut seat, need) => outcome,
+            () = proxy.draining.cancelled(), if timing != LAST => Ok(Outcome::Again(LAST)),
+            outcome = query.take_turn(&mut watcher, timing, is_stopping) => outcome,
         };
         match outcome {
-            Ok(Outcome::Answer(response)) => {
-                *request = watcher.request(Some(Duration::ZERO));
-                return Ok(*response);
-            }
-            Ok(Outcome::NoNews) => (need, causes) = (Need::NextTurn, Vec::new()),
-            Ok(Outcome::TimeIsUp) => need = Need::LastTurn,
-            Err(failure) => {
-                if matches!(failure, Failure::Unanswered(_)) && start.elapsed() >= WORKED && start < watcher.deadline {
+            Ok(Outcome::End(result)) => return *result,
+            Ok(Outcome::Again(next)) => {
+                if next == Timing::Next {
                     causes.clear();
                 }
-                causes.push((seat.upstream(), cause(failure)));
+                timing = next;
+            }
+            Err(failure) => {
+                if matches!(failure, Failure::Unanswered(_))
+                    && start.elapsed() >= WORKED
+                    && start < query.subject.deadline
+                {
+                    causes.clear();
+                }
+                causes.push((watcher.upstream(), cause(failure)));
                 // A broken connection takes one more try to show that its upstream is down.
                 if causes.len() >= 2 * upstreams.count() - 1 {
                     return Err(Error::Unreachable(Unreached(causes)));
                 }
             }
         }
-        if !upstreams.is_best(&seat) {
-            seat = upstreams.seat(caller);
+        if !upstreams.is_best(&watcher) {
+            watcher = upstreams.watcher(query.subject);
         }
     }
 }
 
-impl Watcher {
-    fn request(&self, wait: Option<Duration>) -> Request<Body> {
-        let mut request = Request::from_parts(self.head.clone(), body::full(self.body.clone()));
-        if let Some(wait) = wait {
-            set_wait(request.uri_mut(), wait);
-        }
-        request
+impl BlockingQuery {
+    fn new(request: Request<Body>, body: Bytes, watch: Watch, caller: CallerId, delivery: Delivery) -> Self {
+        let (head, _) = request.into_parts();
+        let pairs = Query::of(&head.uri).pairs().filter_map(|(_, pair)| pair);
+        let parameters: Vec<_> = pairs.filter(|(name, _)| name != "index" && name != "wait").collect();
+        let target = FixedState::default().hash_one((head.uri.path(), parameters, &body));
+        let deadline = Instant::now() + watch.wait;
+        let subject = Subject { caller, target, index: watch.index, deadline, probing: watch.probing };
+        Self { head, body, delivery, subject, is_new: true }
     }
 
-    async fn take_turn(&mut self, seat: &mut Seat, need: Need) -> Result<Outcome, Failure> {
+    async fn take_turn(
+        &mut self,
+        watcher: &mut Watcher,
+        timing: Timing,
+        is_stopping: bool,
+    ) -> Result<Outcome, Failure> {
         let waits_since = Instant::now();
+        let waiting = Raised::new(&METRICS.watchers_waiting);
         let turn = tokio::select! {
             biased;
-            turn = seat.turn(need) => turn?,
-            () = tokio::time::sleep_until(self.deadline), if need == Need::NextTurn => return Ok(Outcome::TimeIsUp),
+            turn = watcher.turn(timing) => turn?,
+            () = sleep_until(self.subject.deadline), if !matches!(timing, Timing::Last { .. }) => {
+                return Ok(Outcome::Again(Timing::Last { is_large: timing == Timing::ForLargeAnswer }));
+            }
         };
-        if need == Need::NextTurn {
+        drop(waiting);
+        if timing == Timing::Next {
             METRICS.slices.inc();
             METRICS.watcher_round.observe(waits_since.elapsed().as_secs_f64());
         }
-        // Boxed, so that a watcher which only waits stays small.
-        Box::pin(self.ask(seat, turn, need)).await
+        match turn {
+            // Boxed, so that a watcher which only waits stays small.
+            Ok(turn) => Box::pin(self.ask(watcher, turn, timing, is_stopping)).await,
+            Err(error) => Ok(Outcome::End(Box::new(Err(error)))),
+        }
     }
 
-    async fn ask(&mut self, seat: &mut Seat, turn: Turn, need: Need) -> Result<Outcome, Failure> {
+    async fn ask(
+        &mut self,
+        watcher: &mut Watcher,
+        turn: Turn,
+        timing: Timing,
+        is_stopping: bool,
+    ) -> Result<Outcome, Failure> {
         let start = Instant::now();
-        let remaining = self.deadline.saturating_duration_since(start);
+        let remaining = self.subject.deadline.saturating_duration_since(start);
+        // Nomad is told whole milliseconds.
         let slice =
             turn.wait.filter(|&wait| wait < remaining).map(|wait| Duration::from_millis(wait.as_millis() as u64));
-        let is_as_sent = std::mem::take(&mut self.is_new) && slice.is_none() && !remaining.is_zero();
-        let mut request = self.request((!is_as_sent).then(|| slice.unwrap_or(remaining)));
-        let response = turn.send(&mut request, self.delivery).await?;
+        let mut request = Request::from_parts(self.head.clone(), body::full(self.body.clone()));
+        let is_as_sent = std::mem::take(&mut self.is_new) && slice.is_none() && turn.is_prompt;
+        if !is_as_sent {
+            set_wait(request.uri_mut(), slice.unwrap_or(remaining));
+        }
+        if turn.is_probe {
+            // Of two values, Nomad takes the first.
+            edit_query(request.uri_mut(), |query| format!("per_page=1&{}", query.as_str()));
+        }
+        let mut response = watcher.send(turn.slot, &mut request, self.delivery).await?;
 
         // The status says nothing: a watched job that doesn't exist answers 404 after its wait.
-        let index = response.headers().get("x-nomad-index").and_then(|index| index.to_str().ok()?.parse::<u64>().ok());
+        let index = nomad::index(response.headers());
+        let has_news = index.is_none_or(|index| index > self.subject.index);
         let ran_its_time = slice.is_some_and(|slice| start.elapsed() >= slice);
-        let is_last = need == Need::LastTurn || Instant::now() >= self.deadline;
-        if is_last || !ran_its_time || index.is_none_or(|index| index > self.index) {
-            return Ok(Outcome::Answer(Box::new(response)));
+        if turn.is_probe {
+            let is_quiet = ran_its_time && !has_news && response.status() == StatusCode::OK;
+            return self.discard(watcher, response, true, if is_quiet { Timing::Next } else { Timing::ForNews }).await;
         }
+        let is_last = matches!(timing, Timing::Last { .. }) || Instant::now() >= self.subject.deadline;
+        if ran_its_time && !has_news && !is_last {
+            return self.discard(watcher, response, false, Timing::Next).await;
+        }
+        // A proxy that is stopping has no short requests left to protect.
+        if !is_stopping && !response.body_mut().may_wait_for_its_reader().await {
+            return Ok(Outcome::Again(if is_last { Timing::Last { is_large: true } } else { Timing::ForLargeAnswer }));
+        }
+        if is_last && !has_news {
+            watcher.schedule.note_quiet_ending();
+        }
+        Ok(Outcome::End(Box::new(Ok(response))))
+    }
+
+    async fn discard(
+        &self,
+        watcher: &mut Watcher,
+        response: Response<Answer>,
+        is_probe: bool,
+        next: Timing,
+    ) -> Result<Outcome, Failure> {
         let is_gzip = response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
-        let discarding = tokio::time::timeout_at(self.deadline, seat.discard(response.into_body()));
-        let Ok(body) = discarding.await else { return Ok(Outcome::TimeIsUp) };
+        let Ok(body) = timeout_at(self.subject.deadline, watcher.discard(response.into_body())).await else {
+            return Ok(Outcome::Again(Timing::Last { is_large: false }));
+        };
         let body = body?;
-        // Compressing it has made it no cheaper for Nomad.
-        let bytes = if is_gzip { u32::from_le_bytes(body.last_four).into() } else { body.bytes };
-        tracing::debug!(bytes, ms = start.elapsed().as_millis() as u64, "a turn brought no news");
-        seat.rest(start.elapsed(), bytes);
-        Ok(Outcome::NoNews)
+        if next == Timing::Next {
+            // Compressing it has made it no cheaper for Nomad.
+            let bytes = if is_gzip { u32::from_le_bytes(body.last_four).into() } else { body.bytes };
+            tracing::debug!(bytes, is_probe, "a turn brought no news");
+            watcher.schedule.note_quiet_turn(if is_probe { None } else { Some(bytes) });
+        }
+        Ok(Outcome::Again(next))
+    }
+}
+
+fn set_wait(uri: &mut Uri, wait: Duration) {
+    edit_query(uri, |query| query.with_wait(wait));
+}
+
+fn edit_query(uri: &mut Uri, edit: impl FnOnce(Query) -> String) {
+    // It fails only if the longer target no longer fits, and then the caller's own stands.
+    let Ok(target) = PathAndQuery::try_from(format!("{}?{}", uri.path(), edit(Query::of(uri)))) else { return };
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query = Some(target);
+    if let Ok(changed) = Uri::from_parts(parts) {
+        *uri = changed;
     }
 }

@@ -49,8 +49,10 @@ pub enum Hold {
     Brief,
     /// A blocking query.
     Watch(Watch),
-    /// A download or a profile, which may take minutes.
+    /// A snapshot or a profile, which may take minutes.
     Transfer,
+    /// A file of an allocation.
+    Download(Download),
     Stream,
     /// The event stream, which only some versions of Nomad count.
     Events,
@@ -58,9 +60,32 @@ pub enum Hold {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Download {
+    Whole,
+    /// It has no end.
+    Followed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Watch {
     pub index: u64,
     pub wait: Duration,
+    pub probing: Probing,
+}
+
+/// Whether a list's first entry alone, which costs Nomad little, has the index of the whole list.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Probing {
+    Never,
+    /// It has, but a change to another entry may not end its wait.
+    Briefly,
+    Always,
+}
+
+impl Hold {
+    pub fn is_endless(self) -> bool {
+        matches!(self, Self::Stream | Self::Events | Self::Download(Download::Followed))
+    }
 }
 
 impl Route {
@@ -79,12 +104,14 @@ impl Route {
             Hold::Tunnel
         } else if api_path == "event/stream" {
             Hold::Events
+        } else if let Some(download) = download(api_path, query) {
+            Hold::Download(download)
         } else if is_stream(api_path, query) {
             Hold::Stream
         } else if is_transfer(api_path) {
             Hold::Transfer
         } else if (reads && method == Method::GET) || (method == Method::POST && api_path == "jobs/statuses") {
-            watch(query).map_or(Hold::Brief, Hold::Watch)
+            watch(api_path, query).map_or(Hold::Brief, Hold::Watch)
         } else {
             Hold::Brief
         };
@@ -103,7 +130,7 @@ impl Route {
     pub fn kind(&self) -> RouteKind {
         match (self.hold, &self.treatment) {
             (Hold::Tunnel, _) => RouteKind::Tunnel,
-            (Hold::Stream | Hold::Events, _) => RouteKind::Stream,
+            (hold, _) if hold.is_endless() => RouteKind::Stream,
             (Hold::Watch(_), _) => RouteKind::Blocking,
             (_, Treatment::Own) => RouteKind::Own,
             (_, Treatment::Enrich(_)) => RouteKind::Enriched,
@@ -122,10 +149,20 @@ fn is_upgrade<B>(request: &Request<B>) -> bool {
 
 /// Streams are known by path, because Nomad types them like any other JSON.
 fn is_stream(path: &str, query: Query) -> bool {
-    let follow = || query.get("follow").and_then(|value| go_bool(&value));
     matches!(path, "agent/monitor" | "agent/monitor/export")
-        || (path.starts_with("client/fs/logs/") && follow() == Some(true))
-        || (path.starts_with("client/fs/stream/") && follow() != Some(false))
+        || (path.starts_with("client/fs/logs/") && follow(query) == Some(true))
+}
+
+fn download(path: &str, query: Query) -> Option<Download> {
+    match path.strip_prefix("client/fs/")?.split_once('/')?.0 {
+        "stream" if follow(query) != Some(false) => Some(Download::Followed),
+        "stream" | "cat" | "readat" => Some(Download::Whole),
+        _ => None,
+    }
+}
+
+fn follow(query: Query) -> Option<bool> {
+    go_bool(&query.get("follow")?)
 }
 
 /// Those that are slow before their answer's head. Any other large answer shows itself there.
@@ -144,11 +181,17 @@ fn is_action(path: &str) -> bool {
 }
 
 /// `None` also for a `wait` that Nomad will refuse at once.
-fn watch(query: Query) -> Option<Watch> {
+fn watch(path: &str, query: Query) -> Option<Watch> {
     let index =
         query.get("index").filter(|digits| !digits.starts_with('+'))?.parse().ok().filter(|&index| index > 0)?;
     let wait = query.value("wait").map_or(Some(Duration::ZERO), |wait| query::go_duration(&wait))?;
-    Some(Watch { index, wait: if wait.is_zero() { NOMAD_MAX_WAIT } else { wait.min(NOMAD_MAX_WAIT) } })
+    let probing = match path {
+        "allocations" | "evaluations" | "deployments" | "nodes" => Probing::Always,
+        // Nomad watches only the summaries of the jobs that it lists.
+        "jobs" => Probing::Briefly,
+        _ => Probing::Never,
+    };
+    Some(Watch { probing, index, wait: if wait.is_zero() { NOMAD_MAX_WAIT } else { wait.min(NOMAD_MAX_WAIT) } })
 }
 
 /// Nomad takes the first segment that isn't empty, and ignores the rest.

@@ -15,6 +15,10 @@ impl<'a> Query<'a> {
         Self(uri.query().unwrap_or_default())
     }
 
+    pub fn as_str(self) -> &'a str {
+        self.0
+    }
+
     /// Each raw pair, with its name and value unless Go would drop it as malformed.
     pub fn pairs(self) -> impl Iterator<Item = (&'a str, Option<NameAndValue<'a>>)> {
         self.0.split('&').filter(|pair| !pair.is_empty()).map(|pair| {

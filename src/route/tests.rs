@@ -46,9 +46,10 @@ fn look_alikes_are_left_alone() {
 
 #[test]
 fn a_blocking_query_is_a_read_with_an_index() {
-    let watch = |index, seconds| Hold::Watch(Watch { index, wait: Duration::from_secs(seconds) });
-    assert_eq!(route("GET", "/v1/jobs?index=7").hold, watch(7, 300));
-    assert_eq!(route("GET", "/v1/jobs?wait=1h&index=7&index=9").hold, watch(7, 300));
+    let watch =
+        |index, seconds| Hold::Watch(Watch { index, wait: Duration::from_secs(seconds), probing: Probing::Never });
+    assert_eq!(route("GET", "/v1/job/x?index=7").hold, watch(7, 300));
+    assert_eq!(route("GET", "/v1/job/x?wait=1h&index=7&index=9").hold, watch(7, 300));
     assert_eq!(route("POST", "/v1/jobs/statuses?index=7&wait=5s").hold, watch(7, 5));
     for (method, target) in [
         ("GET", "/v1/jobs?index=0"),
@@ -60,9 +61,18 @@ fn a_blocking_query_is_a_read_with_an_index() {
     ] {
         assert_eq!(route(method, target).hold, Hold::Brief, "{method} {target}");
     }
-    for target in ["agent/monitor?index=7", "client/fs/logs/x?follow=true", "client/fs/stream/x"] {
+    for target in ["agent/monitor?index=7", "client/fs/logs/x?follow=true"] {
         assert_eq!(route("GET", &format!("/v1/{target}")).hold, Hold::Stream, "{target}");
     }
+}
+
+#[test]
+fn a_file_of_an_allocation_is_a_download() {
+    for target in ["cat/x?path=a", "readat/x?path=a&offset=0", "stream/x?follow=false"] {
+        assert_eq!(route("GET", &format!("/v1/client/fs/{target}")).hold, Hold::Download(Download::Whole), "{target}");
+    }
+    assert_eq!(route("GET", "/v1/client/fs/stream/x").hold, Hold::Download(Download::Followed));
+    assert_eq!(route("GET", "/v1/client/fs/ls/x").hold, Hold::Brief);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod activity;
 mod connection;
+mod map_route;
 mod observe;
 mod own_routes;
 mod socket;
@@ -22,11 +23,11 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 use tower::{ServiceBuilder, ServiceExt};
 
 pub use self::tls::ListenerTls;
-use self::{connection::Accepted, observe::ObserveLayer};
+use self::{connection::Accepted, map_route::Maps, observe::ObserveLayer};
 use crate::{
     body::Body,
     lookup::Lookups,
@@ -89,14 +90,14 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     let (listener, address) =
         listen(settings.listen).map_err(|error| format!("cannot listen on {}: {error}", settings.listen))?;
 
-    let (tasks, draining) = (TaskTracker::new(), CancellationToken::new());
+    let (tasks, draining) = (upstreams.tasks.clone(), CancellationToken::new());
     let lookups = Lookups::new();
-    let mapper = Arc::new(Mapper::new(lookups.clone()));
+    let maps = Arc::new(Maps::new(Mapper::new(lookups.clone())));
     tokio::spawn(upstreams.clone().keep_up());
     tokio::spawn(memory::keep_returning());
-    tokio::spawn(sweep_caches(lookups.clone(), mapper.clone()));
+    tokio::spawn(sweep_caches(lookups.clone(), maps.clone()));
     let proxy = Arc::new(Proxy::new(proxy, upstreams.clone(), lookups, tasks.clone(), draining.clone()));
-    let own = own_routes::router(own_routes::Shared { proxy: proxy.clone(), upstreams: upstreams.clone(), mapper });
+    let own = own_routes::router(own_routes::Shared { proxy: proxy.clone(), upstreams: upstreams.clone(), maps });
     let handlers = Arc::new(Handlers { proxy, own });
     let service = ServiceBuilder::new()
         .layer(ObserveLayer)
@@ -181,10 +182,10 @@ fn reload(settings: &Settings, tls: &mut Option<TlsAcceptor>, upstreams: &Upstre
     }
 }
 
-async fn sweep_caches(lookups: Arc<Lookups>, mapper: Arc<Mapper>) {
+async fn sweep_caches(lookups: Arc<Lookups>, maps: Arc<Maps>) {
     loop {
         tokio::time::sleep(CACHE_SWEEP).await;
         lookups.drop_expired();
-        mapper.drop_expired();
+        maps.mapper.drop_expired();
     }
 }

@@ -49,9 +49,10 @@ pub struct Load {
     pub uncounted: usize,
     pub limit: usize,
     pub long_limit: usize,
-    pub queued: usize,
+    pub lost: usize,
     pub watchers: usize,
-    pub watchers_waiting: usize,
+    pub upload_bytes: usize,
+    pub map_bytes: usize,
     pub held_bytes: usize,
     /// Each one's address, and whether it is well.
     pub upstreams: Vec<(String, bool)>,
@@ -65,9 +66,10 @@ impl Load {
             ("upstream_uncounted_connections", "Tunnels and event streams outside the budget", self.uncounted),
             ("upstream_connection_limit", "The cap, summed over capped upstreams", self.limit),
             ("upstream_long_connection_limit", "The part of the cap open to class long", self.long_limit),
-            ("queued_requests", "Requests that wait for a connection", self.queued),
+            ("upstream_lost_connections", "Connections that Nomad still counts for downloads that were cut", self.lost),
             ("watchers", "Blocking queries that are open", self.watchers),
-            ("watchers_waiting", "Blocking queries that wait for their turn", self.watchers_waiting),
+            ("upload_bytes", "Bodies of requests that are read ahead", self.upload_bytes),
+            ("map_bytes", "Memory claimed by maps that are being made or sent", self.map_bytes),
             ("held_bytes", "Text that waits for a lookup or for its reader", self.held_bytes),
             ("upstreams_down", "Upstreams that are not well", down),
         ] {
@@ -83,6 +85,22 @@ impl Load {
         for (address, is_well) in &self.upstreams {
             health.get_or_create(&[("upstream", label_value(address))]).set((*is_well).into());
         }
+    }
+}
+
+/// Adds one to a gauge for as long as it lives.
+pub struct Raised(&'static Gauge);
+
+impl Raised {
+    pub fn new(gauge: &'static Gauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Raised {
+    fn drop(&mut self) {
+        self.0.dec();
     }
 }
 
@@ -114,6 +132,8 @@ pub struct Metrics {
     pub cache_bytes: Gauge,
     pub not_understood: Counter,
     pub abandoned: Gauge,
+    pub queued: Gauge,
+    pub watchers_waiting: Gauge,
     pub watchers_refused: Counter,
     pub queue_timeouts: Counter,
     pub slices: Counter,
@@ -148,8 +168,10 @@ impl Metrics {
             cache_bytes: single(r, "cache_bytes", "Size of the lookup cache"),
             not_understood: single(r, "bodies_not_understood", "Bodies on enriched routes that could not be read"),
             abandoned: single(r, "upstream_abandoned_connections", "Connections in use whose caller has left"),
+            queued: single(r, "queued_requests", "Requests, lookups and maps that wait for a connection or memory"),
+            watchers_waiting: single(r, "watchers_waiting", "Blocking queries that wait for their turn"),
             watchers_refused: single(r, "watchers_refused", "Blocking queries, streams and tunnels that were refused"),
-            queue_timeouts: single(r, "queue_timeouts", "Requests that gave up waiting for a connection"),
+            queue_timeouts: single(r, "queue_timeouts", "Requests, lookups and maps that gave up waiting"),
             slices: single(r, "slices", "Blocking queries asked again after a slice"),
             watcher_round: {
                 let rounds = Histogram::new([0.01, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 60.0]);

@@ -5,5 +5,5 @@ mod metrics;
 
 pub use self::{
     log::{LogFormat, start_logging},
-    metrics::{Load, METRICS, RouteKind, label_value},
+    metrics::{Load, METRICS, Raised, RouteKind, label_value},
 };

@@ -5,20 +5,34 @@ use std::{
     future::poll_fn,
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::{budget::Class, lease::Lease};
+use super::{
+    budget::{Need, Slot},
+    download,
+    lease::Lease,
+    pool::Pool,
+};
 use crate::{net::Transport, telemetry::METRICS};
+
+/// An answer up to this size fits into the buffers towards its caller.
+const SMALL: u64 = 64 << 10;
+/// While the long share is full, an answer that ends within these needs no place in it.
+const READ_AHEAD: usize = 256 << 10;
+const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
 
 type Item = io::Result<Frame<Bytes>>;
 
 pub struct Answer {
-    body: Incoming,
+    /// `None` only once a download has been handed on.
+    body: Option<Incoming>,
     /// `None` once the body has ended.
     lease: Option<Lease>,
     ahead: VecDeque<Item>,
@@ -33,12 +47,33 @@ pub struct Discarded {
 
 impl Answer {
     pub(super) fn new(body: Incoming, lease: Lease) -> Self {
-        Self { body, lease: Some(lease), ahead: VecDeque::new() }
+        Self { body: Some(body), lease: Some(lease), ahead: VecDeque::new() }
     }
 
-    /// Whether its connection now counts as long, so that a slow reader keeps no short request waiting.
-    pub fn extend(&mut self, class: Class) -> bool {
-        self.lease.as_mut().and_then(|lease| lease.slot.as_mut()).is_none_or(|slot| slot.extend(class))
+    pub fn is_small(&self) -> bool {
+        self.size_hint().upper().is_some_and(|size| size <= SMALL)
+    }
+
+    /// Whether its connection now counts as long.
+    pub fn try_lengthen(&mut self, need: Need) -> bool {
+        let Some(Lease { pool, slot: Some(slot), .. }) = &mut self.lease else { return true };
+        pool.budget.try_lengthen(slot, need)
+    }
+
+    /// Whether a slow reader would keep no short request waiting: it is small, has ended, or now has a long connection.
+    pub async fn may_wait_for_its_reader(&mut self) -> bool {
+        if self.is_small() || self.try_lengthen(Need::Transfer) {
+            return true;
+        }
+        // A body that has ended holds no connection.
+        _ = Box::pin(tokio::time::timeout(READ_AHEAD_TIME, self.read_ahead())).await;
+        self.try_lengthen(Need::Transfer)
+    }
+
+    /// Closes its connection, and returns the slot that it had.
+    pub(super) fn cut(mut self) -> Option<(Arc<Pool>, Slot)> {
+        let mut lease = self.lease.take()?;
+        Some((lease.pool.clone(), lease.slot.take()?))
     }
 
     /// For a connection that Nomad has stopped counting.
@@ -49,20 +84,19 @@ impl Answer {
     /// For a body that goes on unread. One that is scanned or inflated would only take more memory.
     pub fn allow_large_reads(&self) {
         if let Some(connection) = self.lease.as_ref().and_then(|lease| lease.connection.as_ref()) {
-            connection.large_reads.grant(self.body.size_hint().exact().is_some());
+            connection.large_reads.grant(self.size_hint().exact().is_some());
         }
     }
 
-    /// Reads without waiting for the caller. Returns whether the body ended within the limit.
-    pub async fn read_ahead(&mut self, limit: usize) -> bool {
+    /// Reads without waiting for the caller.
+    async fn read_ahead(&mut self) {
         let mut bytes = 0;
-        while bytes <= limit
+        while bytes <= READ_AHEAD
             && let Some(item) = poll_fn(|cx| self.poll_nomad(cx)).await
         {
             bytes += item.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
             self.ahead.push_back(item);
         }
-        self.lease.is_none()
     }
 
     /// Reads past the body, so that its connection can be used again.
@@ -80,19 +114,19 @@ impl Answer {
     }
 
     /// After a 101: the raw stream, and what was already read from it. Nomad doesn't count it.
-    pub fn into_tunnel(self) -> Option<(Transport, Bytes)> {
-        self.lease?.connection.take()?.into_transport()
+    pub fn into_tunnel(mut self) -> Option<(Transport, Bytes)> {
+        self.lease.take()?.connection.take()?.into_transport()
     }
 
     fn poll_nomad(&mut self, cx: &mut Context) -> Poll<Option<Item>> {
-        let Some(connection) = self.lease.as_mut().and_then(|lease| lease.connection.as_mut()) else {
+        let (Some(body), Some(Lease { connection: Some(connection), .. })) = (&mut self.body, &mut self.lease) else {
             return Poll::Ready(None);
         };
         if !connection.is_reusable() {
             connection.drive(cx);
         }
-        let item = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        if self.body.is_end_stream() || !matches!(item, Some(Ok(_))) {
+        let item = ready!(Pin::new(&mut *body).poll_frame(cx));
+        if body.is_end_stream() || !matches!(item, Some(Ok(_))) {
             if !connection.is_reusable() {
                 connection.drive(cx);
             }
@@ -116,10 +150,26 @@ impl HttpBody for Answer {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ahead.is_empty() && self.body.is_end_stream()
+        self.ahead.is_empty() && self.body.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.ahead.is_empty() { self.body.size_hint() } else { SizeHint::default() }
+        match &self.body {
+            Some(body) if self.ahead.is_empty() => body.size_hint(),
+            _ => SizeHint::default(),
+        }
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        let Some(lease) = &mut self.lease else { return };
+        let Some(download) = lease.download.take() else { return };
+        // There is no runtime left when the process ends.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let tasks = lease.pool.tasks.clone();
+            let rest = Self { body: self.body.take(), lease: self.lease.take(), ahead: VecDeque::new() };
+            tasks.spawn_on(download::finish(rest, download), &runtime);
+        }
     }
 }

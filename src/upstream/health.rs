@@ -22,7 +22,7 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sign {
-    /// With one upstream nothing is checked, and a connection is all that counts.
+    /// It brings back a lone upstream that could not be connected to.
     Connected,
     Passed,
     /// A check is overdue, which a server without a leader makes every one.
@@ -43,9 +43,14 @@ impl Health {
 
     fn note(&mut self, sign: Sign, now: Instant) {
         let was_well = self.state == State::Well;
-        self.passes = if sign == Sign::Passed { self.passes.saturating_add(1) } else { 0 };
+        self.passes = match sign {
+            Sign::Passed => self.passes.saturating_add(1),
+            Sign::Connected => self.passes,
+            Sign::Late | Sign::Failed(_) => 0,
+        };
         self.state = match sign {
-            Sign::Connected => State::Well,
+            Sign::Connected if self.state == State::Down => State::Well,
+            Sign::Connected => self.state,
             Sign::Passed if was_well || self.passes >= self.passes_needed => State::Well,
             Sign::Passed => State::Ailing,
             Sign::Late if was_well => State::Silent,

@@ -13,12 +13,13 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take},
-    sync::SemaphorePermit,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 
-use crate::{memory::MEMORY, net::Transport};
+use crate::{
+    limit::{Claim, Permit},
+    memory::MEMORY,
+    net::Transport,
+};
 
 /// hyper doubles its buffer whenever a read fills it, so this is one short of the size.
 const USUAL_READ: u64 = (128 << 10) - 1;
@@ -43,7 +44,7 @@ pub struct Intake {
     stream: Take<Transport>,
     /// Since the last request.
     received: u64,
-    large_reads: Option<SemaphorePermit<'static>>,
+    large_reads: Option<Permit>,
     allowance: Allowance,
 }
 
@@ -61,7 +62,7 @@ impl AsyncRead for Intake {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let allowed = self.allowance.0.load(Relaxed);
         if allowed > 0 && self.received > DOWNLOAD && self.large_reads.is_none() {
-            self.large_reads = MEMORY.for_download();
+            self.large_reads = MEMORY.fast_downloads.try_acquire(Claim::of(1, 0));
         }
         let limit = if self.large_reads.is_some() { allowed } else { USUAL_READ };
         self.stream.set_limit(limit);

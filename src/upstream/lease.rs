@@ -15,15 +15,17 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::{
     Delivery,
     answer::Answer,
-    budget::{CallerId, Need, Slot},
+    budget::{Need, Slot},
     connection::Connection,
     pool::Pool,
 };
 use crate::{
     body::{self, Body},
     error::Error,
+    limit::CallerId,
     net::Transport,
-    telemetry::METRICS,
+    route::Download,
+    telemetry::{METRICS, Raised},
 };
 
 /// How long an abandoned request may keep its slot: past Nomad's longest wait, with its jitter.
@@ -35,6 +37,8 @@ pub struct Lease {
     /// `None` once Nomad no longer counts the connection.
     pub(super) slot: Option<Slot>,
     pub(super) connection: Option<Box<Connection>>,
+    /// Its answer has yet to be read to a point where it may be closed.
+    pub(super) download: Option<Download>,
     awaits_answer: bool,
 }
 
@@ -57,7 +61,7 @@ impl Lease {
     }
 
     pub(super) fn new(pool: &Arc<Pool>, slot: Slot) -> Self {
-        Self { pool: pool.clone(), slot: Some(slot), connection: None, awaits_answer: false }
+        Self { pool: pool.clone(), slot: Some(slot), connection: None, download: None, awaits_answer: false }
     }
 
     /// Sends a request to this upstream. It stays in its place for as long as it may be sent again.
@@ -152,7 +156,7 @@ fn outgoing(request: &mut Request<Body>, is_repeatable: bool, has_host: bool, po
     outgoing
 }
 
-fn copy_head(request: &Request<Body>) -> Request<Body> {
+pub(super) fn copy_head(request: &Request<Body>) -> Request<Body> {
     let mut copy = Request::new(body::empty());
     *copy.method_mut() = request.method().clone();
     *copy.uri_mut() = request.uri().clone();
@@ -182,12 +186,11 @@ impl Drop for Lease {
 /// half tells it that the caller has left, and the open half tells us when it is done.
 async fn linger(mut transport: Transport, slot: Slot) {
     let limit = if slot.is_long() { LONG_LINGER } else { SHORT_LINGER };
-    METRICS.abandoned.inc();
+    let _abandoned = Raised::new(&METRICS.abandoned);
     let answered = async {
         transport.shutdown().await?;
         transport.read_u8().await
     };
     let _ = tokio::time::timeout(limit, answered).await;
     drop(transport);
-    METRICS.abandoned.dec();
 }

@@ -7,45 +7,52 @@ mod check;
 mod connection;
 mod detour;
 mod dial;
+mod download;
 mod health;
 mod intake;
 mod lease;
+mod pace;
 mod pool;
-mod seat;
 mod tls;
+mod turns;
+mod watcher;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use http::{HeaderName, Request, Response};
+use tokio_util::task::TaskTracker;
 
 pub use self::{
     address::Address,
     answer::Answer,
-    budget::{CallerId, Class, MAX_CAP, MIN_CAP, Need},
+    budget::{MAX_CAP, MIN_CAP, Need},
     detour::DetourSettings,
     lease::Failure,
-    seat::{Seat, Turn},
     tls::TlsSettings,
+    turns::{Subject, Timing, Turn},
+    watcher::Watcher,
 };
 use self::{
-    budget::Budget,
+    budget::{Budget, DEFAULT_CAP},
     detour::Detour,
-    health::{Board, State},
+    health::{Board, Sign, State},
     lease::{Lease, unless_outranked},
     pool::Pool,
     tls::Tls,
+    turns::Turns,
 };
 use crate::{
     body::Body,
     error::{Cause, Error, Unreached, cause},
+    limit::CallerId,
     net::Transport,
+    route::Download,
     telemetry::Load,
 };
 
-/// Ten below Nomad's default, for connections that it has not yet seen close and for other clients.
-const DEFAULT_CAP: usize = 90;
-const READY_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer than a health check takes to pass a sick upstream over, and within the three seconds that a prober gives us.
+const READY_TIMEOUT: Duration = Duration::from_millis(2500);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
@@ -69,6 +76,8 @@ pub enum Delivery {
     Repeatable,
     /// As `Repeatable`, on a connection of its own that passes through this function first.
     OnNewConnection(fn(Transport) -> Transport),
+    /// As `Repeatable`, and once it is sent, it is read to its end whether its caller stays or not.
+    Download(Download),
 }
 
 impl Delivery {
@@ -82,6 +91,8 @@ pub struct Upstreams {
     tls: Option<Arc<Tls>>,
     are_local: bool,
     pub credential_headers: Vec<HeaderName>,
+    /// Downloads outlive their callers, so a drain waits for them here.
+    pub tasks: TaskTracker,
 }
 
 impl Upstreams {
@@ -90,14 +101,17 @@ impl Upstreams {
         let tls = addresses.iter().any(Address::uses_tls).then(|| Tls::new(tls)).transpose()?.map(Arc::new);
         let are_local = addresses.iter().all(Address::is_local);
         let (board, is_checked) = (Arc::new(Board::new(addresses.len())), addresses.len() > 1);
+        let tasks = TaskTracker::new();
         let pool = |(position, address): (usize, Address)| {
             // Nomad doesn't count connections on the Task API socket.
             let default_cap = if matches!(address, Address::Unix(_)) { 0 } else { DEFAULT_CAP };
-            let budget = Budget::new(max_connections.unwrap_or(default_cap), is_checked);
+            let budget = Arc::new(Budget::new(max_connections.unwrap_or(default_cap), is_checked));
             Ok(Arc::new(Pool {
                 detour: Detour::to(&address, &detours)?,
                 address,
+                turns: Turns::new(budget.clone()),
                 budget,
+                tasks: tasks.clone(),
                 position,
                 board: board.clone(),
                 is_checked,
@@ -109,7 +123,7 @@ impl Upstreams {
         if pools.is_empty() {
             return Err("no upstream is given".into());
         }
-        Ok(Arc::new(Self { pools, tls, are_local, credential_headers }))
+        Ok(Arc::new(Self { pools, tls, are_local, credential_headers, tasks }))
     }
 
     pub fn count(&self) -> usize {
@@ -134,7 +148,7 @@ impl Upstreams {
         self.tls.as_deref().map_or(Ok(()), Tls::reload)
     }
 
-    /// Times the watchers' turns, closes idle connections and checks health. Never returns.
+    /// Closes idle connections and checks health. Never returns.
     pub async fn keep_up(self: Arc<Self>) {
         join_all(self.pools.iter().map(async |pool| {
             let closing = async {
@@ -143,29 +157,29 @@ impl Upstreams {
                     pool.close_expired();
                 }
             };
-            let checking =
-                async { if pool.is_checked { check::keep_checking(pool).await } else { keep_knocking(pool).await } };
-            tokio::join!(pool.budget.keep_time(), closing, checking)
+            tokio::join!(closing, check::run_health_checks(pool))
         }))
         .await;
     }
 
     /// Whether a request, sent as any caller's would be, reaches an upstream that is well.
     pub async fn ready(&self) -> Result<(), Cause> {
-        let asking = async {
-            let response = self.send(Need::Short, 0, &mut check::request(), Delivery::Repeatable).await?;
-            let status = response.status();
-            _ = response.into_body().discard().await;
-            Ok::<_, Error>(status)
+        let asking =
+            check::fault(
+                |mut request| async move { self.send(Need::Short, 0, &mut request, Delivery::Repeatable).await },
+            );
+        let fault = match tokio::time::timeout(READY_TIMEOUT, asking).await {
+            Ok(Ok(None)) => return Ok(()),
+            Ok(Ok(Some(fault))) => fault,
+            Ok(Err(error)) => return Err(cause(error)),
+            Err(_) => format!("it did not answer agent/health and status/leader within {READY_TIMEOUT:?}"),
         };
-        match tokio::time::timeout(READY_TIMEOUT, asking).await {
-            Ok(Ok(status)) if check::is_healthy(status) => Ok(()),
-            Ok(Ok(status)) => {
-                Err(cause(format!("{} answers {} to agent/health", self.best().address, status.as_u16())))
-            }
-            Ok(Err(error)) => Err(cause(error)),
-            Err(_) => Err(cause(format!("{} did not answer within {READY_TIMEOUT:?}", self.best().address))),
+        let pool = self.best();
+        // A lone upstream is checked only while it is not well, so this is how its log and metric hear of it.
+        if !pool.is_checked {
+            pool.note(Sign::Failed(State::Ailing), &fault);
         }
+        Err(cause(format!("{}: {fault}", pool.address)))
     }
 
     pub fn best_address(&self) -> String {
@@ -207,12 +221,25 @@ impl Upstreams {
     ) -> Result<Response<Answer>, Error> {
         let (mut tried, mut unreached) = (Vec::new(), Unreached::default());
         while let Some(pool) = self.choose(need, caller, &tried) {
+            if matches!(delivery, Delivery::Download(_)) && pool.budget.refuses_downloads() {
+                tried.push(pool.position);
+                if tried.len() == self.pools.len() {
+                    return Err(Error::TooManyLost(pool.address.to_string()));
+                }
+                continue;
+            }
             let taken = unless_outranked(pool, Some(&tried), pin!(Lease::take(pool, need, caller))).await;
             let failure = match taken {
                 Ok(lease) => {
-                    let sending = lease?.send(request, delivery, Some(&tried));
+                    let lease = lease?;
                     report(true);
-                    match sending.await {
+                    let sent = match delivery {
+                        Delivery::Download(download) => {
+                            Box::pin(download::send(lease, request, download, &tried)).await
+                        }
+                        _ => lease.send(request, delivery, Some(&tried)).await,
+                    };
+                    match sent {
                         Ok(response) => return Ok(response),
                         Err(failure) => failure,
                     }
@@ -232,18 +259,5 @@ impl Upstreams {
             }
         }
         Err(Error::Unreachable(unreached))
-    }
-}
-
-/// A lone upstream gets every request in any case. This only notices that it is back.
-async fn keep_knocking(pool: &Arc<Pool>) {
-    loop {
-        tokio::time::sleep(UPKEEP_INTERVAL).await;
-        if pool.state() == State::Down
-            && let Ok(_slot) = pool.budget.take(Need::Check, 0).await
-        {
-            drop(pool.take_idle());
-            let _ = pool.connect().await;
-        }
     }
 }

@@ -6,6 +6,7 @@
 use std::{io, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
 
 use super::{
     address::Address,
@@ -15,6 +16,7 @@ use super::{
     dial,
     health::{Board, Sign, State},
     tls::Tls,
+    turns::Turns,
 };
 use crate::{
     error::with_causes,
@@ -31,6 +33,8 @@ pub struct Pool {
     pub address: Address,
     pub detour: Option<Detour>,
     pub budget: Arc<Budget>,
+    pub turns: Arc<Turns>,
+    pub tasks: TaskTracker,
     /// In the order of preference, and on the board.
     pub position: usize,
     pub board: Arc<Board>,
@@ -48,6 +52,7 @@ impl Pool {
 
     pub fn add_load(&self, load: &mut Load) {
         self.budget.add_load(load);
+        load.watchers += self.turns.watchers();
         load.idle += self.idle.lock().len();
         load.upstreams.push((self.address.to_string(), self.state() == State::Well));
     }
@@ -79,6 +84,10 @@ impl Pool {
         match &result {
             Err(error) => {
                 METRICS.upstream_failures.inc();
+                // Nothing listens there, so the agent that counted them is gone.
+                if error.kind() == io::ErrorKind::ConnectionRefused {
+                    self.budget.regain_lost();
+                }
                 self.note(Sign::Failed(State::Down), &with_causes(error));
             }
             Ok(_) if !self.is_checked => self.note(Sign::Connected, ""),

@@ -11,8 +11,6 @@ use super::{
     timestamp::Timestamp,
 };
 
-const PIECE: usize = 64 << 10;
-
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeMap {
@@ -25,6 +23,9 @@ pub struct VolumeMap {
     /// Some volumes that don't exist have no row.
     #[serde(skip)]
     pub is_cut_short: bool,
+    /// About how many bytes it took to make.
+    #[serde(skip)]
+    pub weight: usize,
     /// Those in view.
     #[serde(skip)]
     pub namespaces: Vec<String>,
@@ -49,24 +50,6 @@ impl VolumeMap {
     pub fn to_json(&self) -> String {
         // Its keys are all strings, so this cannot fail.
         serde_json::to_string(self).unwrap_or_default()
-    }
-
-    /// The same text in pieces, so that the first rows travel while the others are written.
-    pub fn into_json_pieces(mut self) -> impl Iterator<Item = Vec<u8>> {
-        let mut rows = std::mem::take(&mut self.volumes).into_iter().enumerate();
-        let mut start = self.to_json().into_bytes();
-        let end = start.split_off(r#"{"Volumes":["#.len());
-        let middle = std::iter::from_fn(move || {
-            let mut piece = Vec::with_capacity(2 * PIECE);
-            while piece.len() < PIECE
-                && let Some((position, row)) = rows.next()
-            {
-                piece.extend((position > 0).then_some(b','));
-                let _ = serde_json::to_writer(&mut piece, &row);
-            }
-            (!piece.is_empty()).then_some(piece)
-        });
-        std::iter::once(start).chain(middle).chain([end])
     }
 }
 

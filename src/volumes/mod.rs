@@ -46,7 +46,7 @@ pub use self::{
     selection::{Selection, parse_statuses},
     status::Status,
     timestamp::Timestamp,
-    version::Version,
+    version::{Tag, Version},
     wants::MAX_COUNT,
 };
 use self::{
@@ -58,11 +58,9 @@ use self::{
 };
 use crate::{
     error::Error,
-    lookup::{Cache, Lookups},
+    lookup::Lookups,
     nomad::{Client, VolumeDetails},
 };
-
-const JOB_CACHE_BYTES: u64 = 16 << 20;
 
 pub struct Mapper {
     lookups: Arc<Lookups>,
@@ -71,7 +69,7 @@ pub struct Mapper {
 
 impl Mapper {
     pub fn new(lookups: Arc<Lookups>) -> Self {
-        Self { lookups, jobs: Cache::new(JOB_CACHE_BYTES) }
+        Self { lookups, jobs: JobCache::new() }
     }
 
     pub fn drop_expired(&self) {

@@ -257,14 +257,3 @@ fn one_folder_under_two_names_is_a_problem_once_one_could_be_removed() {
     };
     assert_eq!([codes(&["a"]), codes(&["a", "b"])], [["", "same-disk", ""], ["", "", ""]]);
 }
-
-#[test]
-fn a_map_in_pieces_is_the_same_text() {
-    for count in [0, 1, 1000] {
-        let ids: Vec<String> = (0..count).map(|number| format!("v\"{number}")).collect();
-        let map = cluster(json!([])).csi("ns", &ids.iter().map(String::as_str).collect::<Vec<_>>()).map();
-        assert_eq!(map.volumes.len(), count);
-        let whole = map.to_json();
-        assert_eq!(String::from_utf8(map.into_json_pieces().flatten().collect()).unwrap(), whole);
-    }
-}

@@ -15,8 +15,12 @@ use super::{
     wants::MAX_COUNT,
 };
 
+/// What a volume, allocation or job takes while a map is made, as measured on 10,000 of the first two.
+const BYTES_PER_ENTRY: usize = 3 << 10;
+
 /// Beside the selected rows, the map still holds those that their problems and commands depend on.
 pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, selection: &Selection) -> VolumeMap {
+    let weight = (rows.len() + inventory.allocations.len() + inventory.jobs.len()) * BYTES_PER_ENTRY;
     let coverage = &inventory.coverage;
     let filters = Filters::new(selection, inventory);
     rows.iter_mut().for_each(|row| row.notes.is_selected = filters.keep(row));
@@ -47,6 +51,7 @@ pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, sel
         namespaces_may_be_hidden: !coverage.knows_every_namespace,
         drain: None,
         is_cut_short,
+        weight,
         namespaces: coverage.namespaces().filter(|name| selection.includes(name)).map(Into::into).collect(),
     }
 }

@@ -179,6 +179,23 @@ test("it follows a change and keeps its place, asks cheaply, and says when it is
     { viewport: { width: 700, height: 500 } },
   ));
 
+test("it rests nine times as long as a map takes, and says how old its map is", () =>
+  withPage(async (page) => {
+    await page.clock.install();
+    let polls = 0;
+    await page.route("**/_enrich/v1/volumes*", async (route) => {
+      if (++polls === 1) await page.clock.fastForward(20_000);
+      await route.continue();
+    });
+    await page.goto("/_enrich/?namespace=ops");
+    await button(page, "big[0] unused").waitFor();
+    await page.clock.fastForward(100_000);
+    await page.getByText(/^1\d\d s old$/).waitFor();
+    assert.deepEqual([polls, await page.getByText("This map is stale").count()], [1, 0]);
+    await page.clock.fastForward(200_000);
+    await page.getByText(/^\d s old$/).waitFor();
+  }));
+
 test("it follows the token through Back, other tabs and its own form", () =>
   withPage(
     async (page) => {

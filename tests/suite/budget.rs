@@ -162,15 +162,7 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
 async fn slow_downloads_leave_room_for_short_requests_and_for_other_callers() {
     let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
-    let job =
-        jobs::scripted(jobs::job("default", "files", 1, json!({})), "truncate -s 1G local/large; exec sleep 86400");
-    let stub = cluster.run(&job).await.remove(0);
-    let target = format!("/v1/client/fs/cat/{}?path=main/local/large", text(&stub["ID"]));
-    let stat = target.replace("/cat/", "/stat/");
-    eventually("the file", async || {
-        (cluster.try_api("GET", &stat, Value::Null).await.ok()?["Size"] != 0).then_some(())
-    })
-    .await;
+    let target = format!("/v1/client/fs/cat/{}", crowd::large_file(&cluster, 1 << 30).await);
 
     let mut downloads = join_all((0..86).map(|_| crowd::stalled_reader(&proxy.url, &target, &cluster.token))).await;
     proxy.metric_reaches("queued_requests", 10.0).await;

@@ -108,6 +108,35 @@ async fn reads_and_watchers_leave_a_frozen_server_and_return() {
 }
 
 #[tokio::test]
+async fn a_client_that_is_cut_off_from_its_servers_is_passed_over_and_is_not_ready() {
+    let ((mut cluster, nodes), other) = tokio::join!(Cluster::with_nodes(1), Cluster::start());
+    let client = &nodes[0].agent.url;
+    let (pair, lone) = (proxy_with(client, &["--upstream", &other.url]).await, proxy_with(client, &[]).await);
+    for is_killed in [false, true] {
+        for proxy in [&pair, &lone] {
+            health_becomes(proxy, client, 1.0).await;
+            lab::eventually("readiness", async || (proxy.get("/_enrich/ready", "").await.status == 200).then_some(()))
+                .await;
+        }
+        if is_killed {
+            cluster.agent.kill()
+        } else {
+            cluster.agent.freeze()
+        }
+        assert_eq!(lone.get("/_enrich/ready", "").await.status, 503);
+        for proxy in [&pair, &lone] {
+            health_becomes(proxy, client, 0.0).await;
+            assert_holds(&proxy.logged("status/leader").await, &["WARN", client]);
+        }
+        assert_eq!(pair.get("/v1/jobs", &other.token).await.status, 200);
+        assert_eq!(pair.get("/_enrich/ready", "").await.status, 200);
+        if !is_killed {
+            cluster.agent.thaw();
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_server_without_a_leader_is_used_only_when_none_is_well() {
     let (mut cluster, alone) = tokio::join!(Cluster::start(), Cluster::leaderless_server());
     let proxy = proxy_with(&alone.url, &["--upstream", &cluster.url]).await;

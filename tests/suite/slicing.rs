@@ -1,8 +1,11 @@
 //! What Nomad is asked when blocking queries are sliced or shortened.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
-use lab::{Mock, Seen, reply};
+use lab::{Mock, Seen, crowd, reply};
 
 use crate::proxy_with;
 
@@ -76,4 +79,64 @@ async fn max_wait_shortens_blocking_queries_and_nothing_else() {
         proxy.get(&format!("/v1/{query}"), "").await;
     }
     assert_eq!(waits(&nomad), ["50ms", "50ms", "0.01s", "5m", "soon", "none"]);
+}
+
+/// Lets the first turn run its time, and answers it without news and with half a body. Later ones get news.
+async fn half_a_turn(is_cut: bool) -> Mock {
+    let is_first = AtomicBool::new(true);
+    Mock::start(move |request: Seen| {
+        let is_first_turn = request.path == "/v1/jobs" && is_first.swap(false, Relaxed);
+        async move {
+            if !is_first_turn {
+                return reply(200, &[("x-nomad-index", "8")], "news");
+            }
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let (chunks, body) = tokio::sync::mpsc::channel(1);
+            tokio::spawn(async move {
+                chunks.send(Ok("half".into())).await.unwrap();
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                if is_cut {
+                    chunks.send(Err(std::io::ErrorKind::ConnectionReset.into())).await.unwrap();
+                }
+                chunks.closed().await;
+            });
+            let mut turn = lab::streamed(body);
+            turn.headers_mut().insert("x-nomad-index", 7.into());
+            turn
+        }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_turn_that_freezes_in_its_body_ends_with_the_callers_wait() {
+    let nomad = half_a_turn(false).await;
+    let proxy = proxy_with(&nomad.url, &SCARCE).await;
+    assert_eq!(proxy.get("/v1/jobs?index=7&wait=6s", "").await.text(), "news");
+    assert_eq!(waits(&nomad), ["2000ms", "1ms"]);
+}
+
+#[tokio::test]
+async fn a_turn_that_is_cut_in_its_body_is_tried_again_where_there_is_another_upstream() {
+    let (nomad, other) = (half_a_turn(true).await, patient_nomad().await);
+    let proxy = proxy_with(&nomad.url, &[SCARCE[0], SCARCE[1], "--upstream", &other.url]).await;
+    assert_eq!(proxy.get("/v1/jobs?index=7", "").await.text(), "news");
+
+    let lone = half_a_turn(true).await;
+    assert_eq!(proxy_with(&lone.url, &SCARCE).await.get("/v1/jobs?index=7", "").await.status, 502);
+}
+
+#[tokio::test]
+async fn a_watcher_that_waits_for_a_long_connection_keeps_its_place_and_hears_of_a_stop() {
+    let large = bytes::Bytes::from("x".repeat(30 << 20));
+    let nomad = Mock::start(move |_| std::future::ready(reply(200, &[("x-nomad-index", "8")], large.clone()))).await;
+    let proxy = proxy_with(&nomad.url, &SCARCE).await;
+    let mut stalled = crowd::stalled_reader(&proxy.url, "/v1/jobs", "a").await;
+    stalled.head().await;
+    let (answer, ()) = tokio::join!(proxy.get("/v1/jobs?index=7", "b"), async {
+        proxy.metric_reaches("watchers_waiting", 1.0).await;
+        assert_eq!(proxy.metric("watchers").await, 1.0);
+        proxy.terminate();
+    });
+    assert_eq!((answer.status, answer.body.len()), (200, 30 << 20));
 }

@@ -2,7 +2,11 @@
 
 import { MAP_ENDPOINT, address, hasStatus, request, token } from "../shared/nomad.js";
 
-const POLL_MS = 2000;
+const SHORTEST_REST_MS = 2000;
+/** So the page waits for a map at most a tenth of the time. */
+const REST_PER_WAIT = 9;
+/** A failure may have been slow without costing Nomad anything. */
+const LONGEST_REST_AFTER_FAILURE_MS = 30_000;
 
 export class Feed {
   /** @type {import("../api").VolumeMap | null} */
@@ -11,6 +15,8 @@ export class Feed {
   error = null;
   /** When the map was last known to be current. */
   checked = new Date();
+  /** When it will ask again, or began to ask, in milliseconds since 1970. */
+  due = 0;
 
   /** The proxy tags its answer only for those who show a tag. */
   #tag = '"none"';
@@ -28,7 +34,7 @@ export class Feed {
     this.key = Feed.keyOf(parameters);
     this.#parameters = parameters;
     this.#onChange = onChange;
-    this.poll();
+    this.#poll();
   }
 
   /** @type {(parameters: import("../shared/nomad.js").Query) => string} A feed serves one question, asked with one token. */
@@ -40,14 +46,21 @@ export class Feed {
     clearTimeout(this.#timer);
   }
 
+  /** @returns {void} A hidden page doesn't ask, so it catches up when it is shown. */
+  resume() {
+    if (Date.now() >= this.due) this.#poll();
+  }
+
   /** @returns {Promise<void>} */
-  async poll() {
+  async #poll() {
     if (this.#isBusy || this.#isOver) return;
     clearTimeout(this.#timer);
     this.#isBusy = true;
+    const start = (this.due = Date.now());
     try {
       const response = await request(MAP_ENDPOINT, this.#parameters, { "If-None-Match": this.#tag });
-      if (response.ok) [this.map, this.#tag] = [await response.json(), response.headers.get("ETag") ?? '"none"'];
+      if (response.ok) this.map = await response.json();
+      this.#tag = response.headers.get("ETag") ?? '"none"';
       [this.error, this.checked] = [null, new Date()];
     } catch (error) {
       this.error = error;
@@ -56,7 +69,10 @@ export class Feed {
     }
     this.#isBusy = false;
     if (this.#isOver) return;
-    this.#timer = setTimeout(() => document.hidden || this.poll(), POLL_MS);
+    const inProportion = Math.max(SHORTEST_REST_MS, REST_PER_WAIT * (Date.now() - start));
+    const rest = this.error ? Math.min(inProportion, LONGEST_REST_AFTER_FAILURE_MS) : inProportion;
+    this.due = Date.now() + rest;
+    this.#timer = setTimeout(() => document.hidden || this.#poll(), rest);
     this.#onChange();
   }
 }

@@ -17,6 +17,7 @@ import { MEANINGS, byId, notice, refill } from "./widgets.js";
  */
 
 const TOTALS = { ...MEANINGS, problems: "Something keeps it from serving, whatever its status." };
+/** A map is stale when the next one is this late. */
 const STALE_MS = 10_000;
 
 /** @type {Feed | null} */
@@ -73,13 +74,13 @@ function drawTotals() {
  * @param {Feed} feed
  * @returns {HTMLElement[]}
  */
-function notices({ map, error, checked }) {
+function notices({ map, error, checked, due }) {
   const cause = error instanceof Error ? error.message : "It is taking long to load.";
   if (hasStatus(error, 401, 403)) return [refusalNotice(cause, draw)];
   if (!map) return [error ? notice("error", "The map could not be loaded", cause) : notice("info", "Loading…")];
 
   const all = [];
-  if (error || Date.now() - checked.getTime() > STALE_MS) all.push(notice("error", `This map is stale: it is from ${checked.toLocaleTimeString()}`, cause));
+  if (error || Date.now() - due > STALE_MS) all.push(notice("error", `This map is stale: it is from ${checked.toLocaleTimeString()}`, cause));
   const warnings = map.Warnings.filter(({ Code }) => Code !== "no-match");
   if (warnings.length) all.push(notice("warning", "Parts of the map are unknown", element("ul", {}, ...warnings.map(({ Message }) => element("li", {}, Message)))));
   if (map.NamespacesMayBeHidden && namespaces.length) {
@@ -94,7 +95,14 @@ function notices({ map, error, checked }) {
 }
 
 /** @returns {void} */
+function drawAge() {
+  const seconds = feed?.map ? Math.round((Date.now() - feed.checked.getTime()) / 1000) : null;
+  byId("age").textContent = seconds === null ? "" : `${seconds} s old`;
+}
+
+/** @returns {void} */
 function draw() {
+  drawAge();
   drawList(feed?.map ?? null);
   drawTotals();
   refill(byId("notices"), feed ? notices(feed) : []);
@@ -150,7 +158,7 @@ startList((key) => go({ open: key }, "open"));
 startPanel(closePanel);
 // A link to Nomad's UI needs connections that other tabs may hold.
 addEventListener("click", (event) => /** @type {Element} */ (event.target).closest("a") && makeRoom());
-document.addEventListener("visibilitychange", () => document.hidden || (sync(), feed?.poll()));
+document.addEventListener("visibilitychange", () => document.hidden || (sync(), feed?.resume()));
 // The browser may keep the page for Back, and by then someone else may be signed in.
 addEventListener("pagehide", () => {
   feed?.end();
@@ -159,4 +167,5 @@ addEventListener("pagehide", () => {
 });
 addEventListener("pageshow", sync);
 setInterval(() => document.hidden || draw(), STALE_MS / 2);
+setInterval(drawAge, 1000);
 sync();

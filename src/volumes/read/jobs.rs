@@ -1,21 +1,54 @@
 //! Reads the current version of each job in a list, and the earlier ones that Nomad may go back to.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, de::DeserializeOwned};
+use smol_str::SmolStr;
 
 use crate::{
+    cache::{Cache, Interner},
     error::Error,
-    lookup::Cache,
     nomad::{Client, Deployment, Job, JobStub, ReadError, Scope, job_path},
     volumes::inventory::Demand,
 };
 
 const JOBS_AT_ONCE: usize = 8;
 
-/// By credentials, namespace, job and `JobModifyIndex`. It holds no job whose rollout is unfinished.
-pub type JobCache = Cache<(Scope, String, String, u64), Arc<Job>>;
+/// Enough for 100 callers of 500 jobs.
+const PROOF_BYTES: u64 = 20 << 20;
+const JOB_BYTES: u64 = 12 << 20;
+
+/// Credentials, namespace, job and `JobModifyIndex`.
+type Key = (Scope, SmolStr, SmolStr, u64);
+
+/// Each caller reads a job once per change, and equal jobs are kept once for all of them. It holds no
+/// job whose rollout is unfinished.
+pub struct JobCache {
+    proofs: Cache<Key, Weak<Job>>,
+    jobs: Interner<Job>,
+}
+
+impl JobCache {
+    pub fn new() -> Self {
+        Self { proofs: Cache::new(PROOF_BYTES), jobs: Interner::new(JOB_BYTES) }
+    }
+
+    fn get(&self, key: &Key) -> Option<Arc<Job>> {
+        self.proofs.get(key, tokio::time::Instant::now())?.upgrade()
+    }
+
+    fn insert(&self, key: Key, job: &Arc<Job>) {
+        let kept = self.jobs.intern(job, job.task_groups.iter().map(|group| group.weight()).sum());
+        let bytes = key.1.len() + key.2.len();
+        self.proofs.insert(key, kept, bytes);
+    }
+
+    pub fn drop_expired(&self) {
+        self.proofs.drop_expired();
+        self.jobs.drop_expired();
+    }
+}
 
 /// One outcome per stub, in order. Give a cache only where the token has just proven read-job.
 pub async fn read_all(
@@ -59,8 +92,8 @@ async fn read_one(
         return Ok(Default::default());
     }
     let cache =
-        cache.map(|(cache, scope)| (cache, (scope, namespace.to_owned(), stub.id.clone(), stub.job_modify_index)));
-    if let Some(job) = cache.as_ref().and_then(|(cache, key)| cache.get(key, tokio::time::Instant::now())) {
+        cache.map(|(cache, scope)| (cache, (scope, namespace.into(), stub.id.as_str().into(), stub.job_modify_index)));
+    if let Some(job) = cache.as_ref().and_then(|(cache, key)| cache.get(key)) {
         return Ok((job, Vec::new()));
     }
     let job: Arc<Job> = fetch(client, namespace, &stub.id).await?;
@@ -75,7 +108,7 @@ async fn read_one(
     if let Some((cache, key)) = cache
         && job.job_modify_index == Some(stub.job_modify_index)
     {
-        cache.insert(key, job.clone(), job.task_groups.iter().map(|group| group.weight()).sum());
+        cache.insert(key, &job);
     }
     Ok((job, Vec::new()))
 }

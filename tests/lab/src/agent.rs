@@ -81,6 +81,10 @@ impl Agent {
         reaper::signal(self.process.id(), Signal::CONT);
     }
 
+    pub fn cpu_seconds(&self) -> f64 {
+        reaper::cpu_seconds(self.process.id())
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.process.try_wait().unwrap().is_none()
     }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{Cluster, Wire, get};
+use crate::{Cluster, Wire, eventually, get, jobs};
 
 const PAGE_TIME: Duration = Duration::from_millis(1200);
 
@@ -78,4 +78,27 @@ pub async fn stalled_reader(url: &str, target: &str, token: &str) -> Wire {
     wire.send(format!("GET {target} HTTP/1.1\r\nHost: lab\r\nX-Nomad-Token: {token}\r\nConnection: close\r\n\r\n"))
         .await;
     wire
+}
+
+/// Announces a body, with a token of its own, and sends only its first byte.
+pub async fn slow_upload(url: &str, token: usize, size: usize) -> Wire {
+    let mut wire = Wire::connect(url).await;
+    wire.send(format!(
+        "POST /v1/jobs HTTP/1.1\r\nHost: lab\r\nX-Nomad-Token: {token}\r\nContent-Length: {size}\r\n\r\n{{"
+    ))
+    .await;
+    wire
+}
+
+/// Runs an allocation with a file of this size. Returns what follows `client/fs/cat/` in its target.
+pub async fn large_file(cluster: &Cluster, size: u64) -> String {
+    let script = format!("truncate -s {size} local/large; exec sleep 86400");
+    let stub = cluster.run(&jobs::scripted(jobs::job("default", "files", 1, json!({})), &script)).await.remove(0);
+    let file = format!("{}?path=main/local/large", stub["ID"].as_str().unwrap());
+    let stat = format!("/v1/client/fs/stat/{file}");
+    eventually("the file", async || {
+        (cluster.try_api("GET", &stat, Value::Null).await.ok()?["Size"] == size).then_some(())
+    })
+    .await;
+    file
 }

@@ -109,12 +109,7 @@ impl Proxy {
         fs::read_dir(format!("/proc/{}/fd", self.pid)).unwrap().count()
     }
 
-    /// User and system time, of all its threads.
     pub fn cpu_seconds(&self) -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap().flatten();
-        let nanoseconds = |thread: fs::DirEntry| {
-            fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-        };
-        threads.filter_map(nanoseconds).sum::<f64>() / 1e9
+        reaper::cpu_seconds(self.pid)
     }
 }

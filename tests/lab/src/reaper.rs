@@ -111,3 +111,12 @@ fn mounts_under(directory: &Path) -> Vec<String> {
     points.sort_by(|a, b| b.cmp(a));
     points
 }
+
+/// User and system time, of all its threads.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let nanoseconds = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
+    threads.filter_map(nanoseconds).sum::<f64>() / 1e9
+}

@@ -1,7 +1,12 @@
-//! A cache that is bounded in bytes and expires.
+//! Caches that are bounded in bytes, and expire.
 
-use std::{hash::Hash, time::Duration};
+use std::{
+    hash::Hash,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use quick_cache::{Equivalent, Weighter};
 use tokio::time::Instant;
 
@@ -52,9 +57,46 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 }
 
+/// Keeps one copy of equal values, for many callers. It gives a value only to one that brings an
+/// equal value, or a reference that it got in that way.
+/// The lock keeps two callers who bring equal values at once from replacing each other's copy.
+pub struct Interner<V: ?Sized>(Mutex<Cache<Arc<V>, Arc<V>>>);
+
+impl<V: Eq + Hash + ?Sized> Interner<V> {
+    pub fn new(max_bytes: u64) -> Self {
+        Self(Mutex::new(Cache::new(max_bytes)))
+    }
+
+    /// The reference lapses once the value has been evicted and is no longer in use.
+    pub fn intern(&self, value: &Arc<V>, bytes: usize) -> Weak<V> {
+        let cache = self.0.lock();
+        let kept = cache.get(value, Instant::now()).unwrap_or_else(|| value.clone());
+        let reference = Arc::downgrade(&kept);
+        // Inserting it again keeps it for as long as its newest reference is kept.
+        cache.insert(kept.clone(), kept, bytes);
+        reference
+    }
+
+    pub fn drop_expired(&self) {
+        self.0.lock().drop_expired();
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.lock().bytes()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn equal_values_are_kept_once() {
+        let interner = Interner::<str>::new(1 << 20);
+        let [first, same, other] = ["a", "a", "b"].map(|text| interner.intern(&text.into(), 1));
+        assert!(first.ptr_eq(&same) && !first.ptr_eq(&other));
+        assert_eq!([first, other].map(|kept| kept.upgrade().unwrap().to_string()), ["a", "b"]);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn it_is_bounded_and_expires() {

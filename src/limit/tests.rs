@@ -1,0 +1,130 @@
+//! The three rules, on any table of uses.
+
+use std::collections::BTreeMap;
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use tokio::time::Instant;
+
+use super::*;
+
+const ALL: &[Use] = &[0, 1, 2];
+
+/// Two uses with a reserve, and one with a limit.
+fn ledger(capacity: usize) -> Ledger {
+    let rule = |counted, limit, reserved| Rule { counted, limit, reserved, ..Rule::SOLE };
+    Ledger::new(capacity, [rule(&[0], capacity, 1), rule(&[1, 2], capacity, 1), rule(&[2], capacity / 2, 0)])
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    Ask(Use, CallerId),
+    Release(usize),
+    Leave(usize),
+}
+
+fn events() -> impl Strategy<Value = Vec<Event>> {
+    let event = prop_oneof![
+        4 => (0..ALL.len(), 0..4_u64).prop_map(|(usage, caller)| Event::Ask(usage, caller)),
+        2 => any::<usize>().prop_map(Event::Release),
+        1 => any::<usize>().prop_map(Event::Leave),
+    ];
+    prop::collection::vec(event, 0..400)
+}
+
+struct World {
+    capacity: usize,
+    ledger: Ledger,
+    tickets: Ticket,
+    waiting: BTreeMap<Ticket, Claim>,
+    held: Vec<Claim>,
+}
+
+impl World {
+    fn after(capacity: usize, events: &[Event]) -> Self {
+        let mut world =
+            Self { capacity, ledger: ledger(capacity), tickets: 0, waiting: BTreeMap::new(), held: Vec::new() };
+        events.iter().for_each(|event| world.apply(event));
+        world
+    }
+
+    fn apply(&mut self, event: &Event) {
+        match *event {
+            Event::Ask(usage, caller) => {
+                self.tickets += 1;
+                self.waiting.insert(self.tickets, Claim { usage, caller, amount: 1 });
+                self.ledger.join(self.waiting[&self.tickets], self.tickets);
+            }
+            Event::Release(any) if !self.held.is_empty() => {
+                self.ledger.release(self.held.remove(any % self.held.len()))
+            }
+            Event::Leave(any) if !self.waiting.is_empty() => {
+                let ticket = *self.waiting.keys().nth(any % self.waiting.len()).unwrap();
+                self.ledger.withdraw(self.waiting.remove(&ticket).unwrap(), ticket);
+            }
+            _ => {}
+        }
+        while let Some((ticket, claim)) = self.ledger.serve_next() {
+            assert_eq!(self.waiting.remove(&ticket), Some(claim), "it was served twice, or after it left");
+            self.held.push(claim);
+        }
+        assert_eq!(self.ledger.used(ALL), self.held.len());
+        assert!(self.held.len() <= self.capacity && self.ledger.used(&[2]) <= self.capacity / 2);
+        for reserved in [0, 1] {
+            assert!(
+                self.ledger.used(&[reserved]) > 0 || self.ledger.fits(Claim { usage: reserved, caller: 0, amount: 1 })
+            );
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(11), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn limits_and_reserves_hold_and_everything_comes_back(capacity in 3..40_usize, events in events()) {
+        let mut world = World::after(capacity, &events);
+        while !world.held.is_empty() {
+            world.apply(&Event::Release(0));
+        }
+        prop_assert!(world.waiting.is_empty());
+    }
+
+    /// Others ask for more than is ever freed, of every use. The oldest claim ends at each step.
+    #[test]
+    fn nobody_starves(capacity in 3..20_usize, usage in 0..ALL.len(), events in events()) {
+        let mut world = World::after(capacity, &events);
+        world.apply(&Event::Ask(usage, 99));
+        let ticket = world.tickets;
+        for step in 0..200 {
+            ALL.iter().for_each(|&usage| world.apply(&Event::Ask(usage, step % 4)));
+            world.apply(&Event::Release(0));
+        }
+        prop_assert!(!world.waiting.contains_key(&ticket));
+    }
+}
+
+#[test]
+fn a_share_is_measured_in_amounts() {
+    let limiter = Limiter::new(100, [Rule { max_held_per_free: 1, ..Rule::SOLE }], "");
+    let mut first = limiter.try_acquire(Claim::of(60, 1)).unwrap();
+    assert!(!limiter.has_room(Claim::of(10, 1)) && limiter.has_room(Claim::of(40, 2)));
+    assert!(!first.try_change(Claim::of(101, 1)) && limiter.total() == 60);
+    first.resize(10);
+    assert!(limiter.has_room(Claim::of(40, 1)) && !limiter.has_room(Claim::of(41, 1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_queues_for_thirty_seconds_and_leaves_no_trace() {
+    let limiter = Limiter::new(1, [Rule::SOLE], "");
+    let taken = limiter.acquire(Claim::of(1, 0)).await.unwrap();
+    let start = Instant::now();
+    let error = limiter.acquire(Claim::of(1, 1)).await.err().unwrap();
+    assert_eq!((error.status().as_u16(), start.elapsed().as_secs()), (503, 30));
+
+    let mut served_too_late = Box::pin(limiter.wait(Claim::of(1, 2)));
+    assert!(futures_util::poll!(&mut served_too_late).is_pending());
+    drop(taken);
+    assert_eq!(limiter.total(), 1);
+    drop(served_too_late);
+    assert_eq!(limiter.total(), 0);
+}

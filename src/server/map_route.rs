@@ -1,0 +1,134 @@
+//! `/_enrich/v1/volumes`. Maps are made within the memory budget, and off the threads that forward.
+
+use std::sync::Arc;
+
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use http::{
+    StatusCode,
+    header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
+    request::Parts,
+};
+use tokio::{runtime::Handle, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cache::Cache,
+    error::Error,
+    limit::{Claim, Permit},
+    memory::{MAPS, MEMORY},
+    nomad::{Client, Scope},
+    route::Query,
+    volumes::{Mapper, Selection, Tag, Version, VolumeMap, prometheus},
+};
+
+/// A caller's first map may be of any size, and no map is counted as larger, so two can always be made at once.
+const LARGEST_CLAIM: usize = MAPS / 2;
+/// Each map also takes a thread, and this keeps them to 32.
+const SMALLEST_CLAIM: usize = MAPS / 32;
+const SIZES_BYTES: u64 = 1 << 20;
+
+pub struct Maps {
+    pub mapper: Mapper,
+    /// By credentials, the memory that their last map took. Filters don't change that.
+    sizes: Cache<Scope, usize>,
+}
+
+/// It counts against the budget until its reader has the last byte.
+struct Text {
+    bytes: Vec<u8>,
+    _permit: Permit,
+}
+
+impl AsRef<[u8]> for Text {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Maps {
+    pub fn new(mapper: Mapper) -> Self {
+        Self { mapper, sizes: Cache::new(SIZES_BYTES) }
+    }
+
+    pub async fn respond(
+        self: Arc<Self>,
+        client: Client,
+        selection: Selection,
+        request: &Parts,
+    ) -> Result<Response, Error> {
+        let format = Query::of(&request.uri).value("format");
+        let (content_type, encode): (_, fn(&VolumeMap) -> String) = match format.as_deref() {
+            None | Some("json") => ("application/json", VolumeMap::to_json),
+            Some("prometheus") => (prometheus::CONTENT_TYPE, prometheus::encode),
+            Some(other) => return Err(Error::BadRequest(format!("format is json or prometheus, not {other:?}"))),
+        };
+        let shown = request.headers.get(IF_NONE_MATCH).map(|tag| tag.to_str().unwrap_or_default());
+        if selection.asks_scheduler && (shown.is_some() || content_type == prometheus::CONTENT_TYPE) {
+            return Err(Error::BadRequest(
+                "plan=true runs Nomad's scheduler, so it is not for a poll or a scrape".into(),
+            ));
+        }
+        // A tag costs reads of its own, so only those who show one get one.
+        let mut version = None;
+        if shown.is_some() {
+            version = Some(Version::read(&client, &selection.namespace, request.uri.query().unwrap_or_default()).await);
+        }
+        let shown = shown.and_then(Tag::parse);
+        if let Some((version, shown)) = version.zip(shown)
+            && version.confirms(shown)
+        {
+            return Ok(not_modified(shown));
+        }
+
+        let (text, tag) = self.make(client, selection, encode, version).await?;
+        if let Some((tag, shown)) = tag.zip(shown)
+            && tag.has_content_of(shown)
+        {
+            return Ok(not_modified(tag));
+        }
+        let headers = [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")];
+        Ok((tag.map(|tag| [(ETAG, tag.to_string())]), headers, Body::from(Bytes::from_owner(text))).into_response())
+    }
+
+    async fn make(
+        self: Arc<Self>,
+        client: Client,
+        selection: Selection,
+        encode: fn(&VolumeMap) -> String,
+        version: Option<Version>,
+    ) -> Result<(Text, Option<Tag>), Error> {
+        let scope = client.caller.scope();
+        let size = self.sizes.get(&scope, Instant::now()).unwrap_or(LARGEST_CLAIM);
+        let claim = Claim::of(size.clamp(SMALLEST_CLAIM, LARGEST_CLAIM), client.caller.id);
+        let mut permit = MEMORY.maps.acquire(claim).await?;
+        let making = async move {
+            let map = self.mapper.map(&client, &selection, None).await?;
+            self.sizes.insert(scope, map.weight, 0);
+            let bytes = encode(&map).into_bytes();
+            let tag = version.map(|version| version.tag(&map, &bytes));
+            drop(map);
+            permit.resize(bytes.capacity().min(LARGEST_CLAIM));
+            Ok((Text { bytes, _permit: permit }, tag))
+        };
+        on_own_thread(making).await
+    }
+}
+
+/// The work ends when this future is dropped. Its connections are still driven by the runtime.
+async fn on_own_thread<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    let cancellation = CancellationToken::new();
+    let _cancel_on_drop = cancellation.clone().drop_guard();
+    let (runtime, work) = (Handle::current(), Box::pin(work));
+    let thread = tokio::task::spawn_blocking(move || runtime.block_on(cancellation.run_until_cancelled(work)));
+    thread.await.ok().flatten().unwrap_or_else(|| Err(Error::BadAnswer("the map was not finished".into())))
+}
+
+fn not_modified(tag: Tag) -> Response {
+    (StatusCode::NOT_MODIFIED, [(ETAG, tag.to_string()), (CACHE_CONTROL, "no-store".into())]).into_response()
+}
