@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::{Failure, report, table};
-use crate::volumes::{Code, MAX_COUNT, Row, Status, VolumeMap};
+use crate::volumes::{Code, Kind, MAX_COUNT, Row, Status, VolumeMap};
 
 const SOMETHING_IS_MISSING: u8 = 3;
 const SOMETHING_HAS_A_PROBLEM: u8 = 4;
@@ -70,6 +70,10 @@ pub fn expect(map: &VolumeMap, expected: Status, is_strict: bool) -> Result<Exit
     } else if is_strict && table::problems(&map.volumes).next().is_some() {
         table::problems(&map.volumes).for_each(|problem| report(&problem));
         Ok(ExitCode::from(SOMETHING_HAS_A_PROBLEM))
+    } else if is_strict && !map.has_nodes && map.volumes.iter().any(|row| row.kind == Kind::Host) {
+        Err("cannot tell whether a host volume has a problem: this token lacks node read".to_owned().into())
+    } else if map.drain.is_some() {
+        drain(map, is_strict)
     } else {
         Ok(ExitCode::SUCCESS)
     }
@@ -88,7 +92,7 @@ pub fn drain(map: &VolumeMap, is_strict: bool) -> Result<ExitCode, Failure> {
     } else if has_failed_read {
         Err("cannot tell what a drain would strand".to_owned().into())
     } else if is_strict && !is_planned {
-        Err("cannot tell what a drain would strand: Nomad's scheduler was not asked".to_owned().into())
+        Err("cannot tell what a drain would strand: Nomad's scheduler could not judge every job".to_owned().into())
     } else {
         Ok(ExitCode::SUCCESS)
     }

@@ -23,6 +23,9 @@ pub struct VolumeMap {
     /// Some volumes that don't exist have no row.
     #[serde(skip)]
     pub is_cut_short: bool,
+    /// The token has node read, without which most problems of a host volume don't show.
+    #[serde(skip)]
+    pub has_nodes: bool,
     /// About how many bytes it took to make.
     #[serde(skip)]
     pub weight: usize,

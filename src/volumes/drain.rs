@@ -8,11 +8,14 @@ use super::{
     coverage::List,
     document::{Code, Drain, Kind, Row, Stranded, Warning},
     inventory::Inventory,
-    places::{Places, host_volumes},
-    relations::{GroupId, Want},
+    places::{Places, host_volumes, host_volumes_of},
+    relations::{GroupId, User, Want},
     scheduler::plans,
 };
-use crate::nomad::{AllocationStub, Client};
+use crate::{
+    nomad::{AllocationStub, Client},
+    resolve::split_index,
+};
 
 /// By node and group.
 type Reasons = BTreeMap<(SmolStr, GroupId), Vec<String>>;
@@ -26,24 +29,29 @@ pub struct Check<'a> {
 /// Marks the rows whose node is known to strand a job if it is drained. It asks Nomad nothing.
 pub fn mark_known(rows: &mut [Row], places: &Places, inventory: &Inventory) {
     for row in rows.iter_mut().filter(|row| row.kind == Kind::Host && inventory.coverage.has_nodes) {
-        if row.wanted_by.iter().any(|want| known_reason(row, want, places).is_some()) {
+        if !known_reasons(row, places).is_empty() {
             row.drain_strands = Some(true);
         }
     }
 }
 
-fn known_reason(row: &Row, want: &Want, places: &Places) -> Option<String> {
-    let node = row.node_id.as_deref()?;
-    if !want.is_needed() {
-        return None;
-    }
-    if !places.has_node_for(want, Some(node)) {
-        return Some(format!("no other usable node has {}", host_volumes(want).join(" together with ")));
-    }
-    let is_own_data = want.ask.requests.iter().any(|request| request.sticky || request.per_alloc);
-    (is_own_data && row.is_used_by(&want.ask.id)).then(|| {
-        format!("its data is in this node's {}, so on another node it would start on other data", row.volume_name)
-    })
+/// In a rollout, what runs on a volume can be of a version that its job no longer wants, so both count.
+fn known_reasons(row: &Row, places: &Places) -> Vec<(GroupId, String)> {
+    let lack = |namespace: &str, names: Vec<String>| {
+        let has_other_node = places.has_node_with(&names, namespace, row.node_id.as_deref());
+        (!has_other_node).then(|| format!("no other usable node has {}", names.join(" together with ")))
+    };
+    let of_user = |user: &User| {
+        let names = host_volumes_of(&user.group, split_index(&user.name).1);
+        let request = user.group.volumes.get(&*user.alias)?;
+        let own_data =
+            format!("its data is in this node's {}, so on another node it would start on other data", row.volume_name);
+        let reason = lack(&user.namespace, names).or((request.sticky || request.per_alloc).then_some(own_data))?;
+        Some((GroupId::new(&user.namespace, &user.job_id, &user.task_group), reason))
+    };
+    let of_want = |want: &Want| Some((want.ask.id.clone(), lack(&want.namespace, host_volumes(want))?));
+    let users = row.allocations.iter().filter(|user| !user.is_stopping).filter_map(of_user);
+    users.chain(row.wanted_by.iter().filter(|want| want.is_needed()).filter_map(of_want)).collect()
 }
 
 impl Check<'_> {
@@ -61,13 +69,11 @@ impl Check<'_> {
             warnings.push(Warning::new(Code::NodesUnreadable, None, message));
         }
         for row in rows.iter().filter(|row| row.drain_strands == Some(true)) {
-            for want in &row.wanted_by {
-                if let Some((node, reason)) = row.node_id.clone().zip(known_reason(row, want, places)) {
-                    reasons.entry((node, want.ask.id.clone())).or_default().push(reason);
-                }
+            for (group, reason) in known_reasons(row, places) {
+                reasons.entry((row.node_id.clone().unwrap_or_default(), group)).or_default().push(reason);
             }
         }
-        let planned = match client {
+        let is_asked = match client {
             Some(client) => self.plan(client, rows, &mut reasons, warnings).await,
             None => false,
         };
@@ -75,7 +81,8 @@ impl Check<'_> {
         let is_whole = coverage.has_nodes
             && coverage.has_everywhere(List::Jobs)
             && !self.nodes.iter().any(|node| coverage.has_unresolved_on(node));
-        if planned && is_whole {
+        let planned = is_asked && is_whole;
+        if planned {
             rows.iter_mut().for_each(|row| _ = row.drain_strands.get_or_insert(false));
         }
         let stranded = reasons.into_iter().map(|((node, group), reasons)| self.stranded(node, group, reasons));
@@ -93,6 +100,13 @@ impl Check<'_> {
         let mut is_complete = true;
         // One at a time, because a plan runs on Nomad's leader.
         for (node, namespace, job) in self.jobs_to_move() {
+            if self.runs_an_earlier_version(node, namespace, job) {
+                let message = format!(
+                    "Job {job:?} has an unfinished rollout, and a plan covers only its latest version; finish or revert it."
+                );
+                warnings.push(Warning::new(Code::NotPlanned, Some(namespace), message));
+                is_complete = false;
+            }
             let outcome = match plans::of_drain(client, namespace, job, node).await {
                 Ok(outcome) => outcome,
                 Err(warning) => {
@@ -128,6 +142,16 @@ impl Check<'_> {
             .filter(|stub| movable.contains(&(&*stub.namespace, &*stub.job_id)))
             .map(|stub| (&*stub.node_id, &*stub.namespace, &*stub.job_id))
             .collect()
+    }
+
+    /// Beside canaries, Nomad replaces such an allocation by one of that version.
+    fn runs_an_earlier_version(&self, node: &str, namespace: &str, job: &str) -> bool {
+        let mut demands = self.inventory.jobs.iter().filter(|demand| demand.namespace == namespace && demand.id == job);
+        demands.any(|demand| {
+            let is_earlier = |stub: &AllocationStub| Some(stub.job_version) < demand.job.version;
+            !demand.earlier.is_empty()
+                && self.allocations(node, namespace, job).any(|stub| stub.is_meant_to_run() && is_earlier(stub))
+        })
     }
 
     fn allocations(&self, node: &str, namespace: &str, job: &str) -> impl Iterator<Item = &AllocationStub> {

@@ -172,6 +172,7 @@ impl Placed {
                 node_id: stub.node_id.clone(),
                 node_name: known(&stub.node_name),
                 writes: !request.read_only,
+                group: self.group.clone(),
                 is_stopping: !stub.is_meant_to_run(),
             };
             Some((Kind::parse(&request.kind)?, request.volume_name(&self.stub.name), user))

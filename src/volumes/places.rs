@@ -5,7 +5,7 @@
 use foldhash::HashMap;
 
 use super::{coverage::List, document::Kind, inventory::Inventory, relations::Want};
-use crate::resolve::indexed_name;
+use crate::{nomad::Group, resolve::indexed_name};
 
 #[derive(Clone, Copy)]
 enum Owner<'a> {
@@ -37,12 +37,15 @@ impl<'a> Places<'a> {
         Self { inventory, copies }
     }
 
-    /// Whether a node that takes work, other than `except`, may have all the host volumes that this want's allocation needs.
-    pub fn has_node_for(&self, want: &Want, except: Option<&str>) -> bool {
-        let names = host_volumes(want);
+    pub fn has_node_for(&self, want: &Want) -> bool {
+        self.has_node_with(&host_volumes(want), &want.namespace, None)
+    }
+
+    /// Whether a node that takes work, other than `except`, may have all these host volumes.
+    pub fn has_node_with(&self, names: &[String], namespace: &str, except: Option<&str>) -> bool {
         let copies = names.iter().map(|name| self.copies.get(name.as_str()));
         let Some(rarest) = copies.min_by_key(|by_node| by_node.map(HashMap::len)) else { return true };
-        let has_all = |node: &str| names.iter().all(|name| self.offers(node, name, &want.namespace));
+        let has_all = |node: &str| names.iter().all(|name| self.offers(node, name, namespace));
         let takes_work = |node: &str| self.inventory.node(node).is_some_and(|node| node.takes_work());
         rarest
             .into_iter()
@@ -73,12 +76,16 @@ impl<'a> Places<'a> {
     }
 }
 
-/// The host volumes that one allocation needs together: its group's shared ones, and the per_alloc ones of its index.
 pub fn host_volumes(want: &Want) -> Vec<String> {
-    let requests = want.ask.group.volumes.values().filter(|request| request.kind == Kind::Host.name());
+    host_volumes_of(&want.ask.group, want.index)
+}
+
+/// The host volumes that one allocation needs together: its group's shared ones, and the per_alloc ones of its index.
+pub fn host_volumes_of(group: &Group, index: Option<u64>) -> Vec<String> {
+    let requests = group.volumes.values().filter(|request| request.kind == Kind::Host.name());
     let mut names: Vec<String> = requests
         .filter_map(|request| match request.per_alloc {
-            true => Some(indexed_name(&request.source, want.index?)),
+            true => Some(indexed_name(&request.source, index?)),
             false => Some(request.source.clone()),
         })
         .collect();

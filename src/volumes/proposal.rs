@@ -60,7 +60,7 @@ pub fn without_a_node(rows: &[Row], places: &Places, inventory: &Inventory) -> V
         return Vec::new();
     }
     let unmounted = proposed_wants(rows).filter(|(row, want)| row.kind == Kind::Host && !row.is_used_by(&want.ask.id));
-    let homeless = unmounted.filter(|(_, want)| !places.has_node_for(want, None));
+    let homeless = unmounted.filter(|(_, want)| !places.has_node_for(want));
     let refusal = |(_, want): (&Row, &Want)| Refusal {
         group: want.ask.id.clone(),
         reason: format!("no usable node has {}", host_volumes(want).join(" together with ")),

@@ -50,6 +50,9 @@ pub struct User {
     /// Nomad has told it to stop.
     #[serde(skip)]
     pub is_stopping: bool,
+    /// As its own version of the job has it.
+    #[serde(skip)]
+    pub group: Arc<Group>,
 }
 
 impl User {
@@ -122,6 +125,8 @@ pub struct Ask {
     pub is_proposed: bool,
     /// Of the registered group. A job file that changes the source starts at `Full`.
     pub strength: Strength,
+    /// The Raft index of the job's last change or of the group's last placement, whichever came later.
+    pub changed_at: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

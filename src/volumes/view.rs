@@ -46,6 +46,7 @@ pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, sel
     }
     keep_selected_and_related(&mut rows);
     VolumeMap {
+        has_nodes: inventory.coverage.has_nodes,
         volumes: rows,
         warnings,
         namespaces_may_be_hidden: !coverage.knows_every_namespace,

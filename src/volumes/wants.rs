@@ -128,6 +128,8 @@ impl<'a> Wants<'a> {
         let strength =
             if demand.is_proposed { self.strength_before(group, &requests) } else { self.strength(demand, group) };
         let family = if demand.parent_id.is_empty() { &demand.id } else { &demand.parent_id };
+        let placements = self.allocations_of(demand, group).iter().map(|stub| stub.create_index);
+        let changed_at = placements.chain(demand.job.job_modify_index).max().unwrap_or_default();
         Arc::new(Ask {
             id: demand.group_id(group),
             group: group.clone(),
@@ -135,6 +137,7 @@ impl<'a> Wants<'a> {
             family: family.clone(),
             is_proposed: demand.is_proposed,
             strength,
+            changed_at,
         })
     }
 

@@ -110,6 +110,43 @@ async fn a_drain_is_safe_only_if_the_scheduler_finds_a_place() {
 }
 
 #[tokio::test]
+async fn a_drain_in_the_middle_of_a_rollout_counts_what_still_runs() {
+    let scene = Scene::with_nodes(1).await;
+    let cluster = &scene.cluster;
+    let [main, one] = [&cluster.node_id, &scene.nodes[0].id];
+    for (node, name) in [(one, "old"), (main, "new"), (one, "a[0]"), (one, "a[1]"), (main, "b[0]"), (main, "b[1]")] {
+        cluster.host_volume_on(node, "default", name).await;
+    }
+    let rolling = |source| {
+        let mut job = db(2, json!({ "data": per_alloc("host", source) }));
+        job["TaskGroups"][0]["Update"] = json!({ "MaxParallel": 1, "MinHealthyTime": 200_000_000_000_u64 });
+        job
+    };
+    cluster.run(&rolling("a")).await;
+    cluster.register(&rolling("b")).await;
+    scene.shows("job=db&status=in-use", "a[1] in-use, b[0] in-use").await;
+    let (status, _, errors) = scene.command("--drain node-1 --strict").await;
+    assert_eq!(status, 4, "{errors}");
+    assert_holds(&errors, &["db.app[1]", "no other usable node has a[1]"]);
+    purge(&scene, "db").await;
+
+    let on = |source| jobs::with_canary(db(3, json!({ "data": shared("host", source) })), source);
+    cluster.run(&on("old")).await;
+    cluster.register(&on("new")).await;
+    scene.shows("job=db&status=in-use", "new in-use, old in-use").await;
+    let (status, _, errors) = scene.command("--drain node-1 --strict").await;
+    assert_eq!(status, 4, "{errors}");
+    assert_holds(&errors, &["no other usable node has old", "unfinished rollout"]);
+    for volume in items(&scene.map("volume=a&node=node-1").await["Volumes"]) {
+        scene.delete_unguarded(&json!({ "ID": volume["VolumeID"], "Namespace": "default" })).await;
+    }
+    scene.shows("drain=node-1", "old in-use").await;
+    assert_eq!(scene.command("--drain node-1 --expect in-use").await.0, 4);
+    cluster.drain(one, Some(-1)).await;
+    scene.shows("volume=new", "new in-use unplaced").await;
+}
+
+#[tokio::test]
 async fn a_drain_counts_csi_users_and_a_canary_cannot_share_a_csi_claim() {
     if !lab::has_root() {
         return;

@@ -94,7 +94,7 @@ async fn runs_on(scene: &Scene, volume: &str, node: &str) -> PathBuf {
 async fn a_database_from_an_empty_cluster_to_its_clean_up() {
     let mut scene = Scene::with_nodes(4).await;
     let file = |name: &str| scene.cluster.directory.join(name);
-    let [unreachable, backup, list] = ["unreachable", "backup.tar", "volumes.json"].map(file);
+    let [unreachable, list] = ["unreachable", "volumes.json"].map(file);
     fs::write(file("db.nomad.hcl"), JOB).unwrap();
     let cluster = &scene.cluster;
     install_ssh(cluster);
@@ -137,29 +137,32 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
     assert_holds(&said, &[&format!("would strand db.app[0] ({})", text(&stubs[0]["ID"]))]);
 
     let [moving, restoring, removing] = ["Move a", "Restore a", "Remove the old"].map(recipe);
-    let mistyped = moving[0].replace("node-1", "node-2");
-    assert_eq!(run(cluster, &mistyped, &moving[1..]).await.0, [5]);
-    assert_eq!(run(cluster, moving[0], &[moving[1], restoring[1]]).await.0, [0, 0]);
+    let names = moving[0].replace(" wal[0]", "");
+    assert_eq!(run(cluster, &names.replace("node-1", "node-2"), &moving[1..]).await.0, [5]);
+    assert_eq!(run(cluster, &names, &[restoring[1]]).await.0, [2], "there is no archive yet");
+    assert_eq!(run(cluster, &names, &[moving[1], restoring[1]]).await.0, [0, 0]);
     fs::write(&unreachable, "").unwrap();
-    assert_eq!(run(cluster, moving[0], &[restoring[2], removing[0]]).await.0, [1, 5]);
+    assert_eq!(run(cluster, &names, &[restoring[2], removing[0]]).await.0, [1, 5]);
     assert_eq!(summary(&scene.map("volume=pg%5B0%5D&status=in-use").await), "", "nothing starts on the empty volume");
     fs::remove_file(&unreachable).unwrap();
-    assert_eq!(run(cluster, moving[0], &[restoring[2]]).await.0, [0]);
+    assert_eq!(run(cluster, &names, &[restoring[2]]).await.0, [0]);
     let moved = runs_on(&scene, "pg[0]", "node-4").await;
     assert_eq!(fs::read_to_string(moved.join("rows")).unwrap(), "of the first");
-    assert_eq!((run(cluster, moving[0], &removing).await.0, first.exists()), (vec![0], false));
+    assert_eq!((run(cluster, &names, &removing).await.0, first.exists()), (vec![0], false));
 
+    let names = restoring[0].replace(" wal[1]", "") + "old=node-2";
+    let pack = format!("mkdir backup; tar -cf 'backup/pg[1].tar' -C {} .", second.display());
+    let (status, said) = run(cluster, &names, &[&pack, restoring[1]]).await;
+    assert!(status == [0, 5] && said.contains("pg[1] is in-use"));
     scene.nodes[1].agent.power_off();
     let cluster = &scene.cluster;
     let map = scene.shows("node=node-2", "pg[1] idle node-down").await;
     assert_holds(problem(&map, "node-down"), &["Restore a replica"]);
     assert_eq!((statuses(cluster, "Back up").await.0, fs::read(&list).unwrap()), (vec![4], saved));
-    assert_ne!(run(cluster, restoring[0], &[restoring[1]]).await.0, [0], "there is no archive yet");
-    let pack = format!("tar -cf {} -C {} .", backup.display(), second.display());
-    assert_eq!(run(cluster, restoring[0], &[&pack, restoring[1], restoring[2]]).await.0, [0, 0, 0]);
+    assert_eq!(run(cluster, &names, &restoring[1..]).await.0, [0, 0]);
     let restored = runs_on(&scene, "pg[1]", "node-1").await;
     assert_eq!(fs::read_to_string(restored.join("rows")).unwrap(), "of the second");
-    assert_eq!(run(cluster, restoring[0], &removing).await.0, [0]);
+    assert_eq!(run(cluster, &names, &removing).await.0, [0]);
     scene.shows("", "pg[0] in-use, pg[1] in-use, pg[2] in-use").await;
 
     assert_eq!(finish(shell(cluster, "nomad job run -detach db.nomad.hcl")).await.0, 0);
@@ -182,6 +185,43 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
     assert_eq!(scene.command_as(&one_namespace, "--drain node-1").await.0, 1);
     assert_eq!(statuses(cluster, "Drain").await.0, [0]);
     assert_eq!(cluster.get(&format!("/v1/node/{}", scene.nodes[0].id)).await["SchedulingEligibility"], "ineligible");
+}
+
+#[tokio::test]
+async fn a_replica_with_two_volumes_moves_and_is_restored_after_nomad_forgot_its_node() {
+    let mut scene = Scene::with_nodes(1).await;
+    scene.nodes.push(scene.cluster.add_node("node-4", &[]).await);
+    let cluster = &scene.cluster;
+    install_ssh(cluster);
+    for name in ["pg[0]", "wal[0]"] {
+        let volume = cluster.host_volume_on(&scene.nodes[0].id, "default", name).await;
+        fs::write(Path::new(text(&volume["HostPath"])).join("rows"), name).unwrap();
+    }
+    let volumes = json!({ "data": per_alloc("host", "pg"), "wal": per_alloc("host", "wal") });
+    cluster.run(&jobs::job("default", "db", 1, volumes)).await;
+    let has_its_data = async |scene: &Scene, node| {
+        for name in ["pg[0]", "wal[0]"] {
+            assert_eq!(fs::read_to_string(runs_on(scene, name, node).await.join("rows")).unwrap(), name);
+        }
+    };
+
+    let [moving, restoring, removing] = ["Move a", "Restore a", "Remove the old"].map(recipe);
+    let (status, said) = run(cluster, &moving[0].replace(" wal[0]", ""), &moving[1..]).await;
+    assert!(status == [5] && said.contains("name wal[0] too"));
+    assert_eq!(run(cluster, moving[0], &[moving[1], restoring[1], restoring[2]]).await.0, [0, 0, 0]);
+    has_its_data(&scene, "node-4").await;
+    assert_eq!(run(cluster, moving[0], &removing).await.0, [0]);
+
+    scene.nodes[1].agent.power_off();
+    let (cluster, lost) = (&scene.cluster, &scene.nodes[1].id);
+    cluster.node_becomes(lost, "down").await;
+    cluster.api("PUT", &format!("/v1/node/{lost}/purge"), Value::Null).await;
+    scene.shows("", "pg[0] idle node-down, wal[0] idle node-down").await;
+    let names = format!("{}old={lost} new=main", moving[0]);
+    assert_eq!(run(cluster, &names, &restoring[1..]).await.0, [0, 0]);
+    has_its_data(&scene, "main").await;
+    assert_eq!(run(cluster, &names, &removing).await.0, [0]);
+    scene.shows("", "pg[0] in-use, wal[0] in-use").await;
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ async fn a_delete_is_checked_when_it_runs() {
     for command in [&script, text(&on_page)] {
         let (status, said) = paste(cluster, command).await;
         assert_eq!(status, 1);
-        assert_holds(&said, &["pg[1] is in-use, not unused", "pg[1] is kept"]);
+        assert_holds(&said, &["pg[1] is in-use, not unused", "pg[1] was not removed"]);
     }
     cluster.run(&job(1)).await;
     let only_nomad = format!("PATH={}\n{}", cluster.agent.nomad.parent().unwrap().display(), text(&on_page));
@@ -97,6 +97,51 @@ async fn a_delete_is_checked_when_it_runs() {
         (paste(cluster, text(&command)).await.0, folder.exists(), places(&scene).await),
         (0, true, "pg[0]@main".into())
     );
+}
+
+#[tokio::test]
+async fn a_volume_whose_folder_holds_another_is_not_deleted() {
+    let scene = Scene::around(Cluster::start().await).await;
+    let cluster = &scene.cluster;
+    let outer = cluster.host_volume("default", "outer").await;
+    let script = scene.command("--volume outer --status unused --commands").await.1;
+    let folder = format!("{}/pgdata", text(&outer["HostPath"]));
+    fs::create_dir(&folder).unwrap();
+    let volume = json!({ "Name": "inner", "Namespace": "default", "NodeID": cluster.node_id, "HostPath": folder });
+    cluster.api("PUT", "/v1/volume/host/register", json!({ "Volume": volume })).await;
+    let map = scene.shows("", "inner unused, outer unused same-disk").await;
+    assert_holds(problem(&map, "same-disk"), &["Its folder holds host volume inner"]);
+    assert_eq!(live(text(&scene.map("volume=outer").await["Volumes"][0]["Command"])), "");
+
+    let rights =
+        r#"namespace "*" { capabilities = ["list-jobs", "read-job", "host-volume-write", "host-volume-read"] }"#;
+    let without_nodes = cluster.token_with("no-nodes", rights).await;
+    for (token, why) in [(&cluster.token, "same-disk"), (&without_nodes, "lacks node read")] {
+        assert_holds(&paste(cluster, &format!("NOMAD_TOKEN={token}\n{script}")).await.1, &[why, "was not removed"]);
+    }
+    assert!(fs::exists(folder).unwrap());
+}
+
+#[tokio::test]
+async fn a_shared_volume_is_made_only_where_its_whole_group_can_run() {
+    let scene = Scene::with_nodes(1).await;
+    let cluster = &scene.cluster;
+    cluster.host_volume("default", "pg[0]").await;
+    cluster.host_volume_on(&scene.nodes[0].id, "default", "pg[1]").await;
+    let with_conf = db(2, json!({ "data": per_alloc("host", "pg"), "conf": shared("host", "conf") }));
+    for (job, why) in [
+        (jobs::spread_out(db(2, json!({ "conf": shared("host", "conf") }))), "distinct_hosts"),
+        (with_conf.clone(), "also needs pg[0] together with pg[1]"),
+    ] {
+        let script = scene.with_file(&job, "--status missing --commands --plugin mkdir").await.1;
+        assert_holds(&script, &["all 2 allocations would need the node", why, "exit 1"]);
+        assert!(!live(&script).contains("volume create"), "{script}");
+    }
+
+    cluster.host_volume("default", "conf").await;
+    cluster.register(&with_conf).await;
+    let map = scene.shows("", "conf in-use, pg[0] in-use, pg[1] idle unplaced").await;
+    assert_holds(problem(&map, "unplaced"), &["No usable node has conf together with pg[1]"]);
 }
 
 #[tokio::test]

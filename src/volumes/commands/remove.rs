@@ -96,7 +96,9 @@ impl<'a> Removal<'a> {
     /// An `if` holds in a shell with or without `set -e`.
     fn checked(&self, subcommand: &str) -> String {
         let name = &self.row.volume_name;
-        let refusal = say(&format!("{name} is kept: its check failed, or nomad-enrich is not on the PATH"));
+        let refusal = say(&format!(
+            "{name} was not removed: it is gone already, its check failed, or nomad-enrich is not on the PATH"
+        ));
         format!(
             "{}if {}\nthen\n  {}\nelse\n  {refusal}\n  false\nfi\n",
             self.prelude,

@@ -51,6 +51,8 @@ pub struct Request<'a> {
 /// An allocation to be, whose host volumes all have to be on one node.
 struct Allocation<'a> {
     want: &'a Want,
+    /// A new volume that is not per_alloc ties the whole group to its node, which then counts as one allocation.
+    count: u64,
     /// Its volumes that get their node now.
     new: Vec<&'a Row>,
     /// The names of its others.
@@ -73,10 +75,19 @@ pub async fn choose(request: Request<'_>, warnings: &mut Vec<Warning>) -> Placem
     let mut trials = Trials::new(request);
 
     let mut allocations_left = MAX_ALLOCATIONS;
-    for want in wants_in_order(request) {
+    let wants = wants_in_order(request);
+    let lacks_shared: BTreeSet<&GroupId> = undecided
+        .values()
+        .flat_map(|&position| &rows[position].wanted_by)
+        .filter(|want| want.is_needed() && want.index.is_none())
+        .map(|want| &want.ask.id)
+        .collect();
+    for together in wants.chunk_by(|one, next| one.ask.id == next.ask.id && lacks_shared.contains(&one.ask.id)) {
+        let Some(&want) = together.first() else { continue };
+        let count = if lacks_shared.contains(&want.ask.id) { want.ask.group.count } else { 1 };
         let mut positions = Vec::new();
-        let mut allocation = Allocation { want, new: Vec::new(), others: Vec::new() };
-        for name in host_volumes(want) {
+        let mut allocation = Allocation { want, count, new: Vec::new(), others: Vec::new() };
+        for name in together.iter().flat_map(|want| host_volumes(want)).collect::<BTreeSet<_>>() {
             let found = undecided.get(&(&*want.namespace, name.as_str())).copied();
             match found {
                 Some(position) => positions.push(position),
@@ -92,6 +103,12 @@ pub async fn choose(request: Request<'_>, warnings: &mut Vec<Warning>) -> Placem
                 "one script places the volumes of at most {MAX_ALLOCATIONS} allocations; run it, and ask again"
             )),
             _ => place(&allocation, &chosen, &mut trials, request).await,
+        };
+        let placement = match count {
+            0 | 1 => placement,
+            _ => placement.map_err(|why| {
+                format!("all {count} allocations would need the node of a volume that is not per_alloc, and {why}")
+            }),
         };
         allocations_left = allocations_left.saturating_sub(1);
         for (position, row) in positions.into_iter().zip(allocation.new) {
@@ -113,7 +130,7 @@ fn wants_in_order(Request { rows, selection, .. }: Request<'_>) -> Vec<&Want> {
     let groups: BTreeSet<&GroupId> = selected.flat_map(|row| &row.wanted_by).map(|want| &want.ask.id).collect();
     let hosts = rows.iter().filter(|row| row.kind == Kind::Host);
     let needed = hosts.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed() && groups.contains(&want.ask.id));
-    // The selected job chooses first. A shared volume goes with its group's first index, if that has any.
+    // The selected job chooses first.
     let in_order: BTreeMap<_, &Want> = needed
         .map(|want| {
             let is_other_job = !selection.includes_job(&want.namespace, &want.job_id);
@@ -131,7 +148,7 @@ async fn place<'a>(
 ) -> Result<Placement, String> {
     if let Some(row) = allocation.new.iter().find(|row| row.notes.may_remain_on_a_node) {
         return Err(format!(
-            "a node still reports {} and may hold its data; after a delete, that ends within ten seconds",
+            "a node still reports {} and may hold its data; that ends within ten seconds of a delete, unless it was forced",
             row.volume_name
         ));
     }
@@ -141,7 +158,9 @@ async fn place<'a>(
     let want = allocation.want;
     let label = request.inventory.node_label(node);
     let reason = match &allocation.others[..] {
-        [] if want.index.is_some() => "of the nodes that will do, it has the fewest indexes of this source".into(),
+        [] if want.index.is_some() && allocation.count == 1 => {
+            "of the nodes that will do, it has the fewest indexes of this source".into()
+        }
         [] => "of the nodes that will do, it has the fewest volumes".into(),
         others => format!("the same allocation also needs {}, there", others.join(" and ")),
     };
@@ -154,8 +173,11 @@ async fn place<'a>(
             if request.selection.plans_nodes() { "plan-job" } else { "plan=true" }
         ),
     });
-    if want.index.is_none() && want.ask.group.count > 1 {
-        notes.push(format!("It is not per_alloc, so all {} allocations will need that node.", want.ask.group.count));
+    if allocation.count > 1 {
+        let count = allocation.count;
+        notes.push(format!(
+            "The group has a volume that is not per_alloc, so all {count} allocations will need that node."
+        ));
     }
     Ok(Placement { node_id: node.into(), notes })
 }

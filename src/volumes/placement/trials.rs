@@ -138,6 +138,7 @@ impl<'a> Trials<'a> {
         for group in others.iter().chain([own]) {
             *counts.entry(&*group.task_group).or_default() += 1;
         }
+        counts.entry(&*own.task_group).and_modify(|count: &mut u64| *count = allocation.count.max(*count));
         let of_models = allocation.new.iter().filter_map(|row| models.of(row).ok());
         let constraints = of_models.flat_map(|model| &model.details.constraints).collect();
         let job = self.job(own).await.ok_or(Unplanned)?.clone();

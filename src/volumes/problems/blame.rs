@@ -6,6 +6,7 @@ use super::{held, nodes};
 use crate::volumes::{
     document::{Kind, Problem, ProblemCode, Row},
     inventory::Inventory,
+    places::{Places, host_volumes},
     relations::{GroupId, Want},
     scheduler::Refusal,
     status::Status,
@@ -14,7 +15,7 @@ use crate::volumes::{
 /// A row, by its position, and how the refused group wants it.
 type Suspect = (usize, Want);
 
-pub fn add(rows: &mut [Row], inventory: &Inventory, refusals: &[Refusal]) {
+pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, refusals: &[Refusal]) {
     let mut by_group: HashMap<GroupId, Vec<Suspect>> = HashMap::new();
     for (position, row) in rows.iter().enumerate() {
         for want in row.wanted_by.iter().filter(|want| want.is_awaited()) {
@@ -29,12 +30,12 @@ pub fn add(rows: &mut [Row], inventory: &Inventory, refusals: &[Refusal]) {
                 |(position, want)| want.index.is_some() && !rows[*position].is_used_by(&want.ask.id),
                 |(_, want)| want.index.is_none(),
             );
-            explain(rows, suspects, refusal, inventory);
+            explain(rows, suspects, refusal, inventory, places);
         }
     }
 }
 
-fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inventory: &Inventory) {
+fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inventory: &Inventory, places: &Places) {
     let has_status = |status| suspects.iter().any(|(position, _)| rows[*position].status() == status);
     let is_job_file = suspects.iter().any(|(_, want)| want.ask.is_proposed);
     // A volume that cannot be judged may be the cause. A job file has to fail its check all the same.
@@ -67,9 +68,15 @@ fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inve
     let is_in_doubt =
         |row: &Row| row.status() == Status::Unknown || (row.kind == Kind::Host && !inventory.coverage.has_nodes);
     keep_if_any(&mut suspects, |(position, _)| is_in_doubt(&rows[*position]), |_| false);
+    let has_no_node = |want: &Want| inventory.coverage.has_nodes && !places.has_node_for(want);
+    keep_if_any(&mut suspects, |(_, want)| has_no_node(want), |_| false);
     keep_if_any(&mut suspects, |(position, want)| !rows[*position].is_used_by(&want.ask.id), |_| false);
-    for (position, _) in suspects {
-        rows[position].problems.push(Problem { code: ProblemCode::Unplaced, message: verdict.clone() });
+    for (position, want) in suspects {
+        let mut message = verdict.clone();
+        if has_no_node(&want) {
+            message += &format!(" No usable node has {}.", host_volumes(&want).join(" together with "));
+        }
+        rows[position].problems.push(Problem { code: ProblemCode::Unplaced, message });
     }
 }
 

@@ -1,6 +1,6 @@
 //! Two volumes that are the same storage, so that deleting one destroys the other's data.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use foldhash::HashMap;
 
@@ -19,12 +19,12 @@ pub struct Disks<'a> {
     /// By plugin and external ID, the first volume and the second, if there is one.
     csi: HashMap<(&'a str, &'a str), (&'a CsiVolumeStub, Option<&'a CsiVolumeStub>)>,
     /// By node and path, the name of each host volume and whether it is dynamic.
-    host: HashMap<(&'a str, &'a Path), Vec<(&'a str, bool)>>,
+    host: BTreeMap<(&'a str, &'a Path), Vec<(&'a str, bool)>>,
 }
 
 impl<'a> Disks<'a> {
     pub fn new(inventory: &'a Inventory) -> Self {
-        let mut disks = Self { inventory, csi: HashMap::default(), host: HashMap::default() };
+        let mut disks = Self { inventory, csi: HashMap::default(), host: BTreeMap::new() };
         for volume in inventory.csi.iter().filter(|volume| !volume.external_id.is_empty()) {
             let entry = disks.csi.entry((&volume.plugin_id, &volume.external_id));
             entry.and_modify(|(_, second)| *second = Some(volume)).or_insert((volume, None));
@@ -39,8 +39,13 @@ impl<'a> Disks<'a> {
     }
 
     pub fn same_disk(&self, row: &Row) -> Option<Problem> {
-        let twin = if row.kind == Kind::Csi { self.csi_twin(row) } else { self.host_twin(row) }?;
-        let message = format!("It is the same storage as {twin}, so deleting the data of one destroys that of both.");
+        let twin = if row.kind == Kind::Csi { self.csi_twin(row) } else { self.host_twin(row) };
+        let message = match twin {
+            Some(twin) => {
+                format!("It is the same storage as {twin}, so deleting the data of one destroys that of both.")
+            }
+            None => format!("Its folder holds {}, so deleting its data destroys that too.", self.nested(row)?),
+        };
         problem(ProblemCode::SameDisk, message)
     }
 
@@ -59,6 +64,20 @@ impl<'a> Disks<'a> {
         let could_be_removed = row.is_dynamic() || row.status() == Status::Unused;
         let mut others = self.host.get(&(node, Path::new(path)))?.iter().filter(|(name, _)| *name != row.volume_name);
         let (twin, _) = others.find(|(_, is_dynamic)| *is_dynamic || could_be_removed)?;
-        Some(format!("host volume {twin} ({path} on node {})", self.inventory.node_label(node)))
+        Some(self.describe(twin, Path::new(path), node))
+    }
+
+    /// A static volume, such as `/`, often holds others, and no command deletes its files.
+    fn nested(&self, row: &Row) -> Option<String> {
+        let node = row.node_id.as_deref().filter(|_| row.is_dynamic())?;
+        let outer = Path::new(row.host_path.as_deref()?);
+        // A folder's contents sort right after it.
+        let ((next_node, inner), names) = self.host.range((node, outer)..).find(|(key, _)| **key != (node, outer))?;
+        let (name, _) = names.first().filter(|_| *next_node == node && inner.starts_with(outer))?;
+        Some(self.describe(name, inner, node))
+    }
+
+    fn describe(&self, name: &str, path: &Path, node: &str) -> String {
+        format!("host volume {name} ({} on node {})", path.display(), self.inventory.node_label(node))
     }
 }

@@ -57,7 +57,7 @@ pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, evidence: &
         let duplicate = nodes::duplicate(copies, inventory);
         copies.iter_mut().for_each(|row| row.problems.extend(duplicate.clone()));
     }
-    blame::add(rows, inventory, refusals);
+    blame::add(rows, inventory, places, refusals);
     rows.iter_mut().for_each(|row| row.problems.sort());
 }
 

@@ -37,7 +37,7 @@ pub fn closed_and_only(row: &Row, inventory: &Inventory, places: &Places) -> Opt
     if inventory.node(row.node_id.as_deref()?)?.takes_work() {
         return None;
     }
-    let want = row.wanted_by.iter().find(|want| !want.is_standby() && !places.has_node_for(want, None))?;
+    let want = row.wanted_by.iter().find(|want| !want.is_standby() && !places.has_node_for(want))?;
     closed(row, inventory, &want.ask.id)
 }
 
@@ -62,7 +62,7 @@ pub fn closed(row: &Row, inventory: &Inventory, group: &GroupId) -> Option<Probl
 
 pub fn forgotten(row: &Row) -> Option<Problem> {
     let message = format!(
-        "Its node reports it as {} in {}, but the servers don't know it, so no job can use it. After a forced delete, its data is still there. After an ordinary one, this row goes within ten seconds.",
+        "Its node reports it as {} in {}, but the servers don't know it, so no job can use it. After an ordinary delete, this row goes within ten seconds. After a forced one, its data is still there, and the node takes no new volume of this name; to use the data, pack it and follow the recipe \"Restore a replica\" on another node.",
         row.notes.forgotten_id.as_ref()?,
         row.host_path.as_deref().unwrap_or_default()
     );

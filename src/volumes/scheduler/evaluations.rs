@@ -38,7 +38,7 @@ impl LatestTry {
 
 pub async fn read(client: &Client, rows: &[Row], warnings: &mut Vec<Warning>) -> Vec<LatestTry> {
     let groups = groups_to_ask_about(rows);
-    let reads: Vec<_> = groups.iter().map(|ask| latest(client, &ask.id)).collect();
+    let reads: Vec<_> = groups.iter().map(|ask| latest(client, ask)).collect();
     let reads: Vec<_> = stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await;
     let mut tries = Vec::new();
     for (ask, read) in groups.into_iter().zip(reads) {
@@ -78,9 +78,13 @@ fn groups_to_ask_about(rows: &[Row]) -> Vec<&Ask> {
     by_family.into_values().collect()
 }
 
-async fn latest(client: &Client, group: &GroupId) -> Result<Option<Evaluation>, ReadError> {
+async fn latest(client: &Client, ask: &Ask) -> Result<Option<Evaluation>, ReadError> {
+    let group = &ask.id;
     let path = format!("{}/evaluations", job_path(&group.job_id));
     let all: Vec<Evaluation> = client.list(&path, &[("namespace", &group.namespace)]).await?;
     let tried = all.into_iter().filter(|each| matches!(each.status.as_str(), "complete" | "failed" | "blocked"));
-    Ok(tried.max_by_key(|each| each.modify_index))
+    // While a canary waits, later evaluations don't try again what has failed, and so report nothing.
+    let still_fails =
+        |each: &Evaluation| each.modify_index > ask.changed_at && each.failed_groups.contains_key(&*group.task_group);
+    Ok(tried.max_by_key(|each| (still_fails(each), each.modify_index)))
 }

@@ -19,10 +19,11 @@ pub struct Refusal {
 
 fn reasons(failure: &PlacementFailure) -> String {
     let nodes = |count: &u64| format!("{count} {}", if *count == 1 { "node" } else { "nodes" });
-    // A trial adds a constraint of its own, which tells the user nothing.
+    // Trials and drains add a constraint of their own, which tells the user nothing.
+    let own = ["set_contains_any", "!="].map(|operand| format!("{NODE_ID} {operand}"));
     let mut filters: Vec<_> = failure.constraint_filtered.iter().collect();
     if filters.len() > 1 || !failure.dimension_exhausted.is_empty() {
-        filters.retain(|(why, _)| !why.starts_with(&format!("{NODE_ID} set_contains_any")));
+        filters.retain(|(why, _)| !own.iter().any(|start| why.starts_with(start)));
     }
     let filtered = filters.into_iter().map(|(why, count)| format!("\"{why}\" ruled out {}", nodes(count)));
     let exhausted =
