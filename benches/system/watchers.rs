@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use lab::{Cluster, Options, Proxy, Tap, Wire, jobs};
+use lab::{Cluster, Options, Proxy, Reply, Tap, Wire, jobs};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -169,13 +169,22 @@ async fn watch(url: String, token: &str, index: &str) -> Instant {
     }
 }
 
+async fn calm_list(cluster: &Cluster) -> Reply {
+    let read = async |query: &str| lab::get(format!("{}/v1/allocations?{query}", cluster.url), &cluster.token).await;
+    lab::eventually("a list that stays as it is", async || {
+        let index = read("").await.header("x-nomad-index")?.to_owned();
+        let later = read(&format!("index={index}&wait=20s")).await;
+        (later.header("x-nomad-index")? == index).then_some(later)
+    })
+    .await
+}
+
 /// Three hundred watchers of a list that a probe can stand in for.
 async fn large_list(table: &mut Table) {
     for wait in ["5m", "5s"] {
         let cluster = Cluster::with(Options { host_volumes: vec!["large"], ..Options::default() }).await;
         let stubs = cluster.run(&recording::job("large", 200, jobs::shared("host", "large"))).await;
-        sleep(SETTLING).await;
-        let list = lab::get(format!("{}/v1/allocations", cluster.url), &cluster.token).await;
+        let list = calm_list(&cluster).await;
         let index = list.header("x-nomad-index").unwrap();
         let tap = Tap::start(&cluster.url).await;
         let proxy = start_ours(&tap.url).await;
@@ -186,9 +195,11 @@ async fn large_list(table: &mut Table) {
             let (cpu, bytes) = (cluster.agent.cpu_seconds(), tap.bytes());
             sleep(Duration::from_secs(30)).await;
             let (cpu, bytes) = (cluster.agent.cpu_seconds() - cpu, tap.bytes() - bytes);
+            let changed = Instant::now();
             cluster.api("PUT", &format!("/v1/allocation/{}/stop", stubs[0]["ID"].as_str().unwrap()), json!({})).await;
-            (cpu, bytes, Instant::now())
+            (cpu, bytes, changed)
         });
+        assert!(heard.iter().all(|&time| time > changed), "the list was not quiet");
         let delays = || heard.iter().map(|time| time.duration_since(changed).as_secs_f64());
         let (megabytes, kilobytes) = (bytes as f64 / 30e6, list.body.len() / 1000);
         let news =

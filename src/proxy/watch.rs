@@ -56,13 +56,13 @@ pub async fn send(
     let _place = proxy.occupancy.watchers.enter(caller)?;
     match upload {
         Upload::Whole(body) if body.len() <= MAX_BODY => {
-            take_turns(proxy, BlockingQuery::new(std::mem::take(request), body, watch, caller, delivery)).await
+            take_turns(proxy, &mut BlockingQuery::new(std::mem::take(request), body, watch, caller, delivery)).await
         }
         _ => Box::pin(proxy.upstreams.send(Need::Transfer, caller, request, delivery)).await,
     }
 }
 
-async fn take_turns(proxy: &Proxy, mut query: BlockingQuery) -> Result<Response<Answer>, Error> {
+async fn take_turns(proxy: &Proxy, query: &mut BlockingQuery) -> Result<Response<Answer>, Error> {
     const LAST: Timing = Timing::Last { is_large: false };
     let upstreams = &proxy.upstreams;
     let mut watcher = upstreams.watcher(query.subject);

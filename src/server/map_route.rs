@@ -1,12 +1,17 @@
 //! `/_enrich/v1/volumes`. Maps are made within the memory budget, and off the threads that forward.
 
-use std::sync::Arc;
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    io::{self, BufWriter, Write},
+    sync::Arc,
+};
 
 use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use bytes::Bytes;
+use futures_util::stream;
 use http::{
     StatusCode,
     header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
@@ -30,6 +35,7 @@ const LARGEST_CLAIM: usize = MAPS / 2;
 /// Each map also takes a thread, and this keeps them to 32.
 const SMALLEST_CLAIM: usize = MAPS / 32;
 const SIZES_BYTES: u64 = 1 << 20;
+const PIECE: usize = 64 << 10;
 
 pub struct Maps {
     pub mapper: Mapper,
@@ -37,15 +43,34 @@ pub struct Maps {
     sizes: Cache<Scope, usize>,
 }
 
-/// It counts against the budget until its reader has the last byte.
+/// It counts against the budget until its reader has the last piece.
 struct Text {
-    bytes: Vec<u8>,
+    pieces: Pieces,
     _permit: Permit,
 }
 
-impl AsRef<[u8]> for Text {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+/// Pieces fit into the memory that the lists have just left, where one large buffer would take more.
+#[derive(Default, Hash)]
+struct Pieces(VecDeque<Vec<u8>>);
+
+type Encoder = fn(&VolumeMap, &mut BufWriter<&mut Pieces>) -> io::Result<()>;
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.push_back(bytes.into());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Iterator for Text {
+    type Item = Result<Vec<u8>, Infallible>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.pieces.0.pop_front().map(Ok)
     }
 }
 
@@ -61,9 +86,11 @@ impl Maps {
         request: &Parts,
     ) -> Result<Response, Error> {
         let format = Query::of(&request.uri).value("format");
-        let (content_type, encode): (_, fn(&VolumeMap) -> String) = match format.as_deref() {
-            None | Some("json") => ("application/json", VolumeMap::to_json),
-            Some("prometheus") => (prometheus::CONTENT_TYPE, prometheus::encode),
+        let (content_type, encode): (_, Encoder) = match format.as_deref() {
+            None | Some("json") => ("application/json", |map, text| Ok(serde_json::to_writer(text, map)?)),
+            Some("prometheus") => {
+                (prometheus::CONTENT_TYPE, |map, text| text.write_all(prometheus::encode(map).as_bytes()))
+            }
             Some(other) => return Err(Error::BadRequest(format!("format is json or prometheus, not {other:?}"))),
         };
         let shown = request.headers.get(IF_NONE_MATCH).map(|tag| tag.to_str().unwrap_or_default());
@@ -91,14 +118,14 @@ impl Maps {
             return Ok(not_modified(tag));
         }
         let headers = [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")];
-        Ok((tag.map(|tag| [(ETAG, tag.to_string())]), headers, Body::from(Bytes::from_owner(text))).into_response())
+        Ok((tag.map(|tag| [(ETAG, tag.to_string())]), headers, Body::from_stream(stream::iter(text))).into_response())
     }
 
     async fn make(
         self: Arc<Self>,
         client: Client,
         selection: Selection,
-        encode: fn(&VolumeMap) -> String,
+        encode: Encoder,
         version: Option<Version>,
     ) -> Result<(Text, Option<Tag>), Error> {
         let scope = client.caller.scope();
@@ -108,11 +135,13 @@ impl Maps {
         let making = async move {
             let map = self.mapper.map(&client, &selection, None).await?;
             self.sizes.insert(scope, map.weight, 0);
-            let bytes = encode(&map).into_bytes();
-            let tag = version.map(|version| version.tag(&map, &bytes));
+            let mut pieces = Pieces::default();
+            // The writer flushes when it is dropped, and writing to memory cannot fail.
+            _ = encode(&map, &mut BufWriter::with_capacity(PIECE, &mut pieces));
+            let tag = version.map(|version| version.tag(&map, &pieces));
             drop(map);
-            permit.resize(bytes.capacity().min(LARGEST_CLAIM));
-            Ok((Text { bytes, _permit: permit }, tag))
+            permit.resize(pieces.0.iter().map(Vec::len).sum::<usize>().min(LARGEST_CLAIM));
+            Ok((Text { pieces, _permit: permit }, tag))
         };
         on_own_thread(making).await
     }
