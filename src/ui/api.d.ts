@@ -5,6 +5,8 @@ export type Status = "missing" | "in-use" | "idle" | "unused" | "unknown";
 export interface Allocation {
   Namespace: string;
   NodeID: string;
+  ClientStatus: string;
+  CreateIndex: number;
   ResolvedVolumes?: Record<string, { Type: string; VolumeName: string; UIPath: string | null }> | null;
 }
 
@@ -16,6 +18,8 @@ export interface VolumeRequest {
 }
 
 export interface Job {
+  Type: string;
+  Stop: boolean;
   TaskGroups: { Name: string; Volumes: Record<string, VolumeRequest> | null }[];
 }
 
@@ -37,6 +41,12 @@ export interface User {
   Mounts: { Task: string; Destination: string; ReadOnly: boolean }[];
 }
 
+export interface Problem {
+  Code: string;
+  Message: string;
+  Group: Group | null;
+}
+
 export interface Row {
   Type: string;
   VolumeName: string;
@@ -52,7 +62,7 @@ export interface Row {
   CapacityBytes: number | null;
   Status: Status;
   Hint: string | null;
-  Problems: { Code: string; Message: string }[];
+  Problems: Problem[];
   Allocations: User[];
   WantedBy: (Group & { Index: number | null })[];
   LastUser: { ID: string; Name: string; JobID: string; EndedAt: string } | null;
@@ -70,4 +80,9 @@ export interface VolumeMap {
   Volumes: Row[];
   Warnings: { Code: string; Namespace: string | null; Message: string }[];
   NamespacesMayBeHidden: boolean;
+  Drain: {
+    Planned: boolean;
+    Stranded: (Group & { NodeID: string; Message: string })[];
+    Nodes: { ID: string; Name: string }[];
+  } | null;
 }

@@ -43,18 +43,27 @@ pub static ASSETS: LazyLock<[Asset; 4]> = LazyLock::new(|| {
             content_type: "text/css; charset=utf-8",
             content: include_str!("map/map.css").into(),
         },
-        script!("/_enrich/ui.js": "shared/dom" "shared/connections" "shared/nomad" "links/parking" "links/markup"
-            "links/patches" "links/visit" "links/allocation" "links/host-volume" "links/job" "links/main"),
-        script!("/_enrich/map.js": "shared/dom" "shared/connections" "shared/nomad" "map/widgets" "map/feed"
-            "map/sign-in" "map/filters" "map/lines" "map/list" "map/panel" "map/main"),
+        script!("/_enrich/ui.js": "shared/dom" "shared/connections" "shared/nomad" "shared/feed" "links/parking"
+            "links/markup" "links/patches" "links/visit" "links/allocation" "links/host-volume" "links/job-rows"
+            "links/task-group" "links/job" "links/sign-in" "links/main"),
+        script!("/_enrich/map.js": "shared/dom" "shared/connections" "shared/nomad" "shared/feed" "map/widgets"
+            "map/sign-in" "map/filters" "map/search" "map/drain" "map/lines" "map/list" "map/details" "map/panel"
+            "map/main"),
     ]
 });
 
 /// Joins modules into one script, because a browser may have only one connection free to load them.
-/// Each `import` must be on one line, and no two modules may declare the same name.
+/// No two modules may declare the same name, so a test lints the joined scripts.
 fn bundle(modules: &[&str]) -> String {
-    let lines = modules.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
-    let lines: Vec<&str> = lines.map(|line| line.strip_prefix("export ").unwrap_or(line)).collect();
+    let mut lines = Vec::new();
+    let mut is_in_import = false;
+    for line in modules.iter().flat_map(|module| module.lines()) {
+        if is_in_import || line.starts_with("import ") {
+            is_in_import = !line.ends_with(';');
+        } else {
+            lines.push(line.strip_prefix("export ").unwrap_or(line));
+        }
+    }
     format!("(() => {{\n\"use strict\";\n{}\n}})();\n", lines.join("\n"))
 }
 

@@ -84,6 +84,16 @@ pub struct Drain {
     /// Nomad's scheduler was asked about every job that would have to move.
     pub planned: bool,
     pub stranded: Vec<Stranded>,
+    /// Those that the filter names, with or without volumes.
+    pub nodes: Vec<DrainedNode>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct DrainedNode {
+    #[serde(rename = "ID")]
+    pub id: SmolStr,
+    pub name: SmolStr,
 }
 
 #[derive(Debug, Serialize)]
@@ -222,6 +232,14 @@ pub struct CsiDetails {
 pub struct Problem {
     pub code: ProblemCode,
     pub message: String,
+    /// The only group that it concerns. `None` where it concerns all that use or want the volume.
+    pub group: Option<GroupId>,
+}
+
+impl Problem {
+    pub fn keeps_from_placement(&self, group: &GroupId) -> bool {
+        self.code.stops_placement() && self.group.as_ref().is_none_or(|concerned| concerned == group)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -259,7 +277,7 @@ impl ProblemCode {
     }
 
     /// Whether it can be the reason why Nomad finds no place for a group.
-    pub fn stops_placement(self) -> bool {
+    fn stops_placement(self) -> bool {
         !matches!(self, Self::Duplicate | Self::Shared | Self::SameDisk | Self::Forgotten | Self::Unplaced)
     }
 }

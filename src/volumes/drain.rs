@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::{
     coverage::List,
-    document::{Code, Drain, Kind, Row, Stranded, Warning},
+    document::{Code, Drain, DrainedNode, Kind, Row, Stranded, Warning},
     inventory::Inventory,
     places::{Places, host_volumes, host_volumes_of},
     relations::{GroupId, User, Want},
@@ -86,7 +86,9 @@ impl Check<'_> {
             rows.iter_mut().for_each(|row| _ = row.drain_strands.get_or_insert(false));
         }
         let stranded = reasons.into_iter().map(|((node, group), reasons)| self.stranded(node, group, reasons));
-        Drain { planned, stranded: stranded.collect() }
+        let nodes = self.inventory.each_node().filter(|node| self.nodes.contains(&*node.id));
+        let nodes = nodes.map(|node| DrainedNode { id: node.id.clone(), name: node.name.clone() });
+        Drain { planned, stranded: stranded.collect(), nodes: nodes.collect() }
     }
 
     /// Whether every job was planned.

@@ -11,7 +11,10 @@ export default [
     rules: {
       eqeqeq: "error",
       // Names are users' text, and must never be parsed as markup.
-      "no-restricted-properties": ["error", ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property }))],
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property })),
+      ],
     },
   },
 ];

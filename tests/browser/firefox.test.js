@@ -34,7 +34,12 @@ test("in Firefox, links move within the app, and open while the UI holds every c
       return page;
     };
     const find = (page, selector, text) =>
-      page.waitForFunction((selector, text) => [...document.querySelectorAll(selector)].find((each) => each.textContent.trim() === text), { polling: 100 }, selector, text);
+      page.waitForFunction(
+        (selector, text) => [...document.querySelectorAll(selector)].find((each) => each.textContent.trim() === text),
+        { polling: 100 },
+        selector,
+        text,
+      );
     const ours = (page, name) => find(page, "a[data-enrich]", name);
 
     const page = await open(`/ui/allocations/${lab.web[1]}`);

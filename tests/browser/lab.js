@@ -7,11 +7,18 @@ import { setTimeout } from "node:timers/promises";
 
 export const lab = JSON.parse(process.env.LAB);
 
-export const onPath = (...names) => process.env.PATH.split(":").flatMap((path) => names.map((name) => join(path, name))).find(existsSync);
+export const onPath = (...names) =>
+  process.env.PATH.split(":")
+    .flatMap((path) => names.map((name) => join(path, name)))
+    .find(existsSync);
 
-/** Until a request from this page gets no connection. The UI pauses between two queries, so it must be so for a while. */
+/** Until this page gets no connection for a while. A moment is not enough, since the UI pauses between two queries. */
 export async function untilStarved(page) {
-  const isAnswered = () => fetch("/_enrich/health", { cache: "no-store", signal: AbortSignal.timeout(3000) }).then(() => true, () => false);
+  const isAnswered = () =>
+    fetch("/_enrich/health", { cache: "no-store", signal: AbortSignal.timeout(3000) }).then(
+      () => true,
+      () => false,
+    );
   for (let tries = 0; await page.evaluate(isAnswered); tries++) {
     assert.ok(tries < 120, "the UI never took all connections");
     await setTimeout(500);

@@ -22,7 +22,10 @@ test("without the script, Nomad's UI has the faults that it corrects", () =>
     assert.match(await shown(box(page, "Tasks")), /static ?: data /);
     assert.equal(await link(page, "data[1]").count(), 0);
 
-    for (const [id, name] of [[lab.old, "before[0]"], [lab.stopped, "paused[0]"]]) {
+    for (const [id, name] of [
+      [lab.old, "before[0]"],
+      [lab.stopped, "paused[0]"],
+    ]) {
       await page.goto(lab.stock + allocation(id));
       assert.doesNotMatch(await link(page, name).getAttribute("href"), /@prod/);
     }
@@ -35,7 +38,10 @@ test("without the script, Nomad's UI has the faults that it corrects", () =>
     assert.doesNotMatch(page.url(), /webdata/);
   }));
 
-for (const [name, end] of [["an allocation's", ""], ["a task's", "/main"]]) {
+for (const [name, end] of [
+  ["an allocation's", ""],
+  ["a task's", "/main"],
+]) {
   test(`each link on ${name} page lands on the right volume`, () =>
     withPage(async (page) => {
       const follow = async (id, name) => {
@@ -44,7 +50,11 @@ for (const [name, end] of [["an allocation's", ""], ["a task's", "/main"]]) {
         assert.equal(await link(page, name).count(), 1);
         await ours(page, name).click();
       };
-      for (const [id, name] of [[lab.web[1], "webdata[1]"], [lab.old, "before[0]"], [lab.stopped, "paused[0]"]]) {
+      for (const [id, name] of [
+        [lab.web[1], "webdata[1]"],
+        [lab.old, "before[0]"],
+        [lab.stopped, "paused[0]"],
+      ]) {
         await follow(id, name);
         await assertCsiPage(page, name);
       }
@@ -75,7 +85,10 @@ test("a task group shows its volumes' indexes and troubles, and links each", () 
     await page.goto("/ui/jobs/web@prod/app");
     await ours(page, "static").waitFor();
     await box(page, "Volume Requirements").getByText("webdata[0…1]", { exact: true }).waitFor();
-    assert.equal(await ours(page, "shared").getAttribute("href"), `/ui/clients/${lab.node}`);
+    assert.equal(
+      await ours(page, "shared").and(page.locator(":not(.tag)")).getAttribute("href"),
+      `/ui/clients/${lab.node}`,
+    );
     await ours(page, "csi").click();
     await page.waitForURL("**/_enrich/?namespace=prod&job=web");
     await page.getByRole("button", { name: "webdata[3] idle" }).waitFor();
@@ -92,7 +105,9 @@ test("it follows navigation inside the app and never shows another page's names"
       const look = () => {
         const index = document.querySelector("h1.title")?.textContent.match(/web\.app(\[\d\])/)?.[1];
         const names = [...document.querySelectorAll("a[data-enrich]")].map((link) => link.textContent);
-        names.filter((name) => index && name.includes("[")).forEach((name) => window.namesFitTitle.add(name.endsWith(index)));
+        names
+          .filter((name) => index && name.includes("["))
+          .forEach((name) => window.namesFitTitle.add(name.endsWith(index)));
         requestAnimationFrame(look);
       };
       look();
@@ -103,7 +118,11 @@ test("it follows navigation inside the app and never shows another page's names"
     await link(page, lab.web[1].slice(0, 8)).click();
     await ours(page, "data[1]").waitFor();
     // Straight from one allocation to another, where Ember reuses its elements.
-    for (const [steps, name] of [[-2, "data[0]"], [2, "data[1]"], [-2, "data[0]"]]) {
+    for (const [steps, name] of [
+      [-2, "data[0]"],
+      [2, "data[1]"],
+      [-2, "data[0]"],
+    ]) {
       await page.evaluate((steps) => history.go(steps), steps);
       await ours(page, name).waitFor();
     }
@@ -138,7 +157,10 @@ test("links are corrected after signing in with a one-time token, as `nomad ui -
 test("links work by keyboard and middle click", () =>
   withPage(async (page) => {
     await page.goto(allocation(lab.web[0]));
-    const [tab] = await Promise.all([page.context().waitForEvent("page"), ours(page, "webdata[0]").click({ button: "middle" })]);
+    const [tab] = await Promise.all([
+      page.context().waitForEvent("page"),
+      ours(page, "webdata[0]").click({ button: "middle" }),
+    ]);
     await assertCsiPage(tab, "webdata[0]");
     await ours(page, "webdata[0]").press("Enter");
     await assertCsiPage(page, "webdata[0]");
@@ -211,7 +233,9 @@ if (hasDynamicVolumes) {
   test("names come at once, failed reads are tried again, and a deleted volume is gone", () =>
     withPage(async (page) => {
       let isBroken = true;
-      await page.route(/type=host|_enrich\/v1/, (route) => (isBroken ? route.fulfill({ status: 502 }) : route.continue()));
+      await page.route(/type=host|_enrich\/v1/, (route) =>
+        isBroken ? route.fulfill({ status: 502 }) : route.continue(),
+      );
       await page.goto(allocation(lab.web[1]));
       await box(page, "Tasks").getByText("scratch[1]", { exact: true }).waitFor();
       assert.equal(await link(page, "scratch[1]").count(), 0);
@@ -220,7 +244,7 @@ if (hasDynamicVolumes) {
 
       isBroken = true;
       await ours(page, "scratch[1]").click();
-      await page.getByText("Looking for allocations").waitFor();
+      await page.getByText("It could not be checked whether").waitFor();
       assert.doesNotMatch(await shown(box(page, "Allocations")), /No Allocations/);
       isBroken = false;
       await link(box(page, "Allocations"), lab.web[1].slice(0, 8)).waitFor();
@@ -258,5 +282,8 @@ test("the job list, logs and exec work through the proxy with no new console err
   const added = (await tour(lab.proxy)).filter((error) => !direct.has(error));
   // The UI's own errors depend on when a page is left, so ours are those that come again.
   const again = added.length ? await tour(lab.proxy) : [];
-  assert.deepEqual(added.filter((error) => again.includes(error)), []);
+  assert.deepEqual(
+    added.filter((error) => again.includes(error)),
+    [],
+  );
 });

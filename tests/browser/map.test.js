@@ -91,8 +91,17 @@ test("signed out, half blind, empty and broken each have their own state", async
 test("five thousand volumes can be drawn and searched", () =>
   withPage(async (page) => {
     const row = (number) => ({
-      Type: "csi", VolumeName: `volume-${number}`, Source: `volume-${number}`, Index: null, Namespace: "default",
-      VolumeID: `volume-${number}`, NodeID: null, Status: "unused", Allocations: [], WantedBy: [], Problems: [],
+      Type: "csi",
+      VolumeName: `volume-${number}`,
+      Source: `volume-${number}`,
+      Index: null,
+      Namespace: "default",
+      VolumeID: `volume-${number}`,
+      NodeID: null,
+      Status: "unused",
+      Allocations: [],
+      WantedBy: [],
+      Problems: [],
     });
     const json = { Volumes: Array.from({ length: 5000 }, (_, number) => row(number)), Warnings: [] };
     await page.route("**/_enrich/v1/volumes*", (route) => route.fulfill({ json }));
@@ -141,7 +150,12 @@ test("the panel is in the address, reads one volume, and copies its command", ()
     assert.match(page.url(), /job=shipper&open=/);
     await page.reload();
     await button(page, "Copy").click();
-    assert.match(await page.evaluate(() => navigator.clipboard.readText()), new RegExp(`\\n  nomad volume deregister -address=${lab.proxy} -namespace=ops -region=global -- big\\n[^]*\\nfi\\n?$`));
+    assert.match(
+      await page.evaluate(() => navigator.clipboard.readText()),
+      new RegExp(
+        `\\n  nomad volume deregister -address=${lab.proxy} -namespace=ops -region=global -- big\\n[^]*\\nfi\\n?$`,
+      ),
+    );
     await page.evaluate(() => history.back());
     await page.getByRole("dialog").waitFor({ state: "hidden" });
   }));
@@ -156,11 +170,15 @@ test("it follows a change and keeps its place, asks cheaply, and says when it is
       const before = await place();
       assert.ok(before[0] > 0 && before[1] === "big[149] unused", `${before}`);
       assert.equal(await page.locator(".strip", { hasText: "149" }).locator("[tabindex='0']").count(), 1);
-      assert.ok((await page.locator(".name", { has: page.locator("strong", { hasText: /^big$/ }) }).boundingBox()).y >= 0);
+      assert.ok(
+        (await page.locator(".name", { has: page.locator("strong", { hasText: /^big$/ }) }).boundingBox()).y >= 0,
+      );
       await page.waitForResponse((response) => response.status() === 304);
 
       const model = await nomad("GET", "/v1/volume/csi/big?namespace=ops");
-      await nomad("PUT", "/v1/volume/csi/new?namespace=ops", { Volumes: [{ ...model, ID: "big[150]", Name: "new", ExternalID: "new" }] });
+      await nomad("PUT", "/v1/volume/csi/new?namespace=ops", {
+        Volumes: [{ ...model, ID: "big[150]", Name: "new", ExternalID: "new" }],
+      });
       await button(page, "big[150] unused").waitFor();
       assert.deepEqual(await place(), before);
       assert.ok(page.asked.every((url) => !url.includes("index=")));

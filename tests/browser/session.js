@@ -40,7 +40,11 @@ export async function withPage(use, { token = lab.token, viewport = { width: 140
 
 /** Changes something, straight at Nomad. */
 export async function nomad(method, path, body) {
-  const response = await fetch(lab.nomad + path, { method, headers: { "X-Nomad-Token": lab.token }, body: body && JSON.stringify(body) });
+  const response = await fetch(lab.nomad + path, {
+    method,
+    headers: { "X-Nomad-Token": lab.token },
+    body: body && JSON.stringify(body),
+  });
   const text = await response.text();
   if (!response.ok) throw new Error(`${path}: ${text}`);
   return text && JSON.parse(text);

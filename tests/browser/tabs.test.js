@@ -24,6 +24,14 @@ async function starveBeside(page) {
   await ours(page, "scratch[1]").waitFor();
   await other.goto(GROUP);
   await ours(other, "static").waitFor();
+  // The script's own reads would free a connection every few seconds, so they go around the browser's.
+  const ownReads = /\/v1\/(allocation\/[^/?]+$|node\/[^/?]+$|volumes\?type=|job\/web\?namespace=prod$)|_enrich\/v1/;
+  await page.context().route(ownReads, (route) =>
+    route
+      .fetch()
+      .then((response) => route.fulfill({ response }))
+      .catch(() => {}),
+  );
   // A headless browser hides no tab, as with two windows side by side.
   await untilStarved(page);
   return other;
@@ -40,7 +48,10 @@ test("links open beside a tab that holds the other connections", () =>
     assert.equal(await page.evaluate(() => window.isSameApp), true);
 
     await untilStarved(other);
-    const [tab] = await Promise.all([page.context().waitForEvent("page"), ours(other, "static").click({ button: "middle" })]);
+    const [tab] = await Promise.all([
+      page.context().waitForEvent("page"),
+      ours(other, "static").click({ button: "middle" }),
+    ]);
     await tab.getByRole("button", { name: "webdata[0] in-use" }).waitFor();
     await tab.close();
     await untilStarved(other);
@@ -52,15 +63,25 @@ test("hidden tabs let go of their connections", () =>
   withPage(async (page) => {
     const other = await starveBeside(page);
     await Promise.all([setHidden(page, true), setHidden(other, true)]);
-    assert.ok(await page.evaluate(async () => (await fetch("/_enrich/health", { cache: "no-store", signal: AbortSignal.timeout(30_000) })).ok));
+    assert.ok(
+      await page.evaluate(
+        async () => (await fetch("/_enrich/health", { cache: "no-store", signal: AbortSignal.timeout(30_000) })).ok,
+      ),
+    );
   }));
 
 test("a job's page updates beside 500 watchers, and catches up after it was hidden", () =>
   withPage(async (page) => {
     const headers = { "X-Nomad-Token": lab.token };
-    const crowd = Array.from({ length: 500 }, () => get(`${lab.proxy}/v1/namespaces?index=99999999`, { headers, agent: false }).on("error", () => {}));
-    const setPriority = async (Priority) => nomad("PUT", "/v1/jobs?namespace=prod", { Job: { ...(await nomad("GET", "/v1/job/talker?namespace=prod")), Priority } });
-    const priority = (value) => page.locator("section.section", { hasText: new RegExp(`Priority\\s*${value}`) }).waitFor();
+    const crowd = Array.from({ length: 500 }, () =>
+      get(`${lab.proxy}/v1/namespaces?index=99999999`, { headers, agent: false }).on("error", () => {}),
+    );
+    const setPriority = async (Priority) =>
+      nomad("PUT", "/v1/jobs?namespace=prod", {
+        Job: { ...(await nomad("GET", "/v1/job/talker?namespace=prod")), Priority },
+      });
+    const priority = (value) =>
+      page.locator("section.section", { hasText: new RegExp(`Priority\\s*${value}`) }).waitFor();
     try {
       await page.goto("/ui/jobs/talker@prod");
       await priority(50);
@@ -72,7 +93,10 @@ test("a job's page updates beside 500 watchers, and catches up after it was hidd
       await setHidden(page, false);
       await priority(52);
       await setPriority(50);
-      assert.deepEqual(page.errors.filter((error) => /429|XMLHttpRequest|InvalidState/.test(error)), []);
+      assert.deepEqual(
+        page.errors.filter((error) => /429|XMLHttpRequest|InvalidState/.test(error)),
+        [],
+      );
     } finally {
       crowd.forEach((watcher) => watcher.destroy());
     }

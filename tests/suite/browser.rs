@@ -8,12 +8,12 @@ use lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{proxy, proxy_with, text};
+use crate::{finish, proxy, proxy_with, text};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 /// Builds a cluster with every case, and returns what the scripts need to know about it.
-async fn populate(cluster: &Cluster) -> (Value, lab::Node) {
+async fn populate(cluster: &Cluster) -> (Value, [lab::Node; 2]) {
     cluster.start_csi().await;
     for id in ["webdata[0]", "webdata[1]", "webdata[3]", "before[0]", "after[0]", "paused[0]"] {
         cluster.csi_volume("prod", id, json!({ "Context": { "node_attach_driver": "smb" } })).await;
@@ -55,6 +55,8 @@ async fn populate(cluster: &Cluster) -> (Value, lab::Node) {
     let edge = cluster.add_node("edge", &["logs[0]", "logs[1]"]).await;
     run(jobs::job("ops", "shipper", 1, json!({ "logs": per_alloc("host", "logs") }))).await;
     cluster.set_eligible(&edge.id, false).await;
+    let bare = cluster.add_node("bare", &[]).await;
+    cluster.set_eligible(&bare.id, false).await;
     cluster.register(&jobs::job("prod", "dump", 0, json!({ "direct": shared("csi", "webdata[3]") }))).await;
     cluster.csi_volume("ops", "big", json!({ "Name": "the big one", "ExternalID": "disk-77" })).await;
     for index in 0..150 {
@@ -71,11 +73,12 @@ async fn populate(cluster: &Cluster) -> (Value, lab::Node) {
     let jobless = cluster.token_with("jobless", r#"namespace "prod" { capabilities = ["csi-list-volume"] }"#).await;
     let partial = cluster.token_with("partial", r#"namespace "prod" { policy = "read" }"#).await;
     let known = json!({
-        "narrowToken": narrow, "joblessToken": jobless, "removed": removed,
+        "narrowToken": narrow, "joblessToken": jobless, "removed": removed, "edge": edge.id,
+        "taskConfig": jobs::task("exec", &json!({}))["Config"],
         "nomad": cluster.url, "token": cluster.token, "partialToken": partial, "node": cluster.node_id, "dynamic": dynamic,
         "web": web, "old": old[0], "stopped": stopped[0], "markup": markup[0], "markupName": MARKUP, "talker": talker[0],
     });
-    (known, edge)
+    (known, [edge, bare])
 }
 
 async fn in_browser(version: &str, arguments: &[&str]) {
@@ -91,7 +94,7 @@ async fn in_browser(version: &str, arguments: &[&str]) {
     let remote = crate::proxy(&neighbour.url).await;
     // Two in a row, so that the page has the tag twice.
     let remote = (crate::proxy(&remote.url).await, remote);
-    let (known, _edge) = populate(&cluster).await;
+    let (known, _nodes) = populate(&cluster).await;
     let lab = jobs::merged(known, json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url }));
     let mut node = Command::new("node");
     node.current_dir("tests/browser").args(arguments).env("LAB", lab.to_string());
@@ -120,6 +123,32 @@ async fn on_nomad_1_11() {
         ],
     )
     .await;
+}
+
+#[tokio::test]
+async fn while_the_cluster_changes() {
+    let files = ["live-links.test.js", "live-map.test.js"];
+    in_browser(lab::CURRENT, &[&["--test", "--test-reporter=spec", "--test-concurrency=1"], &files[..]].concat()).await;
+}
+
+/// The modules are linted one by one, which cannot show a name that two declare, or one that is left out.
+#[tokio::test]
+async fn the_joined_scripts_pass_the_linter() {
+    let proxy = proxy("http://127.0.0.1:1").await;
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["ui.js", "map.js"] {
+        let script = proxy.get(&format!("/_enrich/{name}"), "").await.text();
+        let twice = script.replacen("function element(", "function address() {}\nfunction element(", 1);
+        for (script, expected) in [(script, 0), (twice, 1)] {
+            let file = folder.path().join(name);
+            std::fs::write(&file, script).unwrap();
+            let mut eslint = Command::new("tests/browser/node_modules/.bin/eslint");
+            eslint.args(["--config", "tests/browser/eslint.config.js", "--rule", "no-unused-vars: off", "--stdin"]);
+            eslint.args(["--stdin-filename", "src/ui/joined.js"]).stdin(std::fs::File::open(file).unwrap());
+            let (status, output, errors) = finish(eslint).await;
+            assert_eq!(status, expected, "{name}: {output}{errors}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -8,7 +8,10 @@ import { relabel } from "./patches.js";
  * @typedef {import("../api").Allocation} Allocation
  * @typedef {import("./patches.js").Label} Label
  * @typedef {{ HostVolumes?: Record<string, { ID?: string }> | null }} NodeVolumes
+ * @typedef {{ ID: string, Name: string, CreateIndex: number }} DynamicVolume
  */
+
+const GONE = { text: "gone", reason: "This volume has been deleted." };
 
 /**
  * @template T
@@ -21,19 +24,26 @@ const ifAllowed = (reading) => reading.catch((error) => (hasStatus(error, 403) ?
  * @param {Allocation} allocation
  * @returns {Promise<(name: string) => Label>}
  */
-async function hostLabels({ NodeID, Namespace }) {
+async function hostLabels({ NodeID, Namespace, CreateIndex, ClientStatus }) {
   /** @type {Promise<NodeVolumes>} A node that is gone has no volumes. */
-  const reading = read(`/v1/node/${encodeURIComponent(NodeID)}`).catch((error) => (hasStatus(error, 404) ? {} : Promise.reject(error)));
-  /** @type {Promise<{ ID: string, Name: string }[] | null>} A Nomad without dynamic host volumes sends no JSON. */
+  const reading = read(`/v1/node/${encodeURIComponent(NodeID)}`).catch((error) =>
+    hasStatus(error, 404) ? {} : Promise.reject(error),
+  );
+  /** @type {Promise<DynamicVolume[] | null>} A Nomad without dynamic host volumes sends no JSON. */
   const listing = read("/v1/volumes", { type: "host", node_id: NodeID, namespace: Namespace }).catch((error) =>
     error instanceof SyntaxError ? [] : Promise.reject(error),
   );
   const [node, dynamic] = await Promise.all([ifAllowed(reading), ifAllowed(listing)]);
   return (name) => {
-    const id = dynamic?.find((volume) => volume.Name === name)?.ID;
+    // One that was made after the allocation only has the same name.
+    const id = dynamic?.find((volume) => volume.Name === name && volume.CreateIndex < CreateIndex)?.ID;
     if (id) return { name, href: address(`/ui/storage/volumes/dynamic/${id}@${encodeURIComponent(Namespace)}`) };
     if (!node) return { name };
-    return Object.hasOwn(node.HostVolumes ?? {}, name) ? { name, href: nodePage(NodeID) } : { name, note: "gone" };
+    const onNode = new Map(Object.entries(node.HostVolumes ?? {})).get(name);
+    if (!onNode) return { name, mark: GONE };
+    // A running allocation has whatever its node has under that name, even another namespace's volume.
+    if (!onNode.ID || ClientStatus === "running") return { name, href: nodePage(NodeID) };
+    return dynamic ? { name, mark: GONE } : { name };
   };
 }
 
@@ -50,37 +60,56 @@ async function isCsiGone(id, namespace) {
 }
 
 /**
+ * @param {Allocation} allocation
+ * @returns {Promise<Map<string, Label>>} By alias.
+ */
+async function checkedLabels(allocation) {
+  const volumes = Object.entries(allocation.ResolvedVolumes ?? {});
+  const hasHostVolume = volumes.some(([, { Type }]) => Type === "host");
+  const hostLabel = hasHostVolume ? await hostLabels(allocation) : null;
+  /** @type {Map<string, Label>} */
+  const labels = new Map();
+  for (const [alias, { Type, VolumeName: name }] of volumes) {
+    if (Type === "host" && hostLabel) labels.set(alias, hostLabel(name));
+    if (Type === "csi" && (await isCsiGone(name, allocation.Namespace))) labels.set(alias, { name, mark: GONE });
+  }
+  return labels;
+}
+
+/**
  * @param {import("./visit.js").Visit} visit
  * @param {string} id
  * @returns {import("./visit.js").Plan}
  */
 export function allocationPlan(visit, id) {
-  /** @type {Map<string, Label>} By alias. */
-  const labels = new Map();
-  visit.attempt(async () => {
-    /** @type {Allocation} */
-    const allocation = await read(`/v1/allocation/${encodeURIComponent(id)}`);
-    const volumes = Object.entries(allocation.ResolvedVolumes ?? {});
-    for (const [alias, { Type, VolumeName: name, UIPath }] of volumes) {
-      labels.set(alias, { name, href: Type === "csi" ? UIPath : null });
-      if (Type === "csi") visit.attempt(async () => (await isCsiGone(name, allocation.Namespace)) && labels.set(alias, { name, note: "gone" }));
-    }
-    const hosts = volumes.filter(([, volume]) => volume.Type === "host");
-    if (!hosts.length) return;
-    visit.attempt(async () => {
-      const labelOf = await hostLabels(allocation);
-      hosts.forEach(([alias, { VolumeName }]) => labels.set(alias, labelOf(VolumeName)));
-    });
+  /** @type {import("../shared/feed.js").Feed<Map<string, Label>> | undefined} */
+  let checked;
+  /** @type {Allocation} */
+  let latest;
+  const allocation = visit.follow(async () => {
+    latest = await read(`/v1/allocation/${encodeURIComponent(id)}`);
+    checked ??= visit.follow(() => checkedLabels(latest));
+    return latest;
   });
 
+  /** @type {(alias: string) => Label | undefined} An allocation's names never change, so they don't go stale. */
+  const labelOf = (alias) => {
+    const volume = new Map(Object.entries(allocation.value?.ResolvedVolumes ?? {})).get(alias);
+    if (!volume) return undefined;
+    return (
+      checked?.current?.get(alias) ?? { name: volume.VolumeName, href: volume.Type === "csi" ? volume.UIPath : null }
+    );
+  };
   /** @type {(item: Element) => string} */
   const aliasOf = (item) => textOf(item.querySelector("strong")).replace(/ ?:$/, "");
   return () => {
     if (!linksTo(document.querySelector(".tabs.is-subnav"), `/ui/allocations/${id}`)) return [];
     const items = cells("Tasks", "Volumes").flatMap(([cell]) => [...cell.querySelectorAll("li")]);
     return [
-      ...items.flatMap((item) => relabel(item, labels.get(aliasOf(item)))),
-      ...cells("Volumes", "Name", "Client Source").flatMap(([alias, source]) => relabel(source, labels.get(textOf(alias)))),
+      ...items.flatMap((item) => relabel(item, labelOf(aliasOf(item)))),
+      ...cells("Volumes", "Name", "Client Source").flatMap(([alias, source]) =>
+        relabel(source, labelOf(textOf(alias))),
+      ),
     ];
   };
 }

@@ -4,10 +4,12 @@ import { element } from "../shared/dom.js";
 import { address, token } from "../shared/nomad.js";
 import { allocationPlan } from "./allocation.js";
 import { hostVolumePlan } from "./host-volume.js";
-import { jobPlan, taskGroupPlan } from "./job.js";
+import { jobPlan } from "./job.js";
 import { linksTo, section } from "./markup.js";
 import { startParking } from "./parking.js";
 import { anchor, show } from "./patches.js";
+import { revealSignIn } from "./sign-in.js";
+import { taskGroupPlan } from "./task-group.js";
 import { Visit } from "./visit.js";
 
 /** @typedef {import("./visit.js").Plan} Plan */
@@ -20,13 +22,19 @@ import { Visit } from "./visit.js";
  */
 function mapLink(host, tag, attributes) {
   const href = address("/_enrich/");
-  return host ? [{ host, key: href, build: () => element(tag, attributes, anchor("Volume map", href)), isFirst: tag !== "li" }] : [];
+  return host
+    ? [{ host, key: href, build: () => element(tag, attributes, anchor("Volume map", href)), isFirst: tag !== "li" }]
+    : [];
 }
 
 /** @type {Plan} */
 function menuPlan() {
   const lists = [...document.querySelectorAll("aside.menu > .menu-list")];
-  return mapLink(lists.find((list) => linksTo(list, "/ui/storage") || linksTo(list, "/ui/csi")), "li", {});
+  return mapLink(
+    lists.find((list) => linksTo(list, "/ui/storage") || linksTo(list, "/ui/csi")),
+    "li",
+    {},
+  );
 }
 
 /** @type {Plan} */
@@ -44,12 +52,15 @@ function planForAddress(visit) {
     const named = new URLSearchParams(location.search).get("namespace") ?? "default";
     return at < 0 ? [part, named] : [part.slice(0, at), part.slice(at + 1)];
   };
-  if (area === "allocations" && [1, 2].includes(parts.length) && parts[1] !== "fs") return allocationPlan(visit, parts[0]);
-  if (area === "storage" && parts.length === 3 && parts[1] === "dynamic") return hostVolumePlan(visit, ...withNamespace(parts[2]));
+  if (area === "allocations" && [1, 2].includes(parts.length) && parts[1] !== "fs")
+    return allocationPlan(visit, parts[0]);
+  if (area === "storage" && parts.length === 3 && parts[1] === "dynamic")
+    return hostVolumePlan(visit, ...withNamespace(parts[2]));
   if (["storage", "csi"].includes(area) && ["", "volumes"].includes(parts.join("/"))) return storagePlan;
   if (area === "jobs" && parts.length === 1 && parts[0] !== "run") return jobPlan(visit, ...withNamespace(parts[0]));
   // The job's own tabs have addresses of the same form, but no table of volumes.
-  if (area === "jobs" && parts.length === 2 && section("Volume Requirements")) return taskGroupPlan(visit, ...withNamespace(parts[0]), parts[1]);
+  if (area === "jobs" && parts.length === 2 && section("Volume Requirements"))
+    return taskGroupPlan(visit, ...withNamespace(parts[0]), parts[1]);
   return null;
 }
 
@@ -62,9 +73,10 @@ function update() {
     // `nomad ui -authenticate` signs in after the page has loaded.
     const key = JSON.stringify([address(location.pathname), token()]);
     if (key !== page.key) {
-      page.visit.isOver = true;
+      page.visit.end();
       page = { key, visit: new Visit(update), plan: null };
     }
+    revealSignIn();
     page.plan ??= planForAddress(page.visit);
     show([...menuPlan(), ...(page.plan?.() ?? [])]);
   } catch {
@@ -83,5 +95,7 @@ if (!document.documentElement.dataset.enrichLoaded) {
   startParking();
   observer.observe(document.body, { childList: true, characterData: true, subtree: true, attributeFilter: ["href"] });
   addEventListener("popstate", update);
+  // Another tab has signed in or out.
+  addEventListener("storage", update);
   update();
 }

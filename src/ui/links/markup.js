@@ -38,3 +38,20 @@ export function linksTo(parent, path) {
   const links = [...(parent?.querySelectorAll("a") ?? [])];
   return links.some((link) => !link.closest("[data-enrich]") && `${link.pathname}/`.startsWith(`${path}/`));
 }
+
+/**
+ * As `linksTo`, for a job or one of its groups.
+ * @param {string} selector
+ * @param {string} id
+ * @param {string} namespace
+ * @param {string} [group]
+ * @returns {boolean}
+ */
+export function isJobDrawn(selector, id, namespace, group) {
+  return [...document.querySelectorAll(`${selector} a`)].some((link) => {
+    const [, , area, job = "", rest] = /** @type {HTMLAnchorElement} */ (link).pathname
+      .split("/")
+      .map(decodeURIComponent);
+    return area === "jobs" && rest === group && [id, `${id}@${namespace}`].includes(job);
+  });
+}

@@ -4,8 +4,6 @@
 
 import { hasFewConnections, roomChannel } from "../shared/connections.js";
 
-const PARKED_MS = 3000;
-
 /** @typedef {{ start: () => void, stop: () => void }} Parkable */
 
 /** @type {Set<Parkable>} */
@@ -30,7 +28,12 @@ function isBlocking(method, target) {
   const url = new URL(target, location.href);
   const isRead = method.toUpperCase() === "GET" || url.pathname === "/v1/jobs/statuses";
   // The UI starts every list at index 1, which doesn't block, and which the page is waiting for.
-  return isRead && url.origin === location.origin && url.pathname !== "/v1/event/stream" && Number(url.searchParams.get("index")) > 1;
+  return (
+    isRead &&
+    url.origin === location.origin &&
+    url.pathname !== "/v1/event/stream" &&
+    Number(url.searchParams.get("index")) > 1
+  );
 }
 
 /** @returns {void} */
@@ -114,9 +117,9 @@ export function startParking() {
   parkXhr();
   parkFetch();
   document.addEventListener("visibilitychange", reviewParking);
-  roomChannel.addEventListener("message", () => {
-    parkedUntil = performance.now() + PARKED_MS;
-    setTimeout(reviewParking, PARKED_MS + 20);
+  roomChannel.addEventListener("message", ({ data: milliseconds }) => {
+    parkedUntil = Math.max(parkedUntil, performance.now() + milliseconds);
+    setTimeout(reviewParking, milliseconds + 20);
     reviewParking();
   });
   reviewParking();

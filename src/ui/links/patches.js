@@ -1,7 +1,7 @@
 // Adds to Nomad's drawing. Ember's nodes are only ever hidden, never moved or removed, so that
 // Ember can go on updating them and everything can be undone.
 
-import { makeRoom } from "../shared/connections.js";
+import { makeRoomForPage } from "../shared/connections.js";
 import { element } from "../shared/dom.js";
 import { linksTo } from "./markup.js";
 
@@ -13,7 +13,8 @@ import { linksTo } from "./markup.js";
  * @property {(child: ChildNode) => boolean} [hides] Picks the host's own children to hide.
  * @property {boolean} [isFirst] It goes in front of the host's own children.
  *
- * @typedef {{ name: string, href?: string | null, note?: string }} Label
+ * @typedef {{ text: string, reason: string, href?: string }} Mark
+ * @typedef {{ name: string, href?: string | null, mark?: Mark | null }} Label
  */
 
 /**
@@ -24,12 +25,14 @@ import { linksTo } from "./markup.js";
 function follow(event, href) {
   // The row around it is clickable too.
   event.stopPropagation();
-  makeRoom();
+  makeRoomForPage();
   if (!href.startsWith("/ui/") || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   // To Ember this looks like Forward, so it moves within the app.
   event.preventDefault();
   // A UI with a storage section redirects the older form only while it loads.
-  const path = linksTo(document.querySelector("aside.menu"), "/ui/storage") ? href.replace("/ui/csi/volumes/", "/ui/storage/volumes/csi/") : href;
+  const path = linksTo(document.querySelector("aside.menu"), "/ui/storage")
+    ? href.replace("/ui/csi/volumes/", "/ui/storage/volumes/csi/")
+    : href;
   const state = { path, uuid: String(Math.random()) };
   history.pushState(state, "", path);
   dispatchEvent(new PopStateEvent("popstate", { state }));
@@ -44,8 +47,17 @@ export function anchor(name, href) {
   const made = element("a", { href }, name);
   made.addEventListener("click", (event) => follow(event, href));
   // A new tab needs a connection too.
-  ["auxclick", "contextmenu"].forEach((type) => made.addEventListener(type, makeRoom));
+  ["auxclick", "contextmenu"].forEach((type) => made.addEventListener(type, makeRoomForPage));
   return made;
+}
+
+/**
+ * @param {Mark} mark
+ * @returns {HTMLElement}
+ */
+function markTag({ text, reason, href }) {
+  const tag = href ? anchor(text, href) : element("span", {}, text);
+  return Object.assign(tag, { className: "tag is-danger", title: reason });
 }
 
 /**
@@ -55,10 +67,10 @@ export function anchor(name, href) {
  */
 export function relabel(host, label) {
   if (!host || !label) return [];
-  const { name, href, note } = label;
+  const { name, href, mark } = label;
   const build = () => {
     const text = href ? anchor(name, href) : element("span", {}, name);
-    return note ? element("span", {}, text, " ", element("span", { class: "tag is-danger" }, note)) : text;
+    return mark ? element("span", {}, text, " ", markTag(mark)) : text;
   };
   return [{ host, key: JSON.stringify(label), build, hides: (child) => child.nodeName !== "STRONG" }];
 }
@@ -74,7 +86,11 @@ const blanked = new WeakMap();
  */
 export function originalText(host) {
   const own = [...host.childNodes].filter((child) => child !== applied.get(host)?.added && !(child instanceof Comment));
-  return own.map((child) => child.textContent || blanked.get(child)).join("").replace(/\s+/g, " ").trim();
+  return own
+    .map((child) => child.textContent || blanked.get(child))
+    .join("")
+    .replace(/\s+/g, " ")
+    .trim();
 }
 
 /**
@@ -110,6 +126,8 @@ export function show(patches) {
     const added = applied.get(host)?.added ?? host.insertBefore(build(), isFirst ? host.firstChild : null);
     added.dataset.enrich = "";
     applied.set(host, { key, added });
-    [...host.childNodes].filter((child) => child !== added && hides?.(child)).forEach((child) => setHidden(child, true));
+    [...host.childNodes]
+      .filter((child) => child !== added && hides?.(child))
+      .forEach((child) => setHidden(child, true));
   }
 }

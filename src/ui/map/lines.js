@@ -1,12 +1,13 @@
 // Sorts the rows into boxes and lines: by namespace and source, or by node.
 
 import { rowKey } from "../shared/nomad.js";
-import { nodeLabel } from "./widgets.js";
+import { drainControls } from "./drain.js";
+import { naturalOrder, nodeLabel } from "./widgets.js";
 
 /**
  * @typedef {import("../api").Row} Row
  * @typedef {{ key: string, rows: Row[], isStrip: boolean }} Line The indexes of one source, or one volume.
- * @typedef {{ key: string, title: string, lines: Line[], verdict?: { text: string, isBad: boolean } }} Box
+ * @typedef {{ key: string, title: string, lines: Line[], controls?: HTMLElement[] }} Box
  */
 
 /**
@@ -25,6 +26,10 @@ function groups(items, keyOf) {
   return [...all];
 }
 
+/** @type {(rows: Row[]) => Row[]} */
+const inOrder = (rows) =>
+  rows.toSorted((a, b) => naturalOrder(a.Source, b.Source) || (a.Index ?? -1) - (b.Index ?? -1));
+
 /**
  * @param {Row[]} rows
  * @returns {Box[]}
@@ -32,35 +37,39 @@ function groups(items, keyOf) {
 export function byNamespace(rows) {
   // Static host volumes have no namespace, but their missing siblings have the job's. They belong
   // in one strip, or the gap would not show.
-  const homes = new Map(rows.filter((row) => row.Type === "host" && !row.NodeID && row.Index !== null).map((row) => [row.Source, row.Namespace]));
+  const homes = new Map(
+    rows
+      .filter((row) => row.Type === "host" && !row.NodeID && row.Index !== null)
+      .map((row) => [row.Source, row.Namespace]),
+  );
   /** @type {(row: Row) => string} */
   const homeOf = (row) => row.Namespace ?? (row.Index === null ? null : homes.get(row.Source)) ?? "";
   return groups(rows, homeOf).map(([namespace, members]) => ({
     key: namespace,
     title: namespace ? `Namespace ${namespace}` : "Static host volumes",
-    lines: groups(members, (row) => (row.Index === null ? rowKey(row) : JSON.stringify([namespace, row.Type, row.Source]))).map(([key, rows]) => ({
+    lines: groups(inOrder(members), (row) =>
+      row.Index === null ? rowKey(row) : JSON.stringify([namespace, row.Type, row.Source]),
+    ).map(([key, rows]) => ({
       key,
-      rows: rows.sort((a, b) => (a.Index ?? 0) - (b.Index ?? 0)),
+      rows,
       isStrip: rows[0].Index !== null,
     })),
   }));
 }
 
 /**
- * @param {Row[]} rows
+ * @param {import("../api").VolumeMap} map
  * @returns {Box[]}
  */
-export function byNode(rows) {
-  const boxes = groups(rows, (row) => row.NodeID ?? "").map(([key, members]) => {
-    const stranded = members.filter((row) => row.DrainStrands);
-    const victims = stranded.flatMap((row) => (row.Allocations.length ? row.Allocations.map((user) => user.Name) : row.WantedBy.map((want) => `job ${want.JobID}`)));
-    const calm = "This view cannot tell whether a drain would strand a job.";
-    return {
-      key,
-      title: `Node ${nodeLabel(members[0])}`,
-      verdict: { text: victims.length ? `A drain would strand ${[...new Set(victims)].join(", ")}.` : calm, isBad: victims.length > 0 },
-      lines: members.map((row) => ({ key: rowKey(row), rows: [row], isStrip: false })),
-    };
+export function byNode({ Volumes, Drain }) {
+  const rowsByNode = new Map(groups(Volumes, (row) => row.NodeID ?? ""));
+  // A node without host volumes can still have CSI users, and one that is gone can still have volumes.
+  const names = new Map(Drain?.Nodes.map(({ ID, Name }) => [ID, Name]));
+  rowsByNode.forEach(([first], id) => names.set(id, nodeLabel(first)));
+  const boxes = [...names].map(([key, name]) => {
+    const rows = inOrder(rowsByNode.get(key) ?? []);
+    const lines = rows.map((row) => ({ key: rowKey(row), rows: [row], isStrip: false }));
+    return { key, title: `Node ${name}`, controls: drainControls(key, rows), lines };
   });
-  return boxes.sort((a, b) => a.title.localeCompare(b.title, undefined, { numeric: true }));
+  return boxes.sort((a, b) => naturalOrder(a.title, b.title));
 }

@@ -2,6 +2,7 @@
 
 import { element } from "../shared/dom.js";
 import { rowKey } from "../shared/nomad.js";
+import { findRow } from "./search.js";
 import { HIDDEN_USER, arrange, badge, byId, mayHaveHiddenUser, nodeLabel, refill } from "./widgets.js";
 
 /**
@@ -13,6 +14,7 @@ import { HIDDEN_USER, arrange, badge, byId, mayHaveHiddenUser, nodeLabel, refill
  * @property {VolumeMap} map
  * @property {(row: Row) => boolean} isShown
  * @property {(line: Line) => boolean} isWhole No filter of the proxy's has left any of its indexes out.
+ * @property {boolean} showsEmptyBoxes
  */
 
 const MAX_MESSAGES = 5;
@@ -21,6 +23,8 @@ const MAX_MESSAGES = 5;
 let drawnLines = new Map();
 /** @type {Map<string, HTMLElement>} */
 let drawnBoxes = new Map();
+/** @type {Row[]} */
+let drawnRows = [];
 
 /**
  * @param {Line} line
@@ -35,7 +39,14 @@ function strip(line, { isShown, isWhole }) {
     if (!isShown(row)) continue;
     const index = row.Index ?? 0;
     if (showsGaps && index > next) {
-      list.append(element("span", { class: "cell gap" }, element("b", {}, index - next > 1 ? `${next}–${index - 1}` : `${next}`), "none"));
+      list.append(
+        element(
+          "span",
+          { class: "cell gap" },
+          element("b", {}, index - next > 1 ? `${next}–${index - 1}` : `${next}`),
+          "none",
+        ),
+      );
     }
     next = index + 1;
     const hasTwin = [line.rows[position - 1], line.rows[position + 1]].some((other) => other?.Index === index);
@@ -47,7 +58,15 @@ function strip(line, { isShown, isWhole }) {
       "data-key": rowKey(row),
       tabindex: "-1",
     };
-    list.append(element("button", attributes, element("b", {}, `${index}`), status, ...codes.map((code) => element("small", { class: "problem" }, code))));
+    list.append(
+      element(
+        "button",
+        attributes,
+        element("b", {}, `${index}`),
+        status,
+        ...codes.map((code) => element("small", { class: "problem" }, code)),
+      ),
+    );
   }
   list.querySelector("button")?.setAttribute("tabindex", "0");
   return list;
@@ -62,9 +81,18 @@ function about({ rows, isStrip }, map) {
   const [first] = rows;
   const jobs = [...new Set(rows.flatMap((row) => [...row.WantedBy, ...row.Allocations].map((each) => each.JobID)))];
   const owners = [...new Set(rows.flatMap((row) => (row.LeftBy ? `left by ${row.LeftBy.JobID}` : [])))];
-  const isBlind = map.Warnings.some(({ Code, Namespace }) => /^(jobs|allocations)-/.test(Code) && (!first.Namespace || (Namespace ?? first.Namespace) === first.Namespace));
-  const whose = (jobs.length ? jobs : owners).join(", ") || (isBlind ? "its jobs can't be read" : first.Status === "unknown" ? "no job that this token can see" : "no job");
-  return [first.Type === "csi" ? "CSI" : "host", ...(!isStrip && first.NodeID ? [`node ${nodeLabel(first)}`] : []), whose].join(" · ");
+  const isBlind = map.Warnings.some(
+    ({ Code, Namespace }) =>
+      /^(jobs|allocations)-/.test(Code) && (!first.Namespace || (Namespace ?? first.Namespace) === first.Namespace),
+  );
+  const whose =
+    (jobs.length ? jobs : owners).join(", ") ||
+    (isBlind ? "its jobs can't be read" : first.Status === "unknown" ? "no job that this token can see" : "no job");
+  return [
+    first.Type === "csi" ? "CSI" : "host",
+    ...(!isStrip && first.NodeID ? [`node ${nodeLabel(first)}`] : []),
+    whose,
+  ].join(" · ");
 }
 
 /**
@@ -74,13 +102,23 @@ function about({ rows, isStrip }, map) {
  */
 function lineItem(line, drawing) {
   const [[first], shown] = [line.rows, line.rows.filter(drawing.isShown)];
-  const name = line.isStrip ? element("strong", {}, first.Source) : element("button", { class: "link", "data-key": rowKey(first) }, first.VolumeName);
+  const name = line.isStrip
+    ? element("strong", {}, first.Source)
+    : element("button", { class: "link", "data-key": rowKey(first) }, first.VolumeName);
   const body = element("div", {}, line.isStrip ? strip(line, drawing) : badge(first.Status));
-  const messages = shown.flatMap((row) => row.Problems.map(({ Code, Message }) => `${line.isStrip ? `${row.VolumeName}, ` : ""}${Code}: ${Message}`));
-  if (messages.length > MAX_MESSAGES) messages.splice(MAX_MESSAGES, Infinity, `And ${messages.length - MAX_MESSAGES} more problems.`);
+  const messages = shown.flatMap((row) =>
+    row.Problems.map(({ Code, Message }) => `${line.isStrip ? `${row.VolumeName}, ` : ""}${Code}: ${Message}`),
+  );
+  if (messages.length > MAX_MESSAGES)
+    messages.splice(MAX_MESSAGES, Infinity, `And ${messages.length - MAX_MESSAGES} more problems.`);
   body.append(...messages.map((message) => element("small", { class: "problem" }, message)));
   if (shown.some((row) => mayHaveHiddenUser(row, drawing.map))) body.append(element("small", {}, HIDDEN_USER));
-  return element("li", { class: "line" }, element("div", { class: "name" }, name, element("small", {}, about(line, drawing.map))), body);
+  return element(
+    "li",
+    { class: "line" },
+    element("div", { class: "name" }, name, element("small", {}, about(line, drawing.map))),
+    body,
+  );
 }
 
 /**
@@ -93,18 +131,22 @@ export function drawBoxes(boxes, drawing) {
   const focused = byId("volumes").querySelector(":focus")?.getAttribute("data-key");
   const [oldLines, oldBoxes] = [drawnLines, drawnBoxes];
   [drawnLines, drawnBoxes] = [new Map(), new Map()];
+  drawnRows = drawing.map.Volumes;
   const context = JSON.stringify([drawing.map.Warnings, drawing.map.NamespacesMayBeHidden]);
-  for (const { key, title, verdict, lines } of boxes) {
-    const items = lines.filter((line) => line.rows.some(drawing.isShown)).map((line) => {
-      const signature = context + JSON.stringify([line.rows, line.rows.map(drawing.isShown), drawing.isWhole(line)]);
-      const old = oldLines.get(line.key);
-      const node = old?.signature === signature ? old.node : lineItem(line, drawing);
-      drawnLines.set(line.key, { signature, node });
-      return node;
-    });
-    if (!items.length) continue;
-    const box = oldBoxes.get(key) ?? element("section", { class: "box" }, element("div", { class: "head" }), element("ul", {}));
-    refill(box.children[0], [element("h2", {}, title), ...(verdict ? [element("small", { class: verdict.isBad ? "problem" : "" }, verdict.text)] : [])]);
+  for (const { key, title, controls = [], lines } of boxes) {
+    const items = lines
+      .filter((line) => line.rows.some(drawing.isShown))
+      .map((line) => {
+        const signature = context + JSON.stringify([line.rows, line.rows.map(drawing.isShown), drawing.isWhole(line)]);
+        const old = oldLines.get(line.key);
+        const node = old?.signature === signature ? old.node : lineItem(line, drawing);
+        drawnLines.set(line.key, { signature, node });
+        return node;
+      });
+    if (!items.length && !drawing.showsEmptyBoxes) continue;
+    const box =
+      oldBoxes.get(key) ?? element("section", { class: "box" }, element("div", { class: "head" }), element("ul", {}));
+    refill(box.children[0], [element("h2", {}, title), ...controls]);
     arrange(box.children[1], items);
     drawnBoxes.set(key, box);
   }
@@ -115,17 +157,20 @@ export function drawBoxes(boxes, drawing) {
 /** @returns {void} */
 export function clearBoxes() {
   [drawnLines, drawnBoxes] = [new Map(), new Map()];
+  drawnRows = [];
   byId("volumes").replaceChildren();
 }
 
 /**
+ * The list itself takes the focus for a row that has gone.
  * @param {string} key
  * @returns {void}
  */
 export function focusRow(key) {
+  const row = findRow(drawnRows, key);
   /** @type {HTMLElement | null} */
-  const button = byId("volumes").querySelector(`[data-key="${CSS.escape(key)}"]`);
-  button?.focus({ preventScroll: true });
+  const button = byId("volumes").querySelector(`[data-key="${CSS.escape(row ? rowKey(row) : key)}"]`);
+  (button ?? byId("volumes")).focus({ preventScroll: true });
 }
 
 /**
@@ -143,11 +188,18 @@ export function startList(open) {
     const key = buttonOf(event)?.dataset.key;
     if (key) open(key);
   });
-  list.addEventListener("focusin", (event) => siblingsOf(buttonOf(event)).forEach((cell) => (cell.tabIndex = cell === event.target ? 0 : -1)));
+  list.addEventListener("focusin", (event) =>
+    siblingsOf(buttonOf(event)).forEach((cell) => (cell.tabIndex = cell === event.target ? 0 : -1)),
+  );
   list.addEventListener("keydown", (event) => {
     const cells = siblingsOf(buttonOf(event));
     const at = cells.findIndex((cell) => cell === event.target);
-    const target = cells[{ ArrowLeft: at - 1, ArrowUp: at - 1, ArrowRight: at + 1, ArrowDown: at + 1, Home: 0, End: cells.length - 1 }[event.key] ?? -1];
+    const target =
+      cells[
+        { ArrowLeft: at - 1, ArrowUp: at - 1, ArrowRight: at + 1, ArrowDown: at + 1, Home: 0, End: cells.length - 1 }[
+          event.key
+        ] ?? -1
+      ];
     if (!target || event.altKey) return;
     event.preventDefault();
     target.focus();

@@ -14,7 +14,12 @@ let verdict = { secret: null, isInvalid: false };
  */
 export function refusalNotice(cause, redraw) {
   const secret = token();
-  const elsewhere = ["Enter a token here, or ", element("a", { href: address("/ui/settings/tokens") }, "sign in to Nomad's UI"), "."];
+  const link = element(
+    "a",
+    { href: `${address("/ui/settings/tokens")}#sign-in` },
+    secret ? "change it in Nomad's UI" : "sign in to Nomad's UI",
+  );
+  const elsewhere = ["Enter a token here, or ", link, "."];
   if (!secret) return notice("info", "You are not signed in", ...elsewhere);
   if (verdict.secret !== secret) {
     const current = (verdict = /** @type {typeof verdict} */ ({ secret, isInvalid: false }));

@@ -24,6 +24,9 @@ export const mayHaveHiddenUser = (row, map) => {
 /** @type {(row: import("../api").Row) => string} */
 export const nodeLabel = (row) => row.NodeName ?? row.NodeID?.slice(0, 8) ?? "";
 
+/** Compares as people do: `pvc-2` comes before `pvc-10`. */
+export const naturalOrder = new Intl.Collator(undefined, { numeric: true }).compare;
+
 /** @type {(id: string) => HTMLElement} */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
@@ -31,7 +34,8 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
 export const badge = (status) => element("span", { class: `badge ${status}` }, status);
 
 /** @type {(kind: "info" | "warning" | "error", title: string, ...text: (Node | string)[]) => HTMLElement} */
-export const notice = (kind, title, ...text) => element("div", { class: `notice ${kind}` }, element("strong", {}, title), ...text);
+export const notice = (kind, title, ...text) =>
+  element("div", { class: `notice ${kind}` }, element("strong", {}, title), ...text);
 
 /**
  * Gives a parent these children, and leaves in place each old one that looks the same. So a
@@ -42,7 +46,10 @@ export const notice = (kind, title, ...text) => element("div", { class: `notice 
  */
 export function refill(parent, children) {
   const old = [...parent.children];
-  arrange(parent, children.map((child, position) => (child.isEqualNode(old[position] ?? null) ? old[position] : child)));
+  arrange(
+    parent,
+    children.map((child, position) => (child.isEqualNode(old[position] ?? null) ? old[position] : child)),
+  );
 }
 
 /**

@@ -12,7 +12,21 @@ export function hasFewConnections() {
   return !/^h[23]/.test(navigation?.nextHopProtocol ?? "");
 }
 
-/** @returns {void} */
-export function makeRoom() {
-  if (hasFewConnections()) roomRequests.postMessage(null);
+/** A page loads with many requests, one after the other. */
+const PAGE_LOAD_MS = 3000;
+/** A request that is already queued takes the first connection that comes free. */
+const ONE_REQUEST_MS = 100;
+
+/**
+ * @param {number} milliseconds
+ * @returns {void}
+ */
+function makeRoom(milliseconds) {
+  if (hasFewConnections()) roomRequests.postMessage(milliseconds);
 }
+
+/** @returns {void} */
+export const makeRoomForPage = () => makeRoom(PAGE_LOAD_MS);
+
+/** @returns {void} It is so brief that the tabs lose nothing where the request was only slow. */
+export const makeRoomForRequest = () => makeRoom(ONE_REQUEST_MS);

@@ -1,13 +1,13 @@
 // Addresses in the region being shown, and reads with the token that Nomad's UI holds.
 
-import { makeRoom } from "./connections.js";
+import { makeRoomForRequest } from "./connections.js";
 
 /** @typedef {Record<string, string | null>} Query Empty values are left out. */
 
 export const TOKEN_KEY = "nomadTokenSecret";
-export const MAP_ENDPOINT = "/_enrich/v1/volumes";
+const MAP_ENDPOINT = "/_enrich/v1/volumes";
 
-/** A read that takes longer is probably waiting for one of the browser's connections. */
+/** A read that takes longer may be waiting for one of the browser's connections. */
 const QUEUED_MS = 500;
 
 /** @returns {string | null} */
@@ -54,9 +54,9 @@ export const hasStatus = (error, ...statuses) => error instanceof Refusal && sta
  * @param {Record<string, string>} [headers]
  * @returns {Promise<Response>} A success, or a 304.
  */
-export async function request(path, parameters, headers = {}) {
+async function request(path, parameters, headers = {}) {
   const secret = token();
-  const queued = setTimeout(makeRoom, QUEUED_MS);
+  const queued = setTimeout(makeRoomForRequest, QUEUED_MS);
   const response = await fetch(address(path, parameters), {
     // The answer depends on the token, which a cache would not notice.
     cache: "no-store",
@@ -81,3 +81,20 @@ export const readMap = async (parameters) => {
   const scheme = { "X-Forwarded-Proto": location.protocol.slice(0, -1) };
   return (await request(MAP_ENDPOINT, parameters, scheme)).json();
 };
+
+/**
+ * @param {Query} parameters
+ * @returns {() => Promise<import("../api").VolumeMap>} It gives the same object for as long as the map is the same.
+ */
+export function mapPoller(parameters) {
+  /** @type {import("../api").VolumeMap} */
+  let map;
+  // The proxy tags its answer only for those who show a tag.
+  let tag = '"none"';
+  return async () => {
+    const response = await request(MAP_ENDPOINT, parameters, { "If-None-Match": tag });
+    if (response.ok) map = await response.json();
+    tag = response.headers.get("ETag") ?? '"none"';
+    return map;
+  };
+}

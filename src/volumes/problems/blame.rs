@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{held, nodes};
+use super::{held, nodes, problem_of};
 use crate::volumes::{
     document::{Kind, Problem, ProblemCode, Row},
     inventory::Inventory,
@@ -51,13 +51,15 @@ fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inve
         }
     }
     add_held(rows, &suspects, held::by_another_group);
-    if !is_job_file && !suspects.iter().any(|(position, _)| has_cause(&rows[*position])) {
+    if !is_job_file && !suspects.iter().any(|(position, want)| has_cause(&rows[*position], want)) {
         add_held(rows, &suspects, held::by_its_own_group);
     }
 
     let mut is_explained = false;
     for (position, _) in &suspects {
-        if let Some(cause) = rows[*position].problems.iter_mut().find(|problem| problem.code.stops_placement()) {
+        if let Some(cause) =
+            rows[*position].problems.iter_mut().find(|problem| problem.keeps_from_placement(&refusal.group))
+        {
             cause.message = format!("{} {verdict}", cause.message);
             is_explained = true;
         }
@@ -76,7 +78,7 @@ fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inve
         if has_no_node(&want) {
             message += &format!(" No usable node has {}.", host_volumes(&want).join(" together with "));
         }
-        rows[position].problems.push(Problem { code: ProblemCode::Unplaced, message });
+        rows[position].problems.extend(problem_of(&refusal.group, ProblemCode::Unplaced, message));
     }
 }
 
@@ -89,7 +91,7 @@ fn add_held(rows: &mut [Row], suspects: &[Suspect], find: fn(&Row, &Want, usize)
     }
     for copies in by_name.values() {
         let is_taken = |(position, want): &&Suspect| {
-            has_cause(&rows[*position]) || held::writer_in_the_way(&rows[*position], want).is_some()
+            has_cause(&rows[*position], want) || held::writer_in_the_way(&rows[*position], want).is_some()
         };
         if copies.iter().all(is_taken) {
             for (position, want) in copies {
@@ -100,12 +102,12 @@ fn add_held(rows: &mut [Row], suspects: &[Suspect], find: fn(&Row, &Want, usize)
     }
 }
 
-fn has_cause(row: &Row) -> bool {
-    row.problems.iter().any(|problem| problem.code.stops_placement())
+fn has_cause(row: &Row, want: &Want) -> bool {
+    row.problems.iter().any(|problem| problem.keeps_from_placement(&want.ask.id))
 }
 
 fn add_once(row: &mut Row, problem: Option<Problem>) {
-    let is_new = |new: &Problem| row.problems.iter().all(|old| old.code != new.code);
+    let is_new = |new: &Problem| row.problems.iter().all(|old| (old.code, &old.group) != (new.code, &new.group));
     let problem = problem.filter(is_new);
     row.problems.extend(problem);
 }

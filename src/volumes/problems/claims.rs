@@ -37,7 +37,7 @@ pub fn stale(claim: &Claim, inventory: &Inventory) -> Problem {
         "Allocation {} on {node} has ended and still holds a claim; repair the plugin on that node, or run nomad volume detach.",
         claim.allocation
     );
-    Problem { code: ProblemCode::StaleClaim, message }
+    Problem { code: ProblemCode::StaleClaim, message, group: None }
 }
 
 pub fn dangling(row: &Row, claim: &StickyClaim) -> Option<Problem> {

@@ -1,9 +1,9 @@
 //! A volume that allows one writer, and has it.
 
-use super::problem;
+use super::problem_of;
 use crate::volumes::{
     document::{Problem, ProblemCode, Row},
-    relations::{User, Want},
+    relations::{GroupId, User, Want},
 };
 
 /// A host volume has one writer if the newcomer asks for that. A CSI volume has one if its first claim did.
@@ -26,7 +26,7 @@ fn sole_csi_writer(row: &Row) -> Option<&User> {
 
 pub fn by_another_group(row: &Row, want: &Want, _copies: usize) -> Option<Problem> {
     let writer = writer_in_the_way(row, want).filter(|writer| !writer.is_of(&want.ask.id))?;
-    held(writer, &want.ask.id.to_string(), "stop that allocation, or give each job its own volume")
+    held(writer, &want.ask.id, &want.ask.id.to_string(), "stop that allocation, or give each job its own volume")
 }
 
 /// An update stops an allocation before it places the next, unless that is a canary.
@@ -37,6 +37,7 @@ pub fn by_its_own_group(row: &Row, want: &Want, copies: usize) -> Option<Problem
     }
     held(
         writer_in_the_way(row, want)?,
+        &want.ask.id,
         "another of its group",
         "each allocation and each canary needs a volume of its own",
     )
@@ -46,13 +47,19 @@ pub fn by_its_own_group(row: &Row, want: &Want, copies: usize) -> Option<Problem
 pub fn before_a_pending_user(row: &Row) -> Option<Problem> {
     let writer = sole_csi_writer(row)?;
     let waiting = row.allocations.iter().find(|user| user.writes && user.is_pending() && !user.is_stopping)?;
-    held(writer, &format!("allocation {}", waiting.id), "each allocation and each canary needs a volume of its own")
+    let group = GroupId::new(&waiting.namespace, &waiting.job_id, &waiting.task_group);
+    held(
+        writer,
+        &group,
+        &format!("allocation {}", waiting.id),
+        "each allocation and each canary needs a volume of its own",
+    )
 }
 
-fn held(writer: &User, waiting: &str, advice: &str) -> Option<Problem> {
+fn held(writer: &User, group: &GroupId, waiting: &str, advice: &str) -> Option<Problem> {
     let message = format!(
         "Allocation {} ({}, namespace {}) is its only writer, and {waiting} waits for it; {advice}.",
         writer.id, writer.name, writer.namespace
     );
-    problem(ProblemCode::Held, message)
+    problem_of(group, ProblemCode::Held, message)
 }

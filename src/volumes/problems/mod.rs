@@ -18,6 +18,7 @@ use super::{
     document::{Problem, ProblemCode, Row},
     inventory::Inventory,
     places::Places,
+    relations::GroupId,
     scheduler::Refusal,
 };
 use crate::nomad::{StickyClaim, VolumeDetails};
@@ -62,5 +63,9 @@ pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, evidence: &
 }
 
 fn problem(code: ProblemCode, message: String) -> Option<Problem> {
-    Some(Problem { code, message })
+    Some(Problem { code, message, group: None })
+}
+
+fn problem_of(group: &GroupId, code: ProblemCode, message: String) -> Option<Problem> {
+    Some(Problem { code, message, group: Some(group.clone()) })
 }

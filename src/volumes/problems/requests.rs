@@ -1,6 +1,6 @@
 //! Problems with how jobs ask for a volume.
 
-use super::problem;
+use super::{problem, problem_of};
 use crate::{
     nomad::{Capability, VolumeDetails},
     resolve::VolumeRequest,
@@ -30,7 +30,7 @@ pub fn read_only(row: &Row) -> Option<Problem> {
         "Its node offers it read-only, but {} writes; set read_only in the job, or drop it on the node.",
         writer.ask.id
     );
-    problem(ProblemCode::ModeMismatch, message)
+    problem_of(&writer.ask.id, ProblemCode::ModeMismatch, message)
 }
 
 pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
@@ -55,7 +55,7 @@ pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
         want.ask.id,
         describe(&lacking)
     );
-    problem(ProblemCode::ModeMismatch, message)
+    problem_of(&want.ask.id, ProblemCode::ModeMismatch, message)
 }
 
 /// Of a CSI volume, the scheduler asks only that a writer finds some mode for writers.
