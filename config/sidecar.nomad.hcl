@@ -35,9 +35,10 @@ job "app" {
 
       kill_timeout = "15s"
 
+      # The proxy fits its buffers and caches to this limit.
       resources {
         cpu    = 100
-        memory = 512
+        memory = 64
       }
     }
 

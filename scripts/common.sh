@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 PATH=$PATH:/usr/sbin
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 
 # Installs these Debian packages, or says how.
 debian_packages() {
@@ -76,9 +77,13 @@ fuzz_package() {
   cp Cargo.lock fuzz/Cargo.lock
 }
 
-# Runs benches/system against the release binary. The driver itself needs no optimizing.
+# Runs benches/system against the static binary that ships, unless NOMAD_ENRICH_BINARY names another.
+# The driver itself needs no optimizing.
 measure() {
-  cargo build --locked --release
-  NOMAD_ENRICH_BINARY=${CARGO_TARGET_DIR:-$PWD/target}/release/nomad-enrich \
-    cargo bench --locked --profile dev --bench system -- "$@"
+  export NOMAD_ENRICH_DIST=$target/dist
+  if [[ -z ${NOMAD_ENRICH_BINARY:-} ]]; then
+    scripts/package release "$NOMAD_ENRICH_DIST" >/dev/null
+    export NOMAD_ENRICH_BINARY=$target/release/nomad-enrich
+  fi
+  cargo bench --locked --profile dev --bench system -- "$@"
 }

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use quick_cache::{Equivalent, Weighter};
 use tokio::time::Instant;
 
+use crate::memory::Scale;
+
 /// Keys name an exact revision, so expiry is for hygiene, not for freshness.
 const LIFETIME: Duration = Duration::from_secs(600);
 /// The key, the bookkeeping and the allocator's share.
@@ -34,8 +36,10 @@ impl<K, V> Weighter<K, Entry<V>> for ByBytes {
 }
 
 impl<K: Eq + Hash, V: Clone> Cache<K, V> {
+    /// `max_bytes` holds for the full memory budget.
     pub fn new(max_bytes: u64) -> Self {
-        Self(quick_cache::sync::Cache::with_weighter((max_bytes / 1024) as usize, max_bytes, ByBytes))
+        let max_bytes = Scale::current().apply(max_bytes as usize);
+        Self(quick_cache::sync::Cache::with_weighter(max_bytes / 1024, max_bytes as u64, ByBytes))
     }
 
     /// `now` is passed in, so that a list reads the clock once and not once per entry.

@@ -30,6 +30,14 @@ impl fmt::Display for Unreached {
     }
 }
 
+/// The status with which something other than Nomad's ACLs refused a read of our own.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error(
+    "something in front of Nomad refused the read with {0}; a gateway's header must be named with \
+     --credential-header, or given to `volumes` with --header, and the Task API socket wants a token"
+)]
+pub struct GatewayRefusal(pub StatusCode);
+
 /// Its own text leaves out its source. [`with_causes`] tells the whole story.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -37,6 +45,8 @@ pub enum Error {
     BadRequest(String),
     #[error("{0}")]
     Forbidden(String),
+    #[error(transparent)]
+    Gateway(GatewayRefusal),
     #[error("{0}")]
     NotFound(String),
     #[error("this route answers only GET and HEAD")]
@@ -48,7 +58,9 @@ pub enum Error {
          raise Nomad's limits.http_max_conns_per_client, then --max-upstream-connections"
     )]
     TooManyStreams(usize),
-    #[error("this proxy holds its limit of {limit} {what}; raise its limit on open files, or run another proxy")]
+    #[error(
+        "this proxy holds its limit of {limit} {what}; raise its limit on open files or on memory, or run another proxy"
+    )]
     Full { limit: usize, what: &'static str },
     #[error("waited {seconds} seconds in vain for {shortage}")]
     QueueTimeout { seconds: u64, shortage: &'static str },
@@ -57,6 +69,11 @@ pub enum Error {
          restart that agent, or raise its limits.http_max_conns_per_client, then --max-upstream-connections"
     )]
     TooManyLost(String),
+    #[error(
+        "Nomad's lists are too large for this proxy's memory limit; raise the container's limit or \
+         --memory-limit, or use `nomad-enrich volumes`"
+    )]
+    ListsTooLarge,
     #[error("the request's body broke off")]
     BrokenRequest(#[source] Cause),
     #[error("cannot reach Nomad at {0}")]
@@ -84,14 +101,16 @@ impl Error {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::BadRequest(_) | Self::BrokenRequest(_) => StatusCode::BAD_REQUEST,
-            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::Forbidden(_) | Self::Gateway(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooManyStreams(_) => StatusCode::TOO_MANY_REQUESTS,
-            Self::QueueTimeout { .. } | Self::TooManyLost(_) | Self::Full { .. } | Self::NotReady(_) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::QueueTimeout { .. }
+            | Self::TooManyLost(_)
+            | Self::ListsTooLarge
+            | Self::Full { .. }
+            | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Unreachable(_) | Self::Unreadable { .. } | Self::GuardInDoubt(_) | Self::BadAnswer(_) => {
                 StatusCode::BAD_GATEWAY
             }

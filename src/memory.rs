@@ -1,22 +1,32 @@
-//! The budget for what callers can make the process hold. All of its numbers are here.
+//! The budget for what callers can make the process hold.
 //!
 //! Lookups and maps queue for their part. Everything else makes do with less, and so never waits: a
 //! list with a smaller window, a download with smaller buffers, an upload by streaming.
+//!
+//! The numbers are those of the full budget. Under a lower memory limit, all shrink by one factor.
 
 use std::sync::{
-    Arc, LazyLock,
+    Arc, LazyLock, OnceLock,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use crate::limit::{Limiter, Rule};
+
+/// From this limit up, the budget is whole.
+const FULL_LIMIT: usize = 512 << 20;
+pub const MIN_LIMIT: usize = 48 << 20;
+/// The program itself, and freed memory that the allocator has not yet handed back. It doesn't shrink.
+const FIXED: usize = 24 << 20;
 
 const HELD_TEXT: usize = 28 << 20;
 
 const LOOKUPS_AT_ONCE: usize = 64;
 /// What each of them may read without asking.
 pub const SMALL_LOOKUP: usize = 256 << 10;
-/// Each of these may read up to 10 MB.
+/// Each of these may read a whole object.
 const LARGE_LOOKUPS_AT_ONCE: usize = 2;
+/// Twenty times the size at which Nomad warns about a Raft entry, and so about a job.
+const LARGEST_OBJECT: usize = 10 << 20;
 
 /// Each of these may hold four buffers of 1 MB.
 const FAST_DOWNLOADS_AT_ONCE: usize = 4;
@@ -32,8 +42,80 @@ const STREAMED_UPLOADS_AT_ONCE: usize = 8;
 /// Two maps of 10,000 allocations with their volumes.
 pub const MAPS: usize = 128 << 20;
 
+/// Connections to Nomad. Each can pin 1 MB of buffers for a slow reader.
+const CONNECTIONS: usize = 160;
+/// Connections from callers, at about 20 kB each.
+const CALLERS: usize = 7_500;
+
+static SCALE: OnceLock<Scale> = OnceLock::new();
+
+/// How much of the full budget a memory limit leaves.
+#[derive(Clone, Copy)]
+pub struct Scale {
+    limit: usize,
+}
+
+impl Scale {
+    const FULL: Self = Self { limit: FULL_LIMIT };
+
+    pub fn of(limit: usize) -> Self {
+        Self { limit: limit.clamp(MIN_LIMIT, FULL_LIMIT) }
+    }
+
+    /// The process's, which is full unless another was installed.
+    pub fn current() -> Self {
+        *SCALE.get_or_init(|| Self::FULL)
+    }
+
+    /// It has to come before anything that takes a part of the budget.
+    pub fn install(self) {
+        SCALE.get_or_init(|| self);
+    }
+
+    pub fn is_full(self) -> bool {
+        self.limit == FULL_LIMIT
+    }
+
+    pub fn apply(self, full: usize) -> usize {
+        let scaled = full as u128 * (self.limit - FIXED) as u128 / (FULL_LIMIT - FIXED) as u128;
+        scaled as usize
+    }
+
+    /// For what the full budget leaves to other limits, or to the operator.
+    fn ceiling(self, full: usize) -> usize {
+        if self.is_full() { usize::MAX } else { self.apply(full) }
+    }
+
+    pub fn max_connections(self) -> usize {
+        self.ceiling(CONNECTIONS)
+    }
+
+    pub fn max_callers(self) -> usize {
+        self.ceiling(CALLERS)
+    }
+
+    pub fn largest_map(self) -> usize {
+        self.ceiling(MAPS)
+    }
+
+    pub fn largest_object(self) -> usize {
+        self.apply(LARGEST_OBJECT).max(ORDINARY_UPLOAD)
+    }
+}
+
+/// The limit of this process's control group, as a container or a systemd unit sets it.
+pub fn container_limit() -> Option<usize> {
+    use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+    let pid = sysinfo::get_current_pid().ok()?;
+    let mut system = System::new().ok()?;
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    system.process(pid)?.cgroup_limits()?.total_memory.try_into().ok()
+}
+
 pub struct Memory {
     held: AtomicUsize,
+    max_held: usize,
     pub lookups: Arc<Limiter>,
     pub large_lookups: Arc<Limiter>,
     pub fast_downloads: Arc<Limiter>,
@@ -50,21 +132,24 @@ pub struct Share {
     bytes: usize,
 }
 
-pub static MEMORY: LazyLock<Memory> = LazyLock::new(Memory::new);
+pub static MEMORY: LazyLock<Memory> = LazyLock::new(|| Memory::new(Scale::current()));
 
 impl Memory {
-    fn new() -> Self {
-        let limiter = |capacity, shortage| Limiter::new(capacity, [Rule::SOLE], shortage);
+    fn new(scale: Scale) -> Self {
+        let limiter = |full, shortage| Limiter::new(scale.apply(full), [Rule::SOLE], shortage);
         // A map's answer can wait a minute for its reader, so a caller leaves as much as it takes.
         let half = Rule { max_held_per_free: 1, ..Rule::SOLE };
+        let large_lookup = "a turn to look up a large allocation; Nomad is slow";
         Self {
             held: AtomicUsize::new(0),
+            max_held: scale.apply(HELD_TEXT),
             lookups: limiter(LOOKUPS_AT_ONCE, "a turn to look up an allocation; Nomad is slow"),
-            large_lookups: limiter(LARGE_LOOKUPS_AT_ONCE, "a turn to look up a large allocation; Nomad is slow"),
+            // Their size shrinks instead of their number.
+            large_lookups: Limiter::new(LARGE_LOOKUPS_AT_ONCE, [Rule::SOLE], large_lookup),
             fast_downloads: limiter(FAST_DOWNLOADS_AT_ONCE, "large buffers"),
             uploads: limiter(UPLOADS, "memory for an upload"),
             streamed_uploads: limiter(STREAMED_UPLOADS_AT_ONCE, "a turn to upload"),
-            maps: Limiter::new(MAPS, [half], "memory for a volume map; too many are asked for at once"),
+            maps: Limiter::new(scale.apply(MAPS), [half], "memory for a volume map; too many are asked for at once"),
         }
     }
 
@@ -96,7 +181,7 @@ impl Share {
 
     /// Only while it is smaller than what is left, so that later responses still get a window.
     pub fn may_grow(&self) -> bool {
-        self.bytes < HELD_TEXT.saturating_sub(self.memory.held())
+        self.bytes < self.memory.max_held.saturating_sub(self.memory.held())
     }
 }
 
@@ -112,7 +197,7 @@ mod tests {
 
     #[test]
     fn shares_shrink_as_the_budget_fills_and_all_comes_back() {
-        static MEMORY: LazyLock<Memory> = LazyLock::new(Memory::new);
+        static MEMORY: LazyLock<Memory> = LazyLock::new(|| Memory::new(Scale::FULL));
         let grown = |_| {
             let mut share = MEMORY.share();
             while share.may_grow() && share.bytes < 8 << 20 {
@@ -124,5 +209,16 @@ mod tests {
         assert_eq!(shares.iter().map(|share| share.bytes >> 20).collect::<Vec<_>>(), [8, 8, 6, 3, 2, 1, 0, 0, 0]);
         drop(shares);
         assert_eq!(MEMORY.held(), 0);
+    }
+
+    #[test]
+    fn only_a_limit_below_the_full_budget_shrinks_it() {
+        let numbers = |megabytes: usize| {
+            let scale = Scale::of(megabytes << 20);
+            [scale.apply(LOOKUPS_AT_ONCE), scale.max_connections(), scale.max_callers()]
+        };
+        assert_eq!(numbers(64), [5, 13, 614]);
+        assert_eq!(numbers(1), [3, 7, 368]);
+        assert_eq!([numbers(512), numbers(4096)], [[64, usize::MAX, usize::MAX]; 2]);
     }
 }

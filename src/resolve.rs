@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub const CSI: &str = "csi";
@@ -61,6 +62,28 @@ pub struct Placement<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
     pub node_id: &'a str,
+}
+
+/// The volume that an allocation really uses.
+#[derive(JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+#[expect(dead_code, reason = "it gives the schema of what `write_field` writes")]
+pub struct ResolvedVolume {
+    /// `Source`, plus, with `PerAlloc`, the allocation's name from its last `[` on. For CSI it is the volume's ID.
+    /// It doesn't claim that the volume exists.
+    volume_name: String,
+    /// From the `volume` block in the allocation's own job, which may not be the job's latest version.
+    source: String,
+    /// `csi` or `host`, as that block has it.
+    #[serde(rename = "Type")]
+    kind: String,
+    per_alloc: bool,
+    read_only: bool,
+    /// The allocation's.
+    namespace: String,
+    /// The CSI volume's page in Nomad's UI, or a host volume's node. Null for any other type.
+    #[serde(rename = "UIPath")]
+    ui_path: Option<String>,
 }
 
 pub const UNKNOWN: &[u8] = b"null";

@@ -12,6 +12,7 @@ mod pressure;
 mod race;
 mod recording;
 mod scale;
+mod sidecar;
 mod soak;
 mod watchers;
 
@@ -97,7 +98,8 @@ async fn main() {
     if command == "soak" {
         return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
-    const PARTS: [&str; 9] = ["plain", "cpu", "live", "map", "scale", "watchers", "failover", "pressure", "neighbours"];
+    const PARTS: [&str; 10] =
+        ["plain", "cpu", "live", "map", "scale", "watchers", "failover", "pressure", "neighbours", "sidecar"];
     assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "the parts are {PARTS:?}");
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
@@ -127,6 +129,7 @@ async fn main() {
             "failover" => failover::measure(&mut table).await,
             "pressure" => pressure::measure(&mut table).await,
             "neighbours" => neighbours::measure(&mut table).await,
+            "sidecar" => sidecar::measure(&mut table).await,
             _ => {}
         }
     }

@@ -84,6 +84,11 @@ pub const DRAIN_TIMEOUT: Flag =
 pub const NO_UI_LINKS: Flag = flag("no-ui-links", Switch, "Leave the page of Nomad's UI untouched");
 pub const GUARD_VOLUME_DELETE: Flag =
     flag("guard-volume-delete", Switch, "Refuse to delete a dynamic host volume that is in use or that a job needs");
+pub const MEMORY_LIMIT: Flag = flag(
+    "memory-limit",
+    One("SIZE"),
+    "Fit into this much memory, such as 64MiB; 0 for no limit [default: the container's limit]",
+);
 pub const THREADS: Flag = flag("threads", One("N"), "Worker threads [default: one per core]");
 pub const LOG_FORMAT: Flag = flag("log-format", One("text|json"), "The form of log lines [default: text]");
 
@@ -101,6 +106,7 @@ const SERVING: &[Flag] = &[
     DRAIN_TIMEOUT,
     NO_UI_LINKS,
     GUARD_VOLUME_DELETE,
+    MEMORY_LIMIT,
     THREADS,
     LOG_FORMAT,
 ];
@@ -117,7 +123,7 @@ pub fn in_file() -> impl Iterator<Item = &'static Flag> {
 fn with_flags(command: Command, groups: &[&[Flag]]) -> Command {
     command.args(groups.iter().copied().flatten().map(Flag::arg)).arg(CONFIG.arg()).after_help(
         "A flag beats its variable (NOMAD_ENRICH_ plus its name, such as NOMAD_ENRICH_LISTEN), which beats the \
-         config file, which beats Nomad's own variable.",
+         config file, which beats Nomad's own variable. Every flag may be written with one dash.",
     )
 }
 
@@ -130,50 +136,48 @@ pub fn command() -> Command {
     };
     let switch =
         |name: &'static str, help: &'static str| Arg::new(name).long(name).help(help).action(ArgAction::SetTrue);
-    let volumes =
-        Command::new("volumes").about("Print who uses which volume, straight from Nomad, as $NOMAD_TOKEN").args([
-            text("job", "ID", "Keep what this job uses or wants, and its leftovers"),
-            text("alloc", "ID", "Keep what this allocation uses, with details; a prefix will do"),
-            text("node", "NODE", "Keep this node's volumes, by its name or a prefix of its ID"),
-            text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
-            switch("exact", "With --volume, keep only that very name").requires("volume"),
-            text("type", "TYPE", "Keep this type of volume").value_parser(["csi", "host"]).conflicts_with("drain"),
-            text("status", "LIST", "Keep these statuses, such as missing,unused").conflicts_with("check"),
-            text("drain", "NODE", "List this node's volumes; exit 4 if a drain would strand a job")
-                .conflicts_with_all(["job", "alloc", "node", "volume", "status", "job-file", "check"]),
-            text("header", "NAME: VALUE", "Send this header with every read; repeat it for more")
-                .action(ArgAction::Append),
-            switch("json", "Print the document of /_enrich/v1/volumes").group("form"),
-            switch("prometheus", "Print metrics in Prometheus's text format").group("form"),
-            switch("commands", "Print a script that creates the missing volumes, or removes the unused")
-                .group("form")
-                .requires("status"),
-            switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
-            switch("strict", STRICT).requires("verdict"),
-            text(
-                "expect",
-                "STATUS",
-                "Exit 5 unless there are rows and all have this status, or 1 if that cannot be told",
-            )
+    let volumes = Command::new("volumes").about("Print who uses which volume, straight from Nomad").args([
+        text("job", "ID", "Keep what this job uses or wants, and its leftovers"),
+        text("alloc", "ID", "Keep what this allocation uses, with details, by its name or a prefix of its ID"),
+        text("node", "NODE", "Keep this node's volumes, by its name or a prefix of its ID"),
+        text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
+        switch("exact", "With --volume, keep only that very name").requires("volume"),
+        text("type", "TYPE", "Keep this type of volume").value_parser(["csi", "host"]).conflicts_with("drain"),
+        text("status", "LIST", "Keep these statuses, such as missing,unused").conflicts_with("check"),
+        text("drain", "NODE", "List this node's volumes; exit 4 if a drain would strand a job")
+            .conflicts_with_all(["job", "alloc", "node", "volume", "status", "job-file", "check"]),
+        text("token", "SECRET", "The ACL token [else $NOMAD_TOKEN]"),
+        text("header", "NAME: VALUE", "Send this header with every read; repeat it for more").action(ArgAction::Append),
+        switch("json", "Print the document of /_enrich/v1/volumes").group("form"),
+        switch("prometheus", "Print metrics in Prometheus's text format").group("form"),
+        switch("commands", "Print a script that creates the missing volumes, or removes the unused")
+            .group("form")
+            .requires("status"),
+        switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
+        switch("strict", STRICT).requires("verdict"),
+        text("expect", "STATUS", "Exit 5 unless there are rows and all have this status, or 1 if that cannot be told")
             .conflicts_with_all(["check", "commands"]),
-            text("plugin", "ID", "With --commands, create volumes that have no sibling with this plugin")
-                .requires("commands"),
-            text("capacity", "SIZE", "With --plugin, their size, such as 10GiB").requires("plugin"),
-            text("job-file", "FILE", "Look at the job in this HCL or JSON file; - is standard input")
-                .conflicts_with_all(["job", "alloc", "node", "volume"]),
-            text("var", "NAME=VALUE", "Set a variable of the HCL job file")
-                .action(ArgAction::Append)
-                .requires("job-file"),
-            text("var-file", "FILE", "Read such variables from a file").action(ArgAction::Append).requires("job-file"),
-        ]);
+        text("plugin", "ID", "With --commands, create volumes that have no sibling with this plugin")
+            .requires("commands"),
+        text("capacity", "SIZE", "With --plugin, their size, such as 10GiB").requires("plugin"),
+        text("job-file", "FILE", "Look at the job in this HCL or JSON file; - is standard input")
+            .conflicts_with_all(["job", "alloc", "node", "volume"]),
+        text("var", "NAME=VALUE", "Set a variable of the HCL job file").action(ArgAction::Append).requires("job-file"),
+        text("var-file", "FILE", "Read such variables from a file").action(ArgAction::Append).requires("job-file"),
+    ]);
     let volumes = volumes.group(ArgGroup::new("verdict").args(["check", "expect", "drain"]).multiple(true));
     let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell));
     let root =
         Command::new(env!("CARGO_PKG_NAME")).version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION"));
     with_flags(root, &[LISTENER, CONNECTION, SERVING]).subcommands([
         with_flags(Command::new("serve").about("Run the proxy (the default)"), &[LISTENER, CONNECTION, SERVING]),
-        with_flags(volumes, &[VIEW, CONNECTION]),
+        with_flags(volumes, &[VIEW, CONNECTION]).mut_arg(UPSTREAM.name, |flag| flag.visible_alias("address")),
         with_flags(Command::new("health").about("Exit 0 if the proxy at --listen answers"), &[LISTENER]),
         Command::new("completions").about("Print shell completions").arg(shell),
+        Command::new("version").about("Print the version"),
+        Command::new("man")
+            .about("Write the man pages, for scripts/package")
+            .hide(true)
+            .arg(Arg::new("folder").required(true)),
     ])
 }

@@ -1,6 +1,8 @@
 //! The commands.
 
+mod arguments;
 mod check;
+mod credentials;
 mod flags;
 mod health;
 mod job_file;
@@ -12,6 +14,7 @@ mod tests;
 mod volumes;
 
 use std::{
+    ffi::OsString,
     io::{self, Write},
     process::ExitCode,
 };
@@ -23,7 +26,11 @@ use self::{
     settings::Settings,
     sources::{Environment, Sources},
 };
-use crate::{server, telemetry, text::printable};
+use crate::{
+    memory::{self, Scale},
+    server, telemetry,
+    text::printable,
+};
 
 /// Why a command exits 1, a line for each cause.
 struct Failure(Vec<String>);
@@ -43,14 +50,21 @@ impl From<String> for Failure {
 pub fn run() -> ExitCode {
     let variables =
         std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-    let matches = flags::command().try_get_matches().unwrap_or_else(|error| {
-        // A shell at the end of a pipe would take an empty script for a success.
-        if error.use_stderr() && std::env::args_os().any(|argument| argument == "--commands") {
-            _ = print("exit 2\n");
+    let words: Vec<OsString> = std::env::args_os().collect();
+    // In a pipe only the shell's status counts, and an empty script succeeds.
+    let fail_the_script = |status: u8| {
+        if arguments::asks_for_script(&words) {
+            _ = print(&format!("exit {status}\n"));
+        }
+    };
+    let matches = arguments::parse(&words).unwrap_or_else(|error| {
+        if error.use_stderr() {
+            fail_the_script(2);
         }
         error.exit()
     });
     dispatch(&matches, &variables.collect()).unwrap_or_else(|Failure(problems)| {
+        fail_the_script(1);
         problems.iter().for_each(|problem| report(problem));
         ExitCode::FAILURE
     })
@@ -62,6 +76,8 @@ fn dispatch(matches: &ArgMatches, environment: &Environment) -> Result<ExitCode,
         Some(("volumes", arguments)) => return volumes::run(sources(), arguments),
         Some(("health", _)) => health::run(sources())?,
         Some(("completions", arguments)) => completions(arguments)?,
+        Some(("man", arguments)) => man_pages(arguments)?,
+        Some(("version", _)) => print(&flags::command().render_version())?,
         _ => serve(Settings::read(sources())?)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -69,6 +85,7 @@ fn dispatch(matches: &ArgMatches, environment: &Environment) -> Result<ExitCode,
 
 fn serve(settings: Settings) -> Result<(), String> {
     let _log = telemetry::start_logging(settings.log_format, settings.log_filter);
+    limit_memory(settings.memory_limit);
     // Each watcher takes two descriptors, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
@@ -78,6 +95,23 @@ fn serve(settings: Settings) -> Result<(), String> {
     // This closes what the drain left open, without waiting for a name lookup that hangs.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
+}
+
+fn limit_memory(given: Option<usize>) {
+    let Some(limit) = given.or_else(memory::container_limit) else { return };
+    let scale = Scale::of(limit);
+    scale.install();
+    let megabytes = limit >> 20;
+    if limit < memory::MIN_LIMIT {
+        tracing::warn!(megabytes, "the memory limit is below {} MB, so load may exceed it", memory::MIN_LIMIT >> 20);
+    } else if !scale.is_full() {
+        tracing::info!(megabytes, "fitting the budget to the memory limit");
+    }
+}
+
+fn man_pages(arguments: &ArgMatches) -> Result<(), String> {
+    let Some(folder) = arguments.get_one::<String>("folder") else { return Ok(()) };
+    clap_mangen::generate_to(flags::command(), folder).map_err(|error| format!("cannot write to {folder}: {error}"))
 }
 
 fn completions(arguments: &ArgMatches) -> Result<(), String> {

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use bytesize::ByteSize;
 use http::HeaderName;
 use rustls::pki_types::ServerName;
 use tracing_subscriber::filter::Targets;
@@ -14,6 +15,7 @@ use super::{
     sources::Sources,
 };
 use crate::{
+    memory::MIN_LIMIT,
     net::pem::KeyPair,
     proxy,
     server::{self, ListenerTls},
@@ -28,6 +30,8 @@ pub struct Settings {
     pub server: server::Settings,
     pub proxy: proxy::Settings,
     pub upstream: upstream::Settings,
+    /// `None` leaves it to the container.
+    pub memory_limit: Option<usize>,
     pub threads: usize,
     pub log_format: LogFormat,
     pub log_filter: Option<Targets>,
@@ -35,7 +39,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(mut sources: Sources) -> Result<Self, Vec<String>> {
-        let (listen, upstream) = (listen_address(&mut sources), upstream_settings(&mut sources));
+        let (listen, upstream) = (listen_address(&mut sources), upstream_settings(&mut sources, str::to_owned));
         let client_ca = sources.value(&flags::LISTEN_CLIENT_CA);
         if client_ca.is_some() && !sources.is_set(&flags::LISTEN_CERT) {
             sources.complain("--listen-client-ca needs --listen-cert and --listen-key");
@@ -64,6 +68,7 @@ impl Settings {
                 listens_with_tls: sources.is_set(&flags::LISTEN_CERT),
             },
             upstream,
+            memory_limit: sources.parsed(&flags::MEMORY_LIMIT, memory_limit),
             threads: sources
                 .parsed(&flags::THREADS, threads)
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
@@ -81,12 +86,15 @@ pub fn listen_address(sources: &mut Sources) -> SocketAddr {
     sources.parsed(&flags::LISTEN, socket_address).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into())
 }
 
-pub fn upstream_settings(sources: &mut Sources) -> upstream::Settings {
+/// `prepare` may take from an address what the server would refuse.
+pub fn upstream_settings(sources: &mut Sources, prepare: fn(&str) -> String) -> upstream::Settings {
+    let parse = |text: &str| {
+        let text = prepare(text);
+        Ok((text.parse::<Address>()?, Address::has_path(&text)))
+    };
     let mut addresses: Vec<Address> = Vec::new();
     // Twice the same upstream would get twice the connections that Nomad allows.
-    for (address, has_path) in
-        sources.all(&flags::UPSTREAM, |text| Ok((text.parse::<Address>()?, Address::has_path(text))))
-    {
+    for (address, has_path) in sources.all(&flags::UPSTREAM, parse) {
         if has_path {
             super::report(&format!(
                 "warning: the path in Nomad's address was dropped, as the nomad CLI drops it; using {address}"
@@ -152,6 +160,15 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
 fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(text).ok().filter(|duration| duration.as_secs() <= 86_400);
     parsed.ok_or_else(|| format!("{text:?} is not a duration with a unit, such as 500ms, 30s or 5m, of at most a day"))
+}
+
+fn memory_limit(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<ByteSize>().map(|size| usize::try_from(size.as_u64()).unwrap_or(usize::MAX));
+    match bytes {
+        Ok(0) => Ok(usize::MAX),
+        Ok(bytes) if bytes >= MIN_LIMIT => Ok(bytes),
+        _ => Err(format!("{text:?} is neither 0 nor a size of at least {}MiB, with its unit", MIN_LIMIT >> 20)),
+    }
 }
 
 fn threads(text: &str) -> Result<usize, String> {

@@ -108,6 +108,11 @@ impl<'a> Sources<'a> {
         if flag.nomad_variable == Some(&source) { None } else { texts.last().map(|text| text.trim()) }
     }
 
+    /// Unchecked, from the strongest source.
+    pub fn texts(&self, flag: &Flag) -> impl Iterator<Item = &str> {
+        self.find(flag).into_iter().flat_map(|(texts, _)| texts)
+    }
+
     pub fn is_set(&self, flag: &Flag) -> bool {
         self.find(flag).is_some()
     }

@@ -6,39 +6,30 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::ArgMatches;
-use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use indicatif::ProgressBar;
 
 use super::{
-    Failure, check, flags, job_file, print, report, settings,
+    Failure, check,
+    credentials::{self, Credentials},
+    flags, job_file, print, report, settings,
     sources::{self, Sources},
     table,
 };
 use crate::{
     error::{Error, with_causes},
     lookup::Lookups,
-    nomad::{Caller, Client, TOKEN},
+    nomad::{Caller, Client},
     text::is_control,
-    upstream::{DetourSettings, Upstreams},
+    upstream::{Address, DetourSettings, Upstreams},
     volumes::{self, Code, Connection, Kind, Mapper, NamedPlugin, Proposal, Selection, Status, VolumeMap, prometheus},
 };
 
 const PROGRESS_AFTER: Duration = Duration::from_millis(400);
 
-pub fn run(sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
-    let result = print_map(sources, arguments);
-    // In a pipe, only the shell's status counts, and an empty script succeeds.
-    if result.is_err() && arguments.get_flag("commands") {
-        print("exit 1\n")?;
-    }
-    result
-}
-
-fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
+pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
     let all = |name| arguments.get_many::<String>(name).into_iter().flatten().cloned().collect();
-    let mut upstream = settings::upstream_settings(&mut sources);
+    let mut upstream = settings::upstream_settings(&mut sources, |text| Address::split_login(text).1);
     let either_case =
         |name: &str| sources.variable(name).or(sources.variable(&name.to_lowercase())).unwrap_or_default().into();
     upstream.detours = DetourSettings(["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(either_case));
@@ -47,12 +38,18 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
         files: all("var-file"),
         flags: all("var"),
     };
-    let caller = Caller::new(&credentials(&mut sources, arguments), sources.value(&flags::REGION));
-    let (colour, mut selection) = (has_colour(&sources), selection(&mut sources, arguments));
+    let credentials = credentials::read(&mut sources, arguments);
+    let caller = Caller::new(&credentials.headers, sources.value(&flags::REGION));
+    let colour = has_colour(&sources);
+    let mut selection = selection(&mut sources, arguments, &credentials);
     let expected = arguments.get_one::<String>("expect").and_then(|text| one_status(&mut sources, text));
     sources.finish(())?;
 
-    let (mut client, runtime) = (Client { upstreams: Upstreams::new(upstream)?, caller }, super::runtime(1)?);
+    if selection.has_commands && credentials.are_unknown_to_the_shell {
+        report("warning: the script holds no credentials; run it with NOMAD_TOKEN, and NOMAD_HTTP_AUTH if need be");
+    }
+    let mut client = Client::new(Upstreams::new(upstream)?, caller);
+    let runtime = super::runtime(1)?;
     let mut proposal = None;
     if let Some(name) = arguments.get_one::<String>("job-file") {
         let file = runtime.block_on(job_file::read(name, &variables, &client, &selection.namespace))?;
@@ -62,6 +59,7 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
     let map =
         runtime.block_on(with_progress(mapper.map(&client, &selection, proposal))).map_err(|error| match error {
             Error::Forbidden(_) if !client.caller.has_token() => format!("{error}; set NOMAD_TOKEN"),
+            Error::Forbidden(_) if arguments.contains_id("token") => format!("{error}; check --token"),
             Error::Forbidden(_) => format!("{error}; check NOMAD_TOKEN"),
             _ => with_causes(&error),
         })?;
@@ -89,7 +87,7 @@ fn print_map(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, F
     }
 }
 
-fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
+fn selection(sources: &mut Sources, arguments: &ArgMatches, credentials: &Credentials) -> Selection {
     let argument = |name| arguments.get_one::<String>(name).cloned();
     let statuses = argument("status").as_deref().map_or(Ok(Vec::new()), volumes::parse_statuses);
     let selection = Selection {
@@ -101,7 +99,10 @@ fn selection(sources: &mut Sources, arguments: &ArgMatches) -> Selection {
         is_exact: arguments.get_flag("exact"),
         kind: argument("type").as_deref().and_then(Kind::parse),
         plugin: argument("plugin").map(|id| NamedPlugin { id, capacity: argument("capacity") }),
-        connection: Connection::Direct { tls_flags: tls_flags(sources) },
+        connection: Connection::Direct {
+            tls_flags: tls_flags(sources),
+            has_login: credentials.has_login_in_nomad_addr,
+        },
         statuses: statuses.map_err(|problem| sources.complain(format!("--status: {problem}"))).unwrap_or_default(),
         has_commands: arguments.get_flag("commands"),
         // Metrics are written again and again, and a plan is dear to Nomad.
@@ -188,34 +189,6 @@ fn has_colour(sources: &Sources) -> bool {
     let is_set = |name| sources.variable(name).is_some();
     let suits = stdout().is_terminal() && !is_set("NO_COLOR") && sources.variable("TERM") != Some("dumb");
     !is_set("NOMAD_CLI_NO_COLOR") && (suits || is_set("NOMAD_CLI_FORCE_COLOR"))
-}
-
-fn credentials(sources: &mut Sources, arguments: &ArgMatches) -> HeaderMap {
-    let basic = sources.variable("NOMAD_HTTP_AUTH").map(|auth| {
-        let (user, password) = auth.split_once(':').unwrap_or((auth, ""));
-        format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
-    });
-    let mut headers = HeaderMap::new();
-    headers.extend(basic.and_then(|basic| Some((AUTHORIZATION, HeaderValue::try_from(basic).ok()?))));
-    match sources.variable("NOMAD_TOKEN").map(HeaderValue::try_from) {
-        Some(Ok(token)) => _ = headers.insert(TOKEN, token),
-        Some(Err(_)) => sources.complain("NOMAD_TOKEN holds a control character"),
-        None => {}
-    }
-    let given = arguments.get_many::<String>("header").into_iter().flatten().map(|line| header(line));
-    match given.collect::<Result<HeaderMap, String>>() {
-        Ok(given) => headers.extend(given),
-        Err(problem) => sources.complain(format!("--header: {problem}")),
-    }
-    headers
-}
-
-/// No message repeats the value.
-fn header(line: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let (name, value) = line.split_once(':').ok_or("write it like 'Name: value'")?;
-    let name = settings::credential_header(name.trim())?;
-    let value = value.trim().parse().map_err(|_| format!("the value of {name} holds a control character"))?;
-    Ok((name, value))
 }
 
 /// The spinner draws itself only on a terminal.

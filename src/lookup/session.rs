@@ -50,6 +50,8 @@ pub struct Session {
     /// The last answer from the cache. Siblings often stand together in a list.
     recent: Option<(Family<Box<str>>, Sample)>,
     stalled: Duration,
+    /// A gateway refuses every lookup alike, so one line in the log is enough.
+    has_warned: bool,
 }
 
 impl Session {
@@ -65,6 +67,7 @@ impl Session {
             learned,
             learned_bytes: 0,
             stalled: Duration::ZERO,
+            has_warned: false,
         }
     }
 
@@ -206,9 +209,14 @@ impl Session {
                 if matches!(error, ReadError::Failed(Error::QueueTimeout { .. })) {
                     planner.give_up();
                 }
+                if let Some(refusal) = error.gateway_refusal()
+                    && !std::mem::replace(&mut self.has_warned, true)
+                {
+                    tracing::warn!(error = %refusal, "a lookup was refused, so ResolvedVolumes is null");
+                }
                 let cause = match error {
                     ReadError::NotFound => NullCause::Gone,
-                    ReadError::Denied => NullCause::Denied,
+                    ReadError::Denied(_) => NullCause::Denied,
                     ReadError::Failed(_) => NullCause::Failed,
                 };
                 return planner

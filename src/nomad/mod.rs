@@ -5,9 +5,16 @@ mod scheduler_types;
 mod types;
 mod volume_types;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
@@ -19,17 +26,17 @@ pub use self::{
 };
 use crate::{
     body,
-    error::{Error, cause, with_causes},
+    error::{Error, GatewayRefusal, cause, with_causes},
     limit::{CallerId, Claim},
-    memory::{MEMORY, SMALL_LOOKUP},
+    memory::{MEMORY, SMALL_LOOKUP, Scale},
     resolve::escape,
     upstream::{Delivery, Need, Upstreams},
 };
 
-/// Twenty times the size at which Nomad warns about a Raft entry, and so about a job.
-const MAX_OBJECT: usize = 10 << 20;
 /// About half a million allocations.
 const MAX_PAGE: usize = 512 << 20;
+/// What a map takes for each byte of its lists, as measured on 10,000 allocations with their volumes.
+const MAP_BYTES_PER_LISTED_BYTE: usize = 5;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// In milliseconds. Together they stay well within the second for which an event line waits.
@@ -39,9 +46,17 @@ pub type Parameters<'a> = &'a [(&'a str, &'a str)];
 
 type Report<'a> = &'a (dyn Fn(bool) + Sync);
 
+/// What a read fetches, which sets how large it may be.
+#[derive(Clone, Copy)]
+enum Fetch {
+    Object,
+    List,
+}
+
 #[derive(Clone, Debug)]
 pub enum ReadError {
-    Denied,
+    /// By Nomad's ACLs, unless it names a gateway.
+    Denied(Option<GatewayRefusal>),
     NotFound,
     Failed(Error),
 }
@@ -71,10 +86,15 @@ impl ReadError {
         }
     }
 
+    pub fn gateway_refusal(&self) -> Option<GatewayRefusal> {
+        if let Self::Denied(refusal) = self { *refusal } else { None }
+    }
+
     /// For a warning. `capability` is what a denied read needs.
     pub fn cause(&self, capability: &str) -> String {
         match self {
-            Self::Denied => format!("this token lacks {capability}"),
+            Self::Denied(Some(refusal)) => refusal.to_string(),
+            Self::Denied(None) => format!("this token lacks {capability}"),
             Self::NotFound => "Nomad answered 404".into(),
             Self::Failed(error) => with_causes(error),
         }
@@ -98,17 +118,22 @@ pub struct Page<T> {
 pub struct Client {
     pub upstreams: Arc<Upstreams>,
     pub caller: Caller,
+    listed_bytes: Arc<AtomicUsize>,
 }
 
 impl Client {
+    pub fn new(upstreams: Arc<Upstreams>, caller: Caller) -> Self {
+        Self { upstreams, caller, listed_bytes: Arc::default() }
+    }
+
     /// For whoever sent this request.
     pub fn of(upstreams: &Arc<Upstreams>, uri: &Uri, headers: &HeaderMap, id: CallerId) -> Self {
-        Self { upstreams: upstreams.clone(), caller: Caller::of(uri, headers, &upstreams.credential_headers, id) }
+        Self::new(upstreams.clone(), Caller::of(uri, headers, &upstreams.credential_headers, id))
     }
 
     /// `path` is below `/v1/`, and already escaped.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<T, ReadError> {
-        parse(path, self.read(path, parameters, None, MAX_OBJECT).await?.body())
+        parse(path, self.read(path, parameters, None, Fetch::Object).await?.body())
     }
 
     /// For a question that needs a body. Nomad takes it as a POST, and changes nothing.
@@ -118,7 +143,7 @@ impl Client {
         parameters: Parameters<'_>,
         json: String,
     ) -> Result<T, ReadError> {
-        parse(path, self.read(path, parameters, Some(json), MAX_OBJECT).await?.body())
+        parse(path, self.read(path, parameters, Some(json), Fetch::Object).await?.body())
     }
 
     /// A read that a response waits for. `report` hears whether it waits for Nomad, or for us.
@@ -135,7 +160,7 @@ impl Client {
         let _permit = MEMORY.lookups.acquire(Claim::of(1, self.caller.id)).await?;
         let mut pauses = PAUSES_FOR_A_NEW_DOCUMENT.into_iter();
         loop {
-            let response = self.exchange(path, parameters, None, MAX_OBJECT, Some(report)).await?;
+            let response = self.exchange(path, parameters, None, Fetch::Object, Some(report)).await?;
             let is_behind = index(response.headers()).is_some_and(|index| Some(index) < announced_at);
             match pauses.next() {
                 Some(millis) if is_behind && response.status() == StatusCode::NOT_FOUND => {
@@ -148,7 +173,7 @@ impl Client {
 
     /// A list's `X-Nomad-Index`, at the cost of one entry.
     pub async fn index_of(&self, path: &str, parameters: Parameters<'_>) -> Result<Option<HeaderValue>, ReadError> {
-        let page = self.read(path, &[parameters, &[("per_page", "1")]].concat(), None, MAX_PAGE).await?;
+        let page = self.read(path, &[parameters, &[("per_page", "1")]].concat(), None, Fetch::List).await?;
         Ok(page.headers().get("x-nomad-index").cloned())
     }
 
@@ -157,7 +182,7 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
     ) -> Result<Page<T>, ReadError> {
-        let (head, body) = self.read(path, parameters, None, MAX_PAGE).await?.into_parts();
+        let (head, body) = self.read(path, parameters, None, Fetch::List).await?.into_parts();
         // A Nomad that doesn't know this kind of volume answers with no body at all.
         if body.is_empty() && path == "volumes" {
             return Err(ReadError::NotFound);
@@ -191,9 +216,16 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
         question: Option<String>,
-        limit: usize,
+        fetch: Fetch,
     ) -> Result<Response<Vec<u8>>, ReadError> {
-        accepted(path, self.exchange(path, parameters, question, limit, None).await?)
+        accepted(path, self.exchange(path, parameters, question, fetch, None).await?)
+    }
+
+    /// A map that cannot fit into the memory limit is given up while it is still small.
+    fn count_listed(&self, bytes: usize) -> Result<(), Error> {
+        let listed = self.listed_bytes.fetch_add(bytes, Relaxed) + bytes;
+        let fits = listed <= Scale::current().largest_map() / MAP_BYTES_PER_LISTED_BYTE;
+        if fits { Ok(()) } else { Err(Error::ListsTooLarge) }
     }
 
     /// An answer of any status.
@@ -202,7 +234,7 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
         question: Option<String>,
-        limit: usize,
+        fetch: Fetch,
         lookup: Option<Report<'_>>,
     ) -> Result<Response<Vec<u8>>, ReadError> {
         let region = self.caller.region.as_deref().map(|region| ("region", region));
@@ -222,10 +254,15 @@ impl Client {
             let (head, mut answer) = sending.await?.into_parts();
             let (mut body, mut room) = (Vec::new(), None);
             while let Some(frame) = answer.frame().await {
-                body.extend_from_slice(&frame.map_err(|error| failed(path, error))?.into_data().unwrap_or_default());
-                if body.len() > limit {
+                let data = frame.map_err(|error| failed(path, error))?.into_data().unwrap_or_default();
+                let limit = match fetch {
+                    Fetch::Object => Scale::current().largest_object(),
+                    Fetch::List => self.count_listed(data.len()).map(|()| MAX_PAGE)?,
+                };
+                if body.len() + data.len() > limit {
                     return Err(failed(path, format!("it is larger than {} MB", limit >> 20)));
                 }
+                body.extend_from_slice(&data);
                 if lookup.is_some() && body.len() > SMALL_LOOKUP && room.is_none() {
                     report(false);
                     room = Some(MEMORY.large_lookups.acquire(Claim::of(1, self.caller.id)).await?);
@@ -257,9 +294,14 @@ fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
     let text: String = String::from_utf8_lossy(response.body()).trim().chars().take(500).collect();
     // Nomad hides a forbidden allocation behind a 500, and old versions other denials too.
     let means_denied = ["Unknown allocation", "Permission denied", "ACL token not found", "ACL token expired"];
+    // Nomad's ACLs answer in plain text, and never with 401 or a redirect to a sign-in page.
+    let by_gateway = ReadError::Denied(Some(GatewayRefusal(response.status())));
+    let is_page = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
     match response.status().as_u16() {
-        401 | 403 => ReadError::Denied,
-        500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied,
+        302 | 303 | 401 => by_gateway,
+        403 if is_page => by_gateway,
+        403 => ReadError::Denied(None),
+        500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied(None),
         404 => ReadError::NotFound,
         status => failed(path, Complaint { status, text }),
     }

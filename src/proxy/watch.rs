@@ -56,7 +56,8 @@ pub async fn send(
     let _place = proxy.occupancy.watchers.enter(caller)?;
     match upload {
         Upload::Whole(body) if body.len() <= MAX_BODY => {
-            take_turns(proxy, &mut BlockingQuery::new(std::mem::take(request), body, watch, caller, delivery)).await
+            let mut query = Box::new(BlockingQuery::new(std::mem::take(request), body, watch, caller, delivery));
+            take_turns(proxy, &mut query).await
         }
         _ => Box::pin(proxy.upstreams.send(Need::Transfer, caller, request, delivery)).await,
     }

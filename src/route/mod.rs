@@ -10,11 +10,9 @@ use std::time::Duration;
 use http::{Method, Request, Version, header};
 use percent_encoding::percent_decode_str;
 
-#[cfg(any(test, feature = "internals"))]
-pub use self::table::TABLE;
 pub use self::{
     query::{Query, go_bool},
-    table::Enriched,
+    table::{Enriched, TABLE},
 };
 use crate::{headers::list_header, telemetry::RouteKind};
 

@@ -10,7 +10,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Enriched {
     path: Path,
-    is_write: bool,
+    pub is_write: bool,
     pub root: &'static Node,
     pub framing: Framing,
     /// Whether Nomad shows this route's stubs only to those who may read their jobs. Where it
@@ -67,6 +67,15 @@ impl Enriched {
     pub fn has_stubs(&self) -> bool {
         let element = if let Node::Array(element) = self.root { element } else { self.root };
         !matches!(element, Node::Target(target) if std::ptr::eq(*target, &allocation::FULL))
+    }
+
+    /// The path as OpenAPI writes it.
+    pub fn template(&self) -> String {
+        match self.path {
+            Path::Exact(path) => format!("/v1/{path}"),
+            Path::Id(prefix) => format!("/v1/{prefix}{{id}}"),
+            Path::Around(prefix, suffix) => format!("/v1/{prefix}{{id}}{suffix}"),
+        }
     }
 
     const fn proving_read_job(self) -> Self {

@@ -24,13 +24,13 @@ use crate::{
     cache::Cache,
     error::Error,
     limit::{Claim, Permit},
-    memory::{MAPS, MEMORY},
+    memory::{MAPS, MEMORY, Scale},
     nomad::{Client, Scope},
     route::Query,
     volumes::{Mapper, Selection, Tag, Version, VolumeMap, prometheus},
 };
 
-/// A caller's first map may be of any size, and no map is counted as larger, so two can always be made at once.
+/// Under the full budget no map is counted as larger, so two can always be made at once.
 const LARGEST_CLAIM: usize = MAPS / 2;
 /// Each map also takes a thread, and this keeps them to 32.
 const SMALLEST_CLAIM: usize = MAPS / 32;
@@ -129,8 +129,10 @@ impl Maps {
         version: Option<Version>,
     ) -> Result<(Text, Option<Tag>), Error> {
         let scope = client.caller.scope();
-        let size = self.sizes.get(&scope, Instant::now()).unwrap_or(LARGEST_CLAIM);
-        let claim = Claim::of(size.clamp(SMALLEST_CLAIM, LARGEST_CLAIM), client.caller.id);
+        let largest = largest_claim();
+        // A caller's first map may be of any size.
+        let size = self.sizes.get(&scope, Instant::now()).unwrap_or(largest);
+        let claim = Claim::of(size.max(SMALLEST_CLAIM).min(largest), client.caller.id);
         let mut permit = MEMORY.maps.acquire(claim).await?;
         let making = async move {
             let map = self.mapper.map(&client, &selection, None).await?;
@@ -140,11 +142,17 @@ impl Maps {
             _ = encode(&map, &mut BufWriter::with_capacity(PIECE, &mut pieces));
             let tag = version.map(|version| version.tag(&map, &pieces));
             drop(map);
-            permit.resize(pieces.0.iter().map(Vec::len).sum::<usize>().min(LARGEST_CLAIM));
+            permit.resize(pieces.0.iter().map(Vec::len).sum::<usize>().min(largest));
             Ok((Text { pieces, _permit: permit }, tag))
         };
         on_own_thread(making).await
     }
+}
+
+/// It leaves a fifth of the budget for finished maps, so that one slow reader stops nobody.
+fn largest_claim() -> usize {
+    let budget = Scale::current().apply(MAPS);
+    LARGEST_CLAIM.min(budget - budget / 5)
 }
 
 /// The work ends when this future is dropped. Its connections are still driven by the runtime.
@@ -154,7 +162,12 @@ async fn on_own_thread<T: Send + 'static>(
     let cancellation = CancellationToken::new();
     let _cancel_on_drop = cancellation.clone().drop_guard();
     let (runtime, work) = (Handle::current(), Box::pin(work));
-    let thread = tokio::task::spawn_blocking(move || runtime.block_on(cancellation.run_until_cancelled(work)));
+    let thread = tokio::task::spawn_blocking(move || {
+        let outcome = runtime.block_on(cancellation.run_until_cancelled(work));
+        // The allocator reuses only part of what a map has freed, so the next one would raise the peak by half.
+        mimalloc::collect(true);
+        outcome
+    });
     thread.await.ok().flatten().unwrap_or_else(|| Err(Error::BadAnswer("the map was not finished".into())))
 }
 

@@ -4,6 +4,7 @@ mod activity;
 mod connection;
 mod map_route;
 mod observe;
+mod openapi;
 mod own_routes;
 mod socket;
 mod stall;
@@ -21,6 +22,7 @@ use http_body_util::BodyExt;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     signal::unix::{SignalKind, signal},
+    sync::Semaphore,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -31,7 +33,8 @@ use self::{connection::Accepted, map_route::Maps, observe::ObserveLayer};
 use crate::{
     body::Body,
     lookup::Lookups,
-    memory, net,
+    memory::{self, Scale},
+    net,
     proxy::{self, Proxy},
     route::{Route, Treatment},
     telemetry::METRICS,
@@ -105,22 +108,25 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
 
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(listen = %format_args!("{scheme}://{address}"), upstream = %addresses.join(","), "listening");
-    let serve = |(stream, peer): (TcpStream, SocketAddr), tls: &Option<TlsAcceptor>| {
+    let callers = Arc::new(Semaphore::new(Scale::current().max_callers().min(Semaphore::MAX_PERMITS)));
+    let serve = |(stream, peer): (TcpStream, SocketAddr), tls: &Option<TlsAcceptor>, permit| {
         // It fails only for a caller who has already gone, which the first read shows.
         let _ = net::tune(&stream);
-        let accepted = Accepted { stream: Box::new(stream), peer, tls: tls.clone() };
+        let accepted = Accepted { stream: Box::new(stream), peer, tls: tls.clone(), permit };
         tasks.spawn(connection::serve(accepted, service.clone(), draining.clone()));
     };
     loop {
+        // Callers that the memory limit has no room for wait in the kernel's backlog.
+        let next = async { (callers.clone().acquire_owned().await.ok(), accept(&listener).await) };
         tokio::select! {
-            accepted = accept(&listener) => serve(accepted, &tls),
+            (permit, accepted) = next => serve(accepted, &tls, permit),
             _ = hangup.recv() => reload(&settings, &mut tls, &upstreams),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
 
-    backlog(listener).into_iter().for_each(|accepted| serve(accepted, &tls));
+    backlog(listener).into_iter().for_each(|accepted| serve(accepted, &tls, None));
     tracing::info!(connections = tasks.len(), "draining");
     draining.cancel();
     tasks.close();

@@ -11,7 +11,7 @@ use axum::{
 };
 use http::{header::CONTENT_TYPE, request::Parts};
 
-use super::map_route::Maps;
+use super::{map_route::Maps, openapi};
 use crate::{
     error::Error,
     memory::MEMORY,
@@ -37,13 +37,14 @@ pub fn router(shared: Shared) -> Router {
         .route("/_enrich/ready", get(ready))
         .route("/_enrich/metrics", get(metrics))
         .route("/_enrich/v1/volumes", get(volume_map))
+        .route("/_enrich/v1/openapi.json", get(schema))
         .route("/_enrich", get(async || Redirect::temporary("/_enrich/")));
     ui::ASSETS
         .iter()
         .fold(routes, |routes, asset| {
             routes.route(asset.path, get(async |request: Parts| asset.respond(&request.headers)))
         })
-        .fallback(async || Error::NotFound("no such route; the proxy's own are listed in its manual".into()))
+        .fallback(async || Error::NotFound("no such route; /_enrich/v1/openapi.json lists the proxy's own".into()))
         .method_not_allowed_fallback(async || Error::MethodNotAllowed)
         .with_state(shared)
 }
@@ -62,6 +63,10 @@ async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
         ..shared.proxy.load()
     };
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode(&load))
+}
+
+async fn schema() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], format!("{:#}\n", openapi::document()))
 }
 
 async fn ready(State(shared): State<Shared>) -> Result<&'static str, Error> {

@@ -31,6 +31,20 @@ impl Address {
         !scheme.eq_ignore_ascii_case("unix") && rest.trim_end_matches('/').contains(['/', '?', '#'])
     }
 
+    /// Takes `user:password@` out of an address, and gives both parts.
+    pub fn split_login(text: &str) -> (Option<&str>, String) {
+        let text = text.trim();
+        let start = text.find("://").map_or(0, |position| position + "://".len());
+        let (scheme, rest) = text.split_at(start);
+        let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+        match authority.rfind('@') {
+            Some(at) if !scheme.eq_ignore_ascii_case("unix://") => {
+                (Some(&rest[..at]), [scheme, &rest[at + 1..]].concat())
+            }
+            _ => (None, text.into()),
+        }
+    }
+
     fn authority(&self) -> String {
         match self {
             Self::Tcp { host, port, .. } if host.contains(':') => format!("[{host}]:{port}"),
@@ -60,8 +74,11 @@ impl FromStr for Address {
         let parsed = authority.parse::<Authority>().ok().filter(|parsed| !parsed.host().is_empty());
         let port = parsed.as_ref().and_then(Authority::port_u16).filter(|&port| port != 0);
         // A password may hold a slash. This comes first because the other errors quote the text.
-        if authority.contains('@') || (rest.contains('@') && port.is_none()) {
+        if authority.contains('@') {
             return Err("a user or password in the address is refused: the proxy has no credentials of its own".into());
+        }
+        if rest.contains('@') && port.is_none() {
+            return Err("the address seems to hold a password with /, ? or #, which must be percent-encoded".into());
         }
         let (tls, default_port) = match scheme.as_str() {
             "" => (false, NOMAD_PORT),
@@ -106,6 +123,15 @@ mod tests {
         }
         for text in ["", "ftp://x", "http://", "x:port", "x:99999", "x:0", "a b:1", "unix://", ":4646"] {
             assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_login_is_split_off_as_go_does_it() {
+        assert_eq!(Address::split_login(" http://ann:p@w@nomad:1/ "), (Some("ann:p@w"), "http://nomad:1/".into()));
+        assert_eq!(Address::split_login("ann@nomad"), (Some("ann"), "nomad".into()));
+        for text in ["http://nomad:1/ui/jobs/web@prod", "unix://a@b.sock", "nomad"] {
+            assert_eq!(Address::split_login(text), (None, text.into()));
         }
     }
 

@@ -136,12 +136,12 @@ impl Slot {
 }
 
 impl Budget {
-    /// A cap of zero is none.
+    /// A cap of zero or [`MAX_CAP`] is none.
     pub fn new(cap: usize, is_checked: bool) -> Self {
         let limits = Limits::new(if cap == 0 { MAX_CAP } else { cap }, is_checked);
         Self {
             limits,
-            is_capped: cap > 0,
+            is_capped: limits.cap < MAX_CAP,
             connections: Limiter::new(limits.cap, limits.rules(), SHORTAGE),
             endless: Limiter::new(
                 limits.endless,

@@ -46,6 +46,7 @@ use crate::{
     body::Body,
     error::{Cause, Error, Unreached, cause},
     limit::CallerId,
+    memory::Scale,
     net::Transport,
     route::Download,
     telemetry::Load,
@@ -102,9 +103,11 @@ impl Upstreams {
         let are_local = addresses.iter().all(Address::is_local);
         let (board, is_checked) = (Arc::new(Board::new(addresses.len())), addresses.len() > 1);
         let tasks = TaskTracker::new();
+        let affordable = Scale::current().max_connections() / addresses.len().max(1);
         let pool = |(position, address): (usize, Address)| {
             // Nomad doesn't count connections on the Task API socket.
-            let default_cap = if matches!(address, Address::Unix(_)) { 0 } else { DEFAULT_CAP };
+            let default_cap = if matches!(address, Address::Unix(_)) { MAX_CAP } else { DEFAULT_CAP };
+            let default_cap = default_cap.min(affordable);
             let budget = Arc::new(Budget::new(max_connections.unwrap_or(default_cap), is_checked));
             Ok(Arc::new(Pool {
                 detour: Detour::to(&address, &detours)?,

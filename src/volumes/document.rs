@@ -1,8 +1,9 @@
-//! The volume map as it is published. Member names are fixed.
+//! The volume map as it is published. Member names are fixed, and the comments on them go into the schema.
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::Serialize;
 use smol_str::SmolStr;
 
 use super::{
@@ -11,14 +12,17 @@ use super::{
     timestamp::Timestamp,
 };
 
-#[derive(Debug, Default, Serialize)]
+/// Who uses which volume, what is missing and what is left over.
+#[derive(Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeMap {
+    /// Sorted by namespace, with static host volumes last, then by source and index.
     pub volumes: Vec<Row>,
+    /// What could not be read or checked.
     pub warnings: Vec<Warning>,
-    /// A job that the token cannot see may use a host volume that has no user here.
+    /// If true, a job that the token cannot see may use a host volume that has no user here.
     pub namespaces_may_be_hidden: bool,
-    /// Only under the `drain` filter.
+    /// Null without the `drain` filter.
     pub drain: Option<Drain>,
     /// Some volumes that don't exist have no row.
     #[serde(skip)]
@@ -56,7 +60,7 @@ impl VolumeMap {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     #[default]
@@ -78,17 +82,18 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Serialize)]
+/// What a drain would do.
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Drain {
-    /// Nomad's scheduler was asked about every job that would have to move.
+    /// True only if every job that would have to move was seen, and Nomad's scheduler was asked about it.
     pub planned: bool,
     pub stranded: Vec<Stranded>,
-    /// Those that the filter names, with or without volumes.
+    /// The nodes that the filter names, with or without volumes.
     pub nodes: Vec<DrainedNode>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DrainedNode {
     #[serde(rename = "ID")]
@@ -96,7 +101,8 @@ pub struct DrainedNode {
     pub name: SmolStr,
 }
 
-#[derive(Debug, Serialize)]
+/// A task group that would find no other node, or would leave its data behind.
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Stranded {
     #[serde(flatten)]
@@ -109,43 +115,67 @@ pub struct Stranded {
     pub message: String,
 }
 
-#[derive(Debug, Default, Serialize)]
+/// One volume, or one that should exist. A host volume has a row for each node that has it.
+///
+/// A member is null where it doesn't apply or cannot be read. One that needs a *narrow filter* costs a read of its
+/// own, and is sure to be filled in only under `job`, `alloc`, `node` or `volume`.
+#[derive(Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Row {
     #[serde(rename = "Type")]
     pub kind: Kind,
+    /// The name by which an allocation gets it, as in `ResolvedVolumes`.
     pub volume_name: SmolStr,
+    /// The name without its final `[n]`.
     pub source: SmolStr,
+    /// That `n`.
     pub index: Option<u64>,
+    /// The volume's, or the job's while no volume is found. Null for a static host volume.
     pub namespace: Option<SmolStr>,
+    /// A CSI volume's ID, or a dynamic host volume's UUID.
     #[serde(rename = "VolumeID")]
     pub volume_id: Option<SmolStr>,
+    /// A host volume's node. Null while the volume is not found.
     #[serde(rename = "NodeID")]
     pub node_id: Option<SmolStr>,
     #[serde(rename = "Status")]
+    #[schemars(with = "Status")]
     pub verdict: Verdict,
+    /// For a missing volume, what the job may have meant.
     pub hint: Option<String>,
+    /// Its users, with an entry for each alias under which one has it.
     pub allocations: Vec<User>,
     pub wanted_by: Vec<Want>,
+    /// Its page in Nomad's UI. For a static host volume, its node's page.
     #[serde(rename = "UIPath")]
     pub ui_path: Option<String>,
+    /// Null without the `volume` or `alloc` filter.
     #[serde(rename = "CSI")]
     pub csi: Option<CsiDetails>,
     pub problems: Vec<Problem>,
     pub node_name: Option<SmolStr>,
+    /// A host volume's folder on its node. Without node read, it needs a narrow filter.
     pub host_path: Option<String>,
+    /// A CSI volume's own name, which may differ from its ID.
     pub name: Option<SmolStr>,
+    /// A CSI volume's ID at its storage provider.
     #[serde(rename = "ExternalID")]
     pub external_id: Option<SmolStr>,
+    /// For a CSI volume, it needs a narrow filter.
     pub capacity_bytes: Option<u64>,
+    /// For a row without a user. The map looks through 8 past job versions, youngest first, or 500 under a narrow filter.
     pub last_user: Option<LastUser>,
+    /// For an index that no job wants, the group whose per_alloc source it belongs to. Under the `job` filter, also
+    /// for a volume that this job had before.
     pub left_by: Option<GroupId>,
-    /// Whether a drain would strand a job that needs it. Only a plan can make it false.
+    /// True if a drain of its node is known to strand a job. Only a plan can make it false.
     pub drain_strands: Option<bool>,
+    /// Under the `job` or `volume` filter, shell commands that create a missing volume or remove an unused one. They
+    /// name the proxy's address, as the request's `Host` and `X-Forwarded-Proto` give it.
     pub command: Option<String>,
-    /// Why an idle volume is wanted, where no job needs it now.
+    /// For an idle volume that no job needs now, a sentence that says why it is wanted.
     pub kept_because: Option<String>,
-    /// Its node's page, for a token that may open it.
+    /// Its node's page in Nomad's UI, for a token that may open it.
     #[serde(rename = "NodeUIPath")]
     pub node_ui_path: Option<String>,
     pub created_at: Option<Timestamp>,
@@ -203,7 +233,8 @@ pub struct Sibling {
     pub volume_id: Option<SmolStr>,
 }
 
-#[derive(Debug, Serialize)]
+/// The youngest ended allocation that Nomad remembers on a volume.
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct LastUser {
     #[serde(rename = "ID")]
@@ -213,10 +244,11 @@ pub struct LastUser {
     pub job_id: SmolStr,
     pub namespace: SmolStr,
     pub client_status: SmolStr,
+    /// The time of Nomad's last change to it.
     pub ended_at: Timestamp,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct CsiDetails {
     #[serde(rename = "PluginID")]
@@ -227,12 +259,13 @@ pub struct CsiDetails {
     pub context: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// Why a volume cannot serve, whatever its status.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Problem {
     pub code: ProblemCode,
     pub message: String,
-    /// The only group that it concerns. `None` where it concerns all that use or want the volume.
+    /// The only group that it concerns. Null where it concerns all that use or want the volume.
     pub group: Option<GroupId>,
 }
 
@@ -242,7 +275,11 @@ impl Problem {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// New codes may appear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[schemars(transform = allow_new_codes)]
 pub enum ProblemCode {
     NodeDown,
     NodeDraining,
@@ -260,20 +297,7 @@ pub enum ProblemCode {
 
 impl ProblemCode {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::NodeDown => "node-down",
-            Self::NodeDraining => "node-draining",
-            Self::NodeIneligible => "node-ineligible",
-            Self::PluginUnhealthy => "plugin-unhealthy",
-            Self::StaleClaim => "stale-claim",
-            Self::Duplicate => "duplicate",
-            Self::Shared => "shared",
-            Self::ModeMismatch => "mode-mismatch",
-            Self::Held => "held",
-            Self::SameDisk => "same-disk",
-            Self::Forgotten => "forgotten",
-            Self::Unplaced => "unplaced",
-        }
+        self.into()
     }
 
     /// Whether it can be the reason why Nomad finds no place for a group.
@@ -282,9 +306,10 @@ impl ProblemCode {
     }
 }
 
-impl Serialize for ProblemCode {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+/// Turns the list of codes into examples, so that a client made from the schema accepts a later release.
+fn allow_new_codes(schema: &mut schemars::Schema) {
+    if let Some(codes) = schema.remove("enum") {
+        schema.insert("examples".into(), codes);
     }
 }
 
@@ -346,7 +371,7 @@ impl Row {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Warning {
     pub namespace: Option<String>,
@@ -354,8 +379,10 @@ pub struct Warning {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// New codes may appear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(rename = "WarningCode", transform = allow_new_codes)]
 pub enum Code {
     JobsUnreadable,
     AllocationsUnreadable,

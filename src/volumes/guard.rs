@@ -117,7 +117,8 @@ fn conflict(volume: &DynamicHostVolume, why: &str, uri: &Uri, address: Option<&s
 
 fn refusal(error: ReadError, capability: &str, namespace: &str) -> Error {
     match error {
-        ReadError::Denied => Error::Forbidden(format!(
+        ReadError::Denied(Some(refusal)) => Error::Forbidden(format!("not deleted: {refusal}")),
+        ReadError::Denied(None) => Error::Forbidden(format!(
             "not deleted: to check that nothing uses or needs the volume, this token needs {capability} in namespace {namespace:?}"
         )),
         ReadError::NotFound => cannot_tell("Nomad answered 404"),

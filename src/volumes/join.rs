@@ -15,7 +15,15 @@ use super::{
     status::Status,
     wants::{MAX_COUNT, Target, Wants},
 };
-use crate::resolve::split_index;
+use crate::{memory::Scale, resolve::split_index};
+
+/// What a volume, allocation or job takes while a map is made, as measured on 10,000 of the first two.
+pub const BYTES_PER_ENTRY: usize = 3 << 10;
+
+/// How many volumes that don't exist get a row. One job's count can ask for any number.
+pub fn max_absent() -> usize {
+    (MAX_COUNT as usize).min(Scale::current().largest_map() / BYTES_PER_ENTRY)
+}
 
 pub struct Joined {
     /// Each has its status, and none a problem yet.
@@ -60,7 +68,7 @@ impl Join<'_> {
     }
 
     fn is_full(&self) -> bool {
-        self.absent.len() as u64 >= MAX_COUNT
+        self.absent.len() >= max_absent()
     }
 
     fn add_user(&mut self, kind: Kind, name: &str, user: User, is_sticky: bool) {

@@ -43,7 +43,7 @@ pub use self::{
     guard::guard_delete,
     model::NamedPlugin,
     proposal::Proposal,
-    selection::{Selection, parse_statuses},
+    selection::{PARAMETERS, Selection, parse_statuses},
     status::Status,
     timestamp::Timestamp,
     version::{Tag, Version},

@@ -1,14 +1,17 @@
-//! How allocations use a volume, and how jobs want one. Member names are fixed.
+//! How allocations use a volume, and how jobs want one. Member names are fixed, and the comments on
+//! them go into the schema.
 
 use std::{fmt, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use smol_str::SmolStr;
 
 use crate::{nomad::Group, resolve::VolumeRequest};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
+#[schemars(rename = "Group")]
 pub struct GroupId {
     #[serde(rename = "JobID")]
     pub job_id: SmolStr,
@@ -28,7 +31,8 @@ impl fmt::Display for GroupId {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// An allocation that has a volume, and is not complete, failed or lost.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct User {
     #[serde(rename = "ID")]
@@ -37,6 +41,7 @@ pub struct User {
     #[serde(rename = "JobID")]
     pub job_id: SmolStr,
     pub client_status: SmolStr,
+    /// The label of the job's `volume` block.
     pub alias: SmolStr,
     pub mounts: Box<[Mount]>,
     pub namespace: SmolStr,
@@ -65,20 +70,23 @@ impl User {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Mount {
     pub task: SmolStr,
+    /// As the job wrote it. Nomad fills in `${...}` only when the task starts.
     pub destination: SmolStr,
     pub read_only: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// A task group that wants a volume.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Want {
     #[serde(rename = "JobID")]
     pub job_id: SmolStr,
     pub task_group: SmolStr,
+    /// Null without per_alloc.
     pub index: Option<u64>,
     pub namespace: SmolStr,
     #[serde(skip)]

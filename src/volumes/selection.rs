@@ -1,6 +1,10 @@
 //! What a map is asked for: the namespace, the filters and the extras.
 
+use std::sync::Arc;
+
+use foldhash::HashSet;
 use http::Uri;
+use smol_str::SmolStr;
 
 use super::{commands::Connection, document::Kind, model::NamedPlugin, status::Status};
 use crate::{
@@ -9,8 +13,25 @@ use crate::{
     route::{Query, go_bool},
 };
 
-const PARAMETERS: [&str; 12] =
-    ["namespace", "region", "job", "alloc", "node", "volume", "exact", "type", "status", "drain", "plan", "format"];
+/// The endpoint's query parameters, and what its schema says of each.
+pub const PARAMETERS: [(&str, &str); 12] = [
+    ("namespace", "The namespace, or `*` for all. The default is `default`."),
+    ("region", "The region. The default is the agent's own."),
+    ("job", "Keeps what this job uses or wants, and its leftovers."),
+    ("alloc", "Keeps what this allocation uses or used. Give its name, or a prefix of its ID."),
+    ("node", "Keeps this node's host volumes, and what its allocations use. Give its name, or a prefix of its ID."),
+    ("volume", "Keeps this name or ID, a CSI volume with this name or external ID, or every index of this source."),
+    ("exact", "With `volume`, keeps only that very `VolumeName`."),
+    ("type", "Keeps this type of volume."),
+    ("status", "Keeps these statuses, in any letter case, separated by commas."),
+    ("drain", "Keeps every host volume on this node, in all namespaces, and fills in `Drain`. `*` is every node."),
+    (
+        "plan",
+        "Asks Nomad's scheduler about a `drain` of one node, or about the nodes of new volumes under `job` or \
+         `volume`. It is refused beside `If-None-Match` or `format=prometheus`.",
+    ),
+    ("format", "The form of the answer. The default is `json`."),
+];
 
 pub const EVERY_NODE: &str = "*";
 
@@ -19,7 +40,7 @@ pub struct Selection {
     /// `*` for all.
     pub namespace: String,
     pub job: Option<String>,
-    /// A prefix of an ID.
+    /// A name, or a prefix of an ID.
     pub alloc: Option<String>,
     /// A name, or a prefix of an ID.
     pub node: Option<String>,
@@ -53,10 +74,11 @@ pub fn parse_statuses(text: &str) -> Result<Vec<Status>, String> {
 impl Selection {
     pub fn from_query(uri: &Uri) -> Result<Self, Error> {
         let query = Query::of(uri);
+        let names = PARAMETERS.map(|(name, _)| name);
         for (raw, pair) in query.pairs() {
             let problem = match pair {
-                Some((name, _)) if PARAMETERS.contains(&&*name) => continue,
-                Some((name, _)) => format!("unknown parameter {name:?}; the map takes {}", PARAMETERS.join(", ")),
+                Some((name, _)) if names.contains(&&*name) => continue,
+                Some((name, _)) => format!("unknown parameter {name:?}; the map takes {}", names.join(", ")),
                 None => format!("parameter {raw:?} is not properly percent-encoded"),
             };
             return Err(Error::BadRequest(problem));
@@ -125,8 +147,18 @@ impl Selection {
         self.includes(namespace) && self.job.as_ref().is_none_or(|selected| selected == id)
     }
 
-    pub(super) fn names_allocation(&self, stub: &AllocationStub) -> bool {
-        self.alloc.as_ref().is_some_and(|prefix| self.includes(&stub.namespace) && id_starts_with(&stub.id, prefix))
+    /// The IDs that the `alloc` filter stands for. A name outlives its allocations, so it means the
+    /// live ones, or else the youngest.
+    pub(super) fn allocations(&self, stubs: &[Arc<AllocationStub>]) -> HashSet<SmolStr> {
+        let Some(wanted) = &self.alloc else { return HashSet::default() };
+        let in_view = || stubs.iter().filter(|stub| self.includes(&stub.namespace));
+        let named = || in_view().filter(|stub| stub.name == *wanted);
+        let mut found: Vec<_> = named().filter(|stub| stub.is_live()).collect();
+        if found.is_empty() {
+            found.extend(named().max_by_key(|stub| stub.create_index));
+        }
+        found.extend(in_view().filter(|stub| id_starts_with(&stub.id, wanted)));
+        found.into_iter().map(|stub| stub.id.clone()).collect()
     }
 
     pub(super) fn admits(&self, status: Status) -> bool {

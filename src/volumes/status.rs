@@ -1,15 +1,24 @@
 //! The five statuses, and the only ways to give one to a row.
 
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::coverage::{AllJobs, AllUsers, AllVolumes};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// The first that fits applies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Status {
+    /// A job needs it or it has a user, and it doesn't exist.
     Missing,
+    /// It has a user, or Nomad still holds a CSI claim on it.
     InUse,
+    /// It exists and a job wants it.
     Idle,
+    /// It exists and no job wants it. That doesn't say that its data is disposable.
     Unused,
+    /// This token cannot tell, or a dynamic host volume without a user is not ready.
     #[default]
     Unknown,
 }
@@ -18,18 +27,12 @@ impl Status {
     pub const ALL: [Self; 5] = [Self::Missing, Self::InUse, Self::Idle, Self::Unused, Self::Unknown];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Missing => "missing",
-            Self::InUse => "in-use",
-            Self::Idle => "idle",
-            Self::Unused => "unused",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 
 /// A status that a row may have. The two that claim an absence need proof that everything was read.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Verdict(Status);
 
 impl Verdict {
@@ -47,11 +50,5 @@ impl Verdict {
 
     pub fn status(self) -> Status {
         self.0
-    }
-}
-
-impl Serialize for Verdict {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.0.name())
     }
 }

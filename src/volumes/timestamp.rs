@@ -5,9 +5,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, JsonSchema)]
+#[schemars(with = "String", inline, extend("format" = "date-time"))]
 pub struct Timestamp {
     /// Since 1970.
     pub nanoseconds: u64,

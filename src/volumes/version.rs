@@ -104,7 +104,7 @@ async fn hashes(client: &Client, namespace: &str, question: &str) -> Option<Hash
     {
         Ok(index) => Some(Ok(index)),
         Err(ReadError::Failed(_)) => None,
-        Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied))),
+        Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied(_)))),
     };
     let indexes: Vec<_> = join_all(LISTS.map(&read)).await.into_iter().collect::<Option<_>>()?;
     // A gateway may drop the header, and then nothing would ever seem to change.

@@ -3,20 +3,17 @@
 use std::{collections::HashSet, iter::repeat_n};
 
 use foldhash::HashMap;
+use smol_str::SmolStr;
 
 use super::{
     document::{Code, Kind, Row, VolumeMap, Warning},
     inventory::{Demand, Inventory},
-    join::Joined,
+    join::{BYTES_PER_ENTRY, Joined, max_absent},
     judge,
     relations::{GroupId, Want},
     selection::{EVERY_NODE, Selection, id_starts_with},
     status::Status,
-    wants::MAX_COUNT,
 };
-
-/// What a volume, allocation or job takes while a map is made, as measured on 10,000 of the first two.
-const BYTES_PER_ENTRY: usize = 3 << 10;
 
 /// Beside the selected rows, the map still holds those that their problems and commands depend on.
 pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, selection: &Selection) -> VolumeMap {
@@ -37,7 +34,7 @@ pub fn select(Joined { mut rows, cut_short }: Joined, inventory: &Inventory, sel
     );
     let is_cut_short = cut_short.iter().any(|namespace| selection.includes(namespace));
     if is_cut_short {
-        let message = format!("Jobs want {MAX_COUNT} or more volumes that don't exist, and the rest have no row.");
+        let message = format!("Jobs want {} or more volumes that don't exist, and the rest have no row.", max_absent());
         warnings.push(Warning::new(Code::JobsUnreadable, None, message));
     }
 
@@ -97,6 +94,7 @@ struct Filters<'a> {
     selection: &'a Selection,
     inventory: &'a Inventory,
     nodes: HashSet<&'a str>,
+    allocations: foldhash::HashSet<SmolStr>,
     /// The namespaces of the selected jobs that ask for each source, by its kind, name and whether it is per_alloc.
     sources: HashMap<(Kind, &'a str, bool), Vec<&'a str>>,
 }
@@ -109,7 +107,8 @@ impl<'a> Filters<'a> {
                 sources.entry((kind, &*request.source, request.per_alloc)).or_default().push(&*demand.namespace);
             }
         }
-        Self { selection, inventory, nodes: nodes(selection, inventory), sources }
+        let allocations = selection.allocations(&inventory.allocations);
+        Self { selection, inventory, nodes: nodes(selection, inventory), allocations, sources }
     }
 
     fn keep(&self, row: &Row) -> bool {
@@ -117,7 +116,7 @@ impl<'a> Filters<'a> {
         let is_in_scope = if job.is_some() { self.concerns_a_selected_job(row) } else { self.is_in_namespace(row) };
         is_in_scope
             && kind.is_none_or(|kind| row.kind == kind)
-            && alloc.as_ref().is_none_or(|prefix| self.is_used_by(row, prefix))
+            && (alloc.is_none() || self.serves_a_selected_allocation(row))
             && (node.is_none() || self.is_on_node(row))
             && volume.as_ref().is_none_or(|name| self.is_called(row, name))
     }
@@ -147,8 +146,9 @@ impl<'a> Filters<'a> {
         is_left_over || row.wanted_by.iter().any(is_wanted) || (is_used && users_count)
     }
 
-    fn is_used_by(&self, row: &Row, prefix: &str) -> bool {
-        row.allocations.iter().any(|user| id_starts_with(&user.id, prefix)) || self.was_used_by_selected_allocation(row)
+    fn serves_a_selected_allocation(&self, row: &Row) -> bool {
+        row.allocations.iter().any(|user| self.allocations.contains(&user.id))
+            || self.was_used_by_selected_allocation(row)
     }
 
     fn was_used_by_selected_allocation(&self, row: &Row) -> bool {
@@ -198,11 +198,7 @@ impl<'a> Filters<'a> {
         };
         let (what, value) = match selection {
             Selection { job: Some(job), .. } if !has_job() => ("job", job),
-            Selection { alloc: Some(alloc), .. }
-                if !inventory.allocations.iter().any(|stub| selection.names_allocation(stub)) =>
-            {
-                ("allocation", alloc)
-            }
+            Selection { alloc: Some(alloc), .. } if self.allocations.is_empty() => ("allocation", alloc),
             Selection { node: Some(node), .. } if nodes.is_empty() => ("node", node),
             Selection { volume: Some(volume), .. } if !has_rows => ("volume", volume),
             _ => return None,

@@ -56,7 +56,7 @@ async fn a_job_with_a_hole_wants_the_indexes_that_it_runs_on() {
 
 #[tokio::test]
 async fn the_scheduler_never_starts_an_allocation_on_an_unused_volume() {
-    let Scene { cluster, mut nodes, proxy } = Scene::with_nodes(3).await;
+    let Scene { cluster, mut nodes, proxy, .. } = Scene::with_nodes(3).await;
     let tally = lab::walk::run(&cluster, &mut nodes, &proxy, 7, 20).await;
     assert!(
         tally.started > 8 && tally.with_holes > 0 && tally.on_earlier_versions > 0,

@@ -8,12 +8,13 @@ use lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{items, proxy, text};
+use crate::{items, proxy, schema::Schema, text};
 
 struct Checker<'a> {
     cluster: &'a Cluster,
     tap: Tap,
     proxy: Proxy,
+    schema: Schema,
 }
 
 /// Every object that looks like an allocation, wherever it is.
@@ -63,6 +64,8 @@ impl Checker<'_> {
             let reply = lab::send(request.header("accept-encoding", encoding)).await;
             assert_eq!(reply.status, 200, "{target}: {}", reply.text());
             assert!(reply.header("x-nomad-index").is_some(), "{target}");
+            let path = target.split('?').next().unwrap().replace("%2F", "/");
+            self.schema.assert_fits(&format!("/v1/{path}"), &reply.json());
             let count = self.verify(target, &reply.text(), true).await;
             assert!(count >= at_least, "{target} holds {count} allocations");
         }
@@ -80,7 +83,11 @@ impl Checker<'_> {
         while !(stream.ends_with(b"\n") && String::from_utf8_lossy(&stream).contains(until)) {
             stream.extend(response.chunk().await.unwrap().unwrap());
         }
-        assert!(self.verify(topic, str::from_utf8(&stream).unwrap(), false).await > 0);
+        let stream = str::from_utf8(&stream).unwrap();
+        for line in stream.lines().filter(|line| !line.is_empty()) {
+            self.schema.assert_fits("/v1/event/stream", &serde_json::from_str(line).unwrap());
+        }
+        assert!(self.verify(topic, stream, false).await > 0);
     }
 }
 
@@ -112,7 +119,8 @@ async fn every_route(version: &str) {
     cluster.run(&jobs::job("default", "a/b", 1, json!({ "data": shared("host", "data[1]") }))).await;
     cluster.run(&jobs::job("default", "allocations", 1, json!({ "data": shared("host", "data[2]") }))).await;
     let tap = Tap::start(&cluster.url).await;
-    let checker = Checker { cluster: &cluster, proxy: proxy(&tap.url).await, tap };
+    let proxy = proxy(&tap.url).await;
+    let checker = Checker { cluster: &cluster, schema: Schema::of(&proxy).await, proxy, tap };
 
     let deployment = cluster.get("/v1/job/web/deployment?namespace=prod").await;
     for (target, count) in [

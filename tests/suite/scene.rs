@@ -3,12 +3,18 @@
 use lab::{Cluster, Node, Proxy, Reply, eventually};
 use serde_json::Value;
 
-use crate::{finish, items, proxy_with, text, volumes_command::volumes};
+use crate::{
+    finish, items, proxy_with,
+    schema::{MAP, Schema},
+    text,
+    volumes_command::volumes,
+};
 
 pub struct Scene {
     pub cluster: Cluster,
     pub nodes: Vec<Node>,
     pub proxy: Proxy,
+    schema: Schema,
 }
 
 /// Such as `k[0] idle node-down`.
@@ -33,7 +39,8 @@ impl Scene {
     }
 
     pub async fn around(cluster: Cluster) -> Self {
-        Self { proxy: proxy_with(&cluster.url, &["--guard-volume-delete"]).await, cluster, nodes: Vec::new() }
+        let proxy = proxy_with(&cluster.url, &["--guard-volume-delete"]).await;
+        Self { schema: Schema::of(&proxy).await, proxy, cluster, nodes: Vec::new() }
     }
 
     pub async fn map(&self, query: &str) -> Value {
@@ -41,7 +48,9 @@ impl Scene {
     }
 
     pub async fn map_as(&self, token: &str, query: &str) -> Value {
-        self.proxy.get(&format!("/_enrich/v1/volumes?{query}"), token).await.json()
+        let map = self.proxy.get(&format!("{MAP}?{query}"), token).await.json();
+        self.schema.assert_fits(MAP, &map);
+        map
     }
 
     /// Waits until the map has this [`summary`], and returns it.

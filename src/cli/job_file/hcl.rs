@@ -93,7 +93,7 @@ pub async fn to_json(
         let error =
             match client.ask::<Box<RawValue>>("jobs/parse", &[("namespace", namespace)], request.to_string()).await {
                 Ok(json) => return Ok(json.get().into()),
-                Err(ReadError::Denied) => {
+                Err(ReadError::Denied(None)) => {
                     break format!("this token lacks parse-job in namespace {namespace:?}; --namespace names another");
                 }
                 Err(error) => error,

@@ -10,7 +10,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::time::timeout;
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tower::Service;
@@ -34,6 +34,8 @@ pub struct Accepted {
     pub stream: Transport,
     pub peer: SocketAddr,
     pub tls: Option<TlsAcceptor>,
+    /// Counts it against the memory limit until it ends.
+    pub permit: Option<OwnedSemaphorePermit>,
 }
 
 pub fn serve<S>(accepted: Accepted, service: S, draining: CancellationToken) -> BoxFuture<'static, ()>
@@ -43,8 +45,9 @@ where
         + Send
         + 'static,
 {
-    let Accepted { stream, peer, tls } = accepted;
+    let Accepted { stream, peer, tls, permit } = accepted;
     Box::pin(async move {
+        let _permit = permit;
         let activity = Arc::new(Activity::default());
         let Some(socket) = Box::pin(open(stream, tls, &activity, &draining)).await else { return };
 

@@ -29,7 +29,7 @@ fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
         }))
     });
     let (caller, ours) = tokio::io::duplex(1 << 16);
-    let accepted = Accepted { stream: Box::new(ours), peer: ([127, 0, 0, 1], 1).into(), tls: None };
+    let accepted = Accepted { stream: Box::new(ours), peer: ([127, 0, 0, 1], 1).into(), tls: None, permit: None };
     (caller, tokio::spawn(serve(accepted, ObserveLayer.layer(service), CancellationToken::new())))
 }
 

@@ -5,7 +5,7 @@ import { cells, linksTo, textOf } from "./markup.js";
 import { relabel } from "./patches.js";
 
 /**
- * @typedef {import("../api").Allocation} Allocation
+ * @typedef {import("../nomad").Allocation} Allocation
  * @typedef {import("./patches.js").Label} Label
  * @typedef {{ HostVolumes?: Record<string, { ID?: string }> | null }} NodeVolumes
  * @typedef {{ ID: string, Name: string, CreateIndex: number }} DynamicVolume

@@ -27,7 +27,7 @@ async function waitingGroups(id, namespace) {
   if (queued.length || !absent.length) return queued;
 
   // A system job queues nothing, so it waits if it runs nowhere.
-  /** @type {import("../api").Job} */
+  /** @type {import("../nomad").Job} */
   const { Type, Stop } = await read(path, { namespace });
   const waiting = absent.filter(([, { Complete }]) => Type === "system" || (Type === "sysbatch" && !Complete));
   return Stop ? [] : waiting.map(([name]) => name);

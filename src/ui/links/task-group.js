@@ -54,7 +54,7 @@ function markOf(rows, group) {
 export function taskGroupPlan(visit, id, namespace, name) {
   const group = { JobID: id, Namespace: namespace, TaskGroup: name };
   const requests = visit.follow(async () => {
-    /** @type {import("../api").Job} */
+    /** @type {import("../nomad").Job} */
     const job = await read(`/v1/job/${encodeURIComponent(id)}`, { namespace });
     return Object.entries(job.TaskGroups.find(({ Name }) => Name === name)?.Volumes ?? {});
   });

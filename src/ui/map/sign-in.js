@@ -13,6 +13,8 @@ let verdict = { secret: null, isInvalid: false };
  * @returns {HTMLElement}
  */
 export function refusalNotice(cause, redraw) {
+  // No Nomad token would help against a gateway.
+  if (cause.includes("--credential-header")) return notice("error", "The proxy could not get through to Nomad", cause);
   const secret = token();
   const link = element(
     "a",

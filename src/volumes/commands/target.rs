@@ -5,20 +5,26 @@ use super::quote::shell_word;
 /// How the map's reader reaches Nomad.
 #[derive(Clone, Debug)]
 pub enum Connection {
-    /// At the upstream that the map was read from. The TLS flags lack their dashes, and both programs know them.
-    Direct { tls_flags: Vec<String> },
+    /// At the upstream that the map was read from.
+    Direct {
+        /// They lack their dashes, and both programs know them.
+        tls_flags: Vec<String>,
+        /// `NOMAD_ADDR` holds a user and password.
+        has_login: bool,
+    },
     /// Through this proxy, at the address that the request names.
     Proxy { address: Option<String> },
 }
 
 impl Default for Connection {
     fn default() -> Self {
-        Self::Direct { tls_flags: Vec::new() }
+        Self::Direct { tls_flags: Vec::new(), has_login: false }
     }
 }
 
 pub struct Target<'a> {
     address: Option<String>,
+    has_login: bool,
     tls_flags: &'a [String],
     /// `None` for the agent's own, where its name could not be read.
     region: Option<String>,
@@ -27,29 +33,49 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn new(connection: &'a Connection, upstream: String, region: Option<String>) -> Self {
         match connection {
-            Connection::Direct { tls_flags } => Self { address: Some(upstream), tls_flags, region },
-            Connection::Proxy { address } => Self { address: address.clone(), tls_flags: &[], region },
+            Connection::Direct { tls_flags, has_login } => {
+                Self { address: Some(upstream), has_login: *has_login, tls_flags, region }
+            }
+            Connection::Proxy { address } => {
+                Self { address: address.clone(), has_login: false, tls_flags: &[], region }
+            }
         }
     }
 
     /// Such as `nomad volume delete`, with its flags.
     pub fn nomad(&self, subcommand: &str, namespace: &str) -> String {
-        format!("{}nomad {subcommand} {}", self.variables(), self.flags("-", "address", namespace))
+        format!("{}nomad {subcommand} {}", self.variables("NOMAD_ADDR"), self.flags("-", "address", namespace))
     }
 
     /// `nomad-enrich volumes`, with its flags.
     pub fn volumes(&self, namespace: &str) -> String {
-        format!("{}nomad-enrich volumes {}", self.variables(), self.flags("--", "upstream", namespace))
+        format!(
+            "{}nomad-enrich volumes {}",
+            self.variables("NOMAD_ENRICH_UPSTREAM"),
+            self.flags("--", "upstream", namespace)
+        )
     }
 
-    /// An empty variable keeps the shell's own region out.
-    fn variables(&self) -> &'static str {
-        if self.region.is_some() { "" } else { "NOMAD_REGION='' NOMAD_ENRICH_REGION='' " }
+    fn variables(&self, address_variable: &str) -> String {
+        let mut variables = String::new();
+        if self.has_login
+            && let Some((_, host)) = self.address.as_deref().and_then(|address| address.split_once("://"))
+        {
+            // The shell supplies the password, and we the host. In a flag, `ps` would show it.
+            variables += &format!("{address_variable}=\"${{NOMAD_ADDR%@*}}\"@{} ", shell_word(host));
+        }
+        if self.region.is_none() {
+            // An empty variable keeps the shell's own region out.
+            variables += "NOMAD_REGION='' NOMAD_ENRICH_REGION='' ";
+        }
+        variables
     }
 
     fn flags(&self, dashes: &str, address_flag: &str, namespace: &str) -> String {
         let mut flags = Vec::new();
-        flags.extend(self.address.iter().map(|address| format!("{address_flag}={}", shell_word(address))));
+        if !self.has_login {
+            flags.extend(self.address.iter().map(|address| format!("{address_flag}={}", shell_word(address))));
+        }
         flags.extend(self.tls_flags.iter().cloned());
         flags.push(format!("namespace={}", shell_word(namespace)));
         flags.extend(self.region.iter().map(|region| format!("region={}", shell_word(region))));

@@ -30,7 +30,7 @@ const NAMESPACES_AT_ONCE: usize = 4;
 fn permitted<T>(read: Result<T, ReadError>) -> Result<Option<T>, Error> {
     match read {
         Ok(entries) => Ok(Some(entries)),
-        Err(ReadError::Denied) => Ok(None),
+        Err(ReadError::Denied(_)) => Ok(None),
         Err(ReadError::NotFound) => {
             Err(Error::BadAnswer("the upstream answers 404 to Nomad's lists; is it Nomad?".into()))
         }
@@ -42,7 +42,10 @@ impl Mapper {
     pub(super) async fn gather(&self, client: &Client, selection: &Selection) -> Result<Inventory, Error> {
         // Nodes come first, so that no static volume is younger than the list of jobs that could want it.
         let mut inventory = Inventory { nodes: nodes(client).await?, is_blind: true, ..Inventory::default() };
-        let listed: Vec<Namespace> = permitted(client.list("namespaces", &[]).await)?.unwrap_or_default();
+        let listed = client.list::<Namespace>("namespaces", &[]).await;
+        // A gateway that closes only some routes leaves a map with warnings.
+        let gateway_refusal = listed.as_ref().err().and_then(ReadError::gateway_refusal);
+        let listed = permitted(listed)?.unwrap_or_default();
         let listed: Vec<&str> = listed.iter().map(|namespace| namespace.name.as_str()).collect();
         // The selected one comes first, so that no other can crowd its rows out.
         let others = listed.iter().copied().filter(|name| *name != selection.namespace);
@@ -66,6 +69,9 @@ impl Mapper {
             self.add_namespace(client, name, lists, &mut inventory).await;
         }
         if inventory.is_blind && inventory.nodes.is_none() {
+            if let Some(refusal) = gateway_refusal {
+                return Err(Error::Gateway(refusal));
+            }
             let who = if client.caller.has_token() { "this token" } else { "a caller with no token" };
             let namespace = &selection.namespace;
             return Err(Error::Forbidden(format!(
@@ -123,8 +129,8 @@ impl Mapper {
     }
 
     async fn resolve_allocations(&self, client: &Client, selection: &Selection, inventory: &mut Inventory) {
-        let asked_about =
-            inventory.allocations.iter().filter(|stub| stub.is_live() || selection.names_allocation(stub));
+        let selected = selection.allocations(&inventory.allocations);
+        let asked_about = inventory.allocations.iter().filter(|stub| stub.is_live() || selected.contains(&stub.id));
         let (placed, unresolved) = allocations::resolve(client, &self.lookups, asked_about.collect(), true).await;
         (inventory.live, inventory.ended) = placed.into_iter().partition(|placed| placed.stub.is_live());
         for stub in unresolved {

@@ -168,7 +168,7 @@ async fn plan(client: &Client, namespace: &str, id: &str, mut job: Document) -> 
         (_, Some(complaint)) if complaint.blames_the_request() => {
             return Ok(Outcome::Rejected(complaint.text.split_whitespace().collect::<Vec<_>>().join(" ")));
         }
-        (ReadError::Denied | ReadError::NotFound, _) => Code::NotPlanned,
+        (ReadError::Denied(_) | ReadError::NotFound, _) => Code::NotPlanned,
         // A gateway may let only GET through.
         (_, Some(complaint)) if complaint.status == 405 => Code::NotPlanned,
         _ => Code::ProblemsUnreadable,

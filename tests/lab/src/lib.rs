@@ -3,6 +3,7 @@
 mod agent;
 mod certificates;
 mod cluster;
+mod container;
 pub mod crowd;
 mod csi;
 mod gate;
@@ -27,6 +28,7 @@ pub use self::{
     agent::Agent,
     certificates::Certificates,
     cluster::{Cluster, Options, has_root},
+    container::{Container, Image, release_file},
     csi::{PLUGIN_ID, Plugin},
     gate::Gate,
     http::{Reply, client, cut, escape, get, gunzip, gzip, send},
@@ -34,7 +36,7 @@ pub use self::{
     members::Node,
     mock::{Mock, Response, Seen, json, reply, streamed},
     ports::{free_port, is_free},
-    proxy::Proxy,
+    proxy::{Proxy, memory_of},
     reaper::terminate,
     tap::Tap,
     wire::{Wire, WireServer},

@@ -20,6 +20,13 @@ pub struct Proxy {
     _clean_up: Chore,
 }
 
+/// A line of `/proc/<pid>/status` in MB, such as `VmRSS` or its peak, `VmHWM`.
+pub fn memory_of(pid: u32, what: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(what)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
 impl Proxy {
     /// Listens on a free port, with no variables but those set on `command`.
     pub async fn start(command: &mut Command) -> Self {
@@ -98,11 +105,8 @@ impl Proxy {
         self.child.lock().unwrap().try_wait().unwrap()
     }
 
-    /// A line of `/proc/<pid>/status` in MB, such as `VmRSS` or its peak, `VmHWM`.
     pub fn memory(&self, what: &str) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
-        let line = status.lines().find(|line| line.starts_with(what)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+        memory_of(self.pid, what)
     }
 
     pub fn open_files(&self) -> usize {

@@ -1,0 +1,121 @@
+//! The image, run by podman from a store of its own.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{eventually, free_port, janitor::Chore};
+
+pub struct Image {
+    store: Arc<TempDir>,
+    name: String,
+}
+
+pub struct Container {
+    pub url: String,
+    store: Arc<TempDir>,
+    id: String,
+    _clean_up: Chore,
+}
+
+/// Returns the exit status, and all that it printed.
+fn podman(store: &TempDir, arguments: &[&str]) -> (i32, String) {
+    let mut command = Command::new("podman");
+    for flag in ["root", "runroot", "tmpdir"] {
+        command.arg(format!("--{flag}={}/{flag}", store.path().display()));
+    }
+    // These need neither systemd nor a kernel module. crun refuses hybrid cgroups.
+    command.args(["--storage-driver=vfs", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=file"]);
+    let output = command.args(arguments).output().expect("scripts/test installs podman");
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().to_owned();
+    (output.status.code().unwrap(), printed)
+}
+
+fn succeed(store: &TempDir, arguments: &[&str]) -> String {
+    let (status, printed) = podman(store, &[&["--log-level=error"], arguments].concat());
+    assert_eq!(status, 0, "podman {arguments:?}: {printed}");
+    printed
+}
+
+/// The file with this ending among those that `scripts/package` wrote.
+pub fn release_file(ending: &str) -> PathBuf {
+    let folder = std::env::var_os("NOMAD_ENRICH_DIST").expect("run this through scripts/test or scripts/bench");
+    let mut files = Path::new(&folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    files.find(|file| file.to_string_lossy().ends_with(ending)).unwrap_or_else(|| panic!("no {ending} in {folder:?}"))
+}
+
+impl Image {
+    pub fn load() -> Self {
+        let store = Arc::new(TempDir::new().unwrap());
+        succeed(&store, &["load", "--quiet", "--input", release_file(".image.tar").to_str().unwrap()]);
+        let name = succeed(&store, &["images", "--format", "{{.Repository}}:{{.Tag}}"]);
+        Self { store, name }
+    }
+
+    /// Runs it read-only, and waits until it listens. `options` are podman's.
+    pub async fn run(&self, options: &[&str]) -> Container {
+        let address = format!("127.0.0.1:{}", free_port());
+        let listen = format!("--env=NOMAD_ENRICH_LISTEN={address}");
+        // The health check's timer needs systemd, and podman's default limits can exceed the machine's.
+        let fixed = "run --detach --pull=never --network=host --read-only --no-healthcheck --http-proxy=false \
+                     --cap-drop=all --ulimit=nofile=4096:4096 --ulimit=nproc=1024:1024";
+        let mut arguments: Vec<&str> = fixed.split_whitespace().collect();
+        arguments.extend(options);
+        arguments.extend([listen.as_str(), &self.name]);
+        let id = succeed(&self.store, &arguments);
+        let clean_up = Chore::new({
+            let store = self.store.clone();
+            let id = id.clone();
+            move || drop(podman(&store, &["rm", "--force", "--time=0", &id]))
+        });
+        let container =
+            Container { url: format!("http://{address}"), store: self.store.clone(), id, _clean_up: clean_up };
+        eventually("the container", async || {
+            assert_eq!(container.state()["Running"], true, "{}", container.log());
+            std::net::TcpStream::connect(&address).ok()
+        })
+        .await;
+        container
+    }
+
+    /// The command of its `HEALTHCHECK`.
+    pub fn health_check(&self) -> Vec<String> {
+        let test = succeed(&self.store, &["image", "inspect", "--format", "{{json .HealthCheck.Test}}", &self.name]);
+        let words: Vec<String> = serde_json::from_str(&test).unwrap();
+        assert_eq!(words[0], "CMD");
+        words[1..].to_vec()
+    }
+}
+
+impl Container {
+    /// Has `Running`, `Pid`, `ExitCode` and `OOMKilled`.
+    pub fn state(&self) -> Value {
+        serde_json::from_str(&succeed(&self.store, &["inspect", "--format", "{{json .State}}", &self.id])).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        podman(&self.store, &["logs", &self.id]).1
+    }
+
+    /// Returns the command's exit status.
+    pub fn exec(&self, command: &[String]) -> i32 {
+        let mut arguments = vec!["exec", &self.id];
+        arguments.extend(command.iter().map(String::as_str));
+        podman(&self.store, &arguments).0
+    }
+
+    pub fn terminate(&self) {
+        succeed(&self.store, &["kill", "--signal=TERM", &self.id]);
+    }
+
+    pub async fn exit_code(&self) -> i64 {
+        let ended =
+            eventually("the container's end", async || Some(self.state()).filter(|state| state["Running"] == false));
+        ended.await["ExitCode"].as_i64().unwrap()
+    }
+}
