@@ -1,88 +1,205 @@
-// The documents that the scripts read, for the type checker. Nothing here is served.
+// Made from the OpenAPI description by `UPDATE=1 scripts/test the_pages_types`. Don't edit it.
 
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Kind".
+ */
+export type Kind = "csi" | "host";
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "ProblemCode".
+ */
+export type ProblemCode = string;
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Status".
+ */
 export type Status = "missing" | "in-use" | "idle" | "unused" | "unknown";
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "WarningCode".
+ */
+export type WarningCode = string;
 
+export interface Schemas {
+  [k: string]: unknown;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Allocation".
+ */
 export interface Allocation {
+  ResolvedVolumes: {
+    [k: string]: ResolvedVolume;
+  } | null;
+  [k: string]: unknown;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "ResolvedVolume".
+ */
+export interface ResolvedVolume {
+  Namespace: string;
+  PerAlloc: boolean;
+  ReadOnly: boolean;
+  Source: string;
+  Type: string;
+  UIPath: string | null;
+  VolumeName: string;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "CsiDetails".
+ */
+export interface CsiDetails {
+  Context: {
+    [k: string]: string;
+  };
+  ExternalID: string;
+  PluginID: string;
+  Schedulable: boolean;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Drain".
+ */
+export interface Drain {
+  Nodes: DrainedNode[];
+  Planned: boolean;
+  Stranded: Stranded[];
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "DrainedNode".
+ */
+export interface DrainedNode {
+  ID: string;
+  Name: string;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Stranded".
+ */
+export interface Stranded {
+  AllocationIDs: string[];
+  JobID: string;
+  Message: string;
   Namespace: string;
   NodeID: string;
-  ClientStatus: string;
-  CreateIndex: number;
-  ResolvedVolumes?: Record<string, { Type: string; VolumeName: string; UIPath: string | null }> | null;
+  TaskGroup: string;
 }
-
-export interface VolumeRequest {
-  Name: string;
-  Type: string;
-  Source: string;
-  PerAlloc: boolean;
-}
-
-export interface Job {
-  Type: string;
-  Stop: boolean;
-  TaskGroups: { Name: string; Volumes: Record<string, VolumeRequest> | null }[];
-}
-
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Group".
+ */
 export interface Group {
   JobID: string;
   Namespace: string;
   TaskGroup: string;
 }
-
-export interface User {
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "LastUser".
+ */
+export interface LastUser {
+  ClientStatus: string;
+  EndedAt: string;
   ID: string;
-  Name: string;
   JobID: string;
+  Name: string;
+  Namespace: string;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Mount".
+ */
+export interface Mount {
+  Destination: string;
+  ReadOnly: boolean;
+  Task: string;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Problem".
+ */
+export interface Problem {
+  Code: ProblemCode;
+  Group: Group | null;
+  Message: string;
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Row".
+ */
+export interface Row {
+  Allocations: User[];
+  CSI: CsiDetails | null;
+  CapacityBytes: number | null;
+  Command: string | null;
+  CreatedAt: string | null;
+  DrainStrands: boolean | null;
+  ExternalID: string | null;
+  Hint: string | null;
+  HostPath: string | null;
+  Index: number | null;
+  KeptBecause: string | null;
+  LastUser: LastUser | null;
+  LeftBy: Group | null;
+  Name: string | null;
+  Namespace: string | null;
+  NodeID: string | null;
+  NodeName: string | null;
+  NodeUIPath: string | null;
+  Problems: Problem[];
+  Source: string;
+  Status: Status;
+  Type: Kind;
+  UIPath: string | null;
+  VolumeID: string | null;
+  VolumeName: string;
+  WantedBy: Want[];
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "User".
+ */
+export interface User {
+  Alias: string;
+  ClientStatus: string;
+  ID: string;
+  JobID: string;
+  Mounts: Mount[];
+  Name: string;
   Namespace: string;
   NodeID: string;
   NodeName: string | null;
-  ClientStatus: string;
-  Alias: string;
-  Mounts: { Task: string; Destination: string; ReadOnly: boolean }[];
 }
-
-export interface Problem {
-  Code: string;
-  Message: string;
-  Group: Group | null;
-}
-
-export interface Row {
-  Type: string;
-  VolumeName: string;
-  Source: string;
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Want".
+ */
+export interface Want {
   Index: number | null;
-  Namespace: string | null;
-  VolumeID: string | null;
-  NodeID: string | null;
-  NodeName: string | null;
-  HostPath: string | null;
-  Name: string | null;
-  ExternalID: string | null;
-  CapacityBytes: number | null;
-  Status: Status;
-  Hint: string | null;
-  Problems: Problem[];
-  Allocations: User[];
-  WantedBy: (Group & { Index: number | null })[];
-  LastUser: { ID: string; Name: string; JobID: string; EndedAt: string } | null;
-  LeftBy: Group | null;
-  DrainStrands: boolean | null;
-  Command: string | null;
-  KeptBecause: string | null;
-  NodeUIPath: string | null;
-  CreatedAt: string | null;
-  UIPath: string | null;
-  CSI: { PluginID: string; ExternalID: string; Schedulable: boolean; Context: Record<string, string> } | null;
+  JobID: string;
+  Namespace: string;
+  TaskGroup: string;
 }
-
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "VolumeMap".
+ */
 export interface VolumeMap {
-  Volumes: Row[];
-  Warnings: { Code: string; Namespace: string | null; Message: string }[];
+  Drain: Drain | null;
   NamespacesMayBeHidden: boolean;
-  Drain: {
-    Planned: boolean;
-    Stranded: (Group & { NodeID: string; Message: string })[];
-    Nodes: { ID: string; Name: string }[];
-  } | null;
+  Volumes: Row[];
+  Warnings: Warning[];
+}
+/**
+ * This interface was referenced by `Schemas`'s JSON-Schema
+ * via the `definition` "Warning".
+ */
+export interface Warning {
+  Code: WarningCode;
+  Message: string;
+  Namespace: string | null;
 }
