@@ -8,6 +8,7 @@ mod allocation;
 mod body;
 mod cache;
 mod cli;
+mod compression;
 mod error;
 mod headers;
 mod limit;

@@ -1,7 +1,8 @@
 //! The budget for what callers can make the process hold.
 //!
 //! Lookups and maps queue for their part. Everything else makes do with less, and so never waits: a
-//! list with a smaller window, a download with smaller buffers, an upload by streaming.
+//! list with a smaller window, a download with smaller buffers, an upload by streaming, an answer
+//! without zstd.
 //!
 //! The numbers are those of the full budget. Under a lower memory limit, all shrink by one factor.
 
@@ -27,6 +28,10 @@ pub const SMALL_LOOKUP: usize = 256 << 10;
 const LARGE_LOOKUPS_AT_ONCE: usize = 2;
 /// Twenty times the size at which Nomad warns about a Raft entry, and so about a job.
 const LARGEST_OBJECT: usize = 10 << 20;
+
+/// What one zstd encoder is counted as.
+pub const ZSTD_ENCODER: usize = 1 << 20;
+const ENCODERS: usize = 16 * ZSTD_ENCODER;
 
 /// Each of these may hold four buffers of 1 MB.
 const FAST_DOWNLOADS_AT_ONCE: usize = 4;
@@ -120,6 +125,8 @@ pub struct Memory {
     pub large_lookups: Arc<Limiter>,
     pub fast_downloads: Arc<Limiter>,
     /// In bytes.
+    pub encoders: Arc<Limiter>,
+    /// In bytes.
     pub uploads: Arc<Limiter>,
     pub streamed_uploads: Arc<Limiter>,
     /// In bytes.
@@ -147,6 +154,7 @@ impl Memory {
             // Their size shrinks instead of their number.
             large_lookups: Limiter::new(LARGE_LOOKUPS_AT_ONCE, [Rule::SOLE], large_lookup),
             fast_downloads: limiter(FAST_DOWNLOADS_AT_ONCE, "large buffers"),
+            encoders: limiter(ENCODERS, "memory for compression"),
             uploads: limiter(UPLOADS, "memory for an upload"),
             streamed_uploads: limiter(STREAMED_UPLOADS_AT_ONCE, "a turn to upload"),
             maps: Limiter::new(scale.apply(MAPS), [half], "memory for a volume map; too many are asked for at once"),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use self::{flight::Flights, knowledge::Knowledge};
 pub use self::{
-    session::{Session, Terms},
+    session::{Session, Source},
     stub::Stub,
 };
 use crate::telemetry::METRICS;

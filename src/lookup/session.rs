@@ -24,25 +24,31 @@ const MAX_LEARNED_BYTES: usize = 4 << 20;
 /// The allocation's group, from its own job.
 pub type Outcome = Result<Arc<Group>, NullCause>;
 
-/// How a session treats the batches that it is given.
-#[derive(Clone, Copy)]
-pub struct Terms {
-    /// How long Nomad may keep it waiting without one successful lookup.
-    pub patience: Duration,
-    /// The batches are parts of one answer. Otherwise each starts afresh: with full patience, and
-    /// with nothing remembered from a time when the caller's permissions may have been others.
-    pub is_one_answer: bool,
+/// Where a session's batches of stubs come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// The batches are parts of one answer. They share one timeout, and what lookups have shown.
+    Document,
+    /// Each batch is a line, and starts afresh. The stream outlives both a slow moment of Nomad's
+    /// and the permissions that its caller had earlier.
+    EventStream,
 }
 
-impl Terms {
-    pub const LIST: Self = Self { patience: Duration::from_secs(2), is_one_answer: true };
+impl Source {
+    /// How long Nomad may keep a session waiting without one successful lookup.
+    fn timeout(self) -> Duration {
+        match self {
+            Self::Document => Duration::from_secs(2),
+            Self::EventStream => Duration::from_secs(1),
+        }
+    }
 }
 
 pub struct Session {
     lookups: Arc<Lookups>,
     client: Client,
     scope: Scope,
-    terms: Terms,
+    source: Source,
     /// Whether seeing a stub proves the right to read its job. Seeing an event always does.
     stubs_prove_access: bool,
     learned: HashMap<Family<Box<str>>, Vec<Sample>>,
@@ -55,13 +61,13 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(lookups: Arc<Lookups>, client: Client, terms: Terms, stubs_prove_access: bool) -> Self {
+    pub fn new(lookups: Arc<Lookups>, client: Client, source: Source, stubs_prove_access: bool) -> Self {
         let (scope, learned) = (client.caller.scope(), HashMap::new());
         Self {
             lookups,
             client,
             scope,
-            terms,
+            source,
             recent: None,
             stubs_prove_access,
             learned,
@@ -106,7 +112,7 @@ impl Session {
     fn learn(&mut self, stub: &Stub, sample: &Sample) {
         if self.may_reuse(stub.revision) {
             self.lookups.knowledge.learn(self.scope, stub.family(), sample);
-        } else if self.terms.is_one_answer && self.learned_bytes < MAX_LEARNED_BYTES {
+        } else if self.source == Source::Document && self.learned_bytes < MAX_LEARNED_BYTES {
             self.learned_bytes += sample.weight() + stub.family().weight();
             self.learned.entry(stub.family().owned()).or_default().push(sample.clone());
         }
@@ -135,9 +141,9 @@ impl Session {
 
     async fn look_up(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
         let mut outcomes = vec![Err(NullCause::TimedOut); stubs.len()];
-        let stalled = if self.terms.is_one_answer { self.stalled } else { Duration::ZERO };
+        let stalled = if self.source == Source::Document { self.stalled } else { Duration::ZERO };
         let mut planner =
-            Planner::new(self.families(stubs, &mut outcomes), self.terms.patience, stalled, Instant::now());
+            Planner::new(self.families(stubs, &mut outcomes), self.source.timeout(), stalled, Instant::now());
 
         let watch = async |lookup: Lookup, mut flight: Flight| (flight.next_event().await, lookup, flight);
         let mut running = FuturesUnordered::new();

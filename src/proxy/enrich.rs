@@ -1,4 +1,4 @@
-//! Picks the compression on each side of an enriched route, and lays the pipeline between.
+//! Picks the compression on each side of an enriched route, and puts the pipeline between them.
 
 use std::sync::Arc;
 
@@ -8,49 +8,42 @@ use http::{
 };
 use http_body::Body as _;
 
-use super::{fields::Fields, gzip, headers, pipeline};
+use super::{fields::Fields, headers, pipeline};
 use crate::{
     body::Body,
+    compression::{Accepted, Codec, compress, gunzip},
     limit::CallerId,
-    lookup::{Lookups, Session, Terms},
+    lookup::{Lookups, Session, Source},
     nomad::Client,
     route::{Enriched, Query},
     upstream::Upstreams,
 };
 
-/// How an answer is compressed and looked up.
-#[derive(Clone, Copy)]
-pub struct Manner {
-    /// It may be quiet for long. So it is compressed only if Nomad compresses it, and its head waits for nothing.
-    pub is_endless: bool,
-    pub terms: Terms,
-}
-
-impl Manner {
-    pub const DOCUMENT: Self = Self { is_endless: false, terms: Terms::LIST };
-}
-
 pub struct Enrichment {
-    manner: Manner,
     route: &'static Enriched,
+    source: Source,
     region: Option<String>,
+    caller: CallerId,
     /// `None` where the route needs no lookups.
     client: Option<Client>,
-    accepts_gzip: bool,
+    accepted: Accepted,
 }
 
 impl Enrichment {
     /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
     pub fn prepare(
         route: &'static Enriched,
-        manner: Manner,
+        source: Source,
         request: &mut Request<Body>,
         upstreams: &Arc<Upstreams>,
         caller: CallerId,
     ) -> Self {
-        let accepts_gzip = headers::accepts_gzip(request.headers());
-        // Nomad's gzip is slower than ours, so it pays only across a network.
-        let ask_for_gzip = if manner.is_endless { accepts_gzip } else { !upstreams.are_local() };
+        let accepted = Accepted::of(request.headers());
+        let ask_for_gzip = match source {
+            Source::EventStream => accepted.gzip,
+            // Nomad's gzip is slow, so it pays only across a network.
+            Source::Document => !upstreams.are_local(),
+        };
         if ask_for_gzip {
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         } else {
@@ -62,16 +55,16 @@ impl Enrichment {
             client
         });
         let region = Query::of(request.uri()).value("region").map(Into::into);
-        Self { route, manner, region, client, accepts_gzip }
+        Self { route, source, region, caller, client, accepted }
     }
 
     pub async fn apply(self, response: Response<Body>, lookups: &Arc<Lookups>) -> Response<Body> {
         let (mut head, mut body) = response.into_parts();
-        let (is_ok, is_stream) = (head.status == StatusCode::OK, self.manner.is_endless);
+        let is_ok = head.status == StatusCode::OK;
         let encoding = head.headers.get(CONTENT_ENCODING).map_or(b"identity".as_slice(), HeaderValue::as_bytes);
         let is_gzip = encoding.eq_ignore_ascii_case(b"gzip");
         // Any other status needs only to be in an encoding that the caller accepts.
-        if !is_ok && (self.accepts_gzip || !is_gzip) {
+        if !is_ok && (self.accepted.gzip || !is_gzip) {
             return Response::from_parts(head, body);
         }
 
@@ -80,10 +73,11 @@ impl Enrichment {
             problem = Some("it is empty");
         } else if !is_gzip && !encoding.eq_ignore_ascii_case(b"identity") {
             problem = Some("it has an encoding that was not asked for");
-        } else if is_gzip && !is_stream {
-            let is_sound;
-            (body, is_sound) = Box::pin(gzip::try_start(body)).await;
-            problem = (!is_sound).then_some("it is not valid gzip");
+        } else if is_gzip && self.source == Source::Document {
+            // The event stream is not checked, because its head must not wait for its first event.
+            let is_valid;
+            (body, is_valid) = Box::pin(gunzip::check_start(body)).await;
+            problem = (!is_valid).then_some("it is not valid gzip");
         }
         if let Some(problem) = problem {
             if is_ok {
@@ -92,16 +86,33 @@ impl Enrichment {
             return Response::from_parts(head, body);
         }
 
+        let codec = self.choose_codec(is_gzip);
+        headers::describe_encoding(&mut head.headers, codec.as_ref());
         if is_gzip {
-            body = gzip::inflate(body);
+            body = gunzip::inflate(body);
         }
         if is_ok {
-            let start =
-                |client| Box::new(Session::new(lookups.clone(), client, self.manner.terms, self.route.proves_read_job));
-            body = pipeline::enrich(body, self.route, Fields::new(self.region, self.client.map(start)));
+            body = self.enrich(body, lookups);
         }
-        let compress = self.accepts_gzip && (is_gzip || !is_stream);
-        headers::describe_encoding(&mut head.headers, compress);
-        Response::from_parts(head, if compress { gzip::deflate(body) } else { body })
+        if let Some(codec) = codec {
+            body = compress(body, codec);
+        }
+        Response::from_parts(head, body)
+    }
+
+    fn choose_codec(&self, nomad_sent_gzip: bool) -> Option<Codec> {
+        match self.source {
+            Source::Document => Codec::choose(self.accepted, self.caller),
+            // An encoder takes far more memory than a quiet stream, and would be held for days. So
+            // the stream is compressed only where Nomad compresses it, which is before 1.11.2.
+            Source::EventStream => (nomad_sent_gzip && self.accepted.gzip).then_some(Codec::Gzip),
+        }
+    }
+
+    fn enrich(self, body: Body, lookups: &Arc<Lookups>) -> Body {
+        let session = self
+            .client
+            .map(|client| Box::new(Session::new(lookups.clone(), client, self.source, self.route.proves_read_job)));
+        pipeline::enrich(body, self.route, Fields::new(self.region, session))
     }
 }

@@ -1,25 +1,18 @@
-//! All that is peculiar to Nomad's event stream.
+//! What is peculiar to the connection of Nomad's event stream.
 
 use std::{
     io,
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use http::{Response, StatusCode, header};
 use tokio::io::{AsyncRead, ReadBuf};
 
-use super::enrich::Manner;
-use crate::{lookup::Terms, net::Transport, upstream::Delivery};
+use crate::{net::Transport, upstream::Delivery};
 
 /// Only a connection's first answer can have its status line mended.
 pub const DELIVERY: Delivery = Delivery::OnNewConnection(mend_version);
-
-/// A compressor takes far more memory than a quiet stream, and Nomad compresses this one only
-/// before 1.11.2. Each line stands alone, because the stream outlives permissions and bad moments.
-pub const MANNER: Manner =
-    Manner { is_endless: true, terms: Terms { patience: Duration::from_secs(1), is_one_answer: false } };
 
 /// From 1.11.2, Nomad takes the connection over from its HTTP server and stops counting it. Its answer then has no framing.
 pub fn is_uncounted<B>(response: &Response<B>) -> bool {

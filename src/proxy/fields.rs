@@ -13,16 +13,19 @@ use crate::{
     telemetry::METRICS,
 };
 
-/// The more of a list we see at once, the fewer lookups it takes.
-const WINDOW: usize = 8 << 20;
+/// The task that looks up a batch. It gives their fields, and hands the session back.
+type Batch = AbortOnDropHandle<Option<(Vec<Vec<u8>>, Box<Session>)>>;
 
 pub struct Fields {
     region: Option<String>,
-    /// Full allocations need none.
+    /// `None` on a route without stubs, and while a batch has it.
     session: Option<Box<Session>>,
-    /// One for each of the splicer's gaps.
+    /// The lookups under way, with their number of stubs. They are for the splicer's first gaps.
+    batch: Option<(Batch, usize)>,
+    /// One for each of the splicer's other gaps.
     waiting: Vec<Stub>,
-    waiting_bytes: usize,
+    /// The size of the stubs in both.
+    stub_bytes: usize,
     share: Share,
     /// The request's, which has been left by the time its body is read.
     span: Span,
@@ -30,24 +33,44 @@ pub struct Fields {
 
 impl Fields {
     pub fn new(region: Option<String>, session: Option<Box<Session>>) -> Self {
-        Self { region, session, waiting: Vec::new(), waiting_bytes: 0, share: MEMORY.share(), span: Span::current() }
+        Self {
+            region,
+            session,
+            batch: None,
+            waiting: Vec::new(),
+            stub_bytes: 0,
+            share: MEMORY.share(),
+            span: Span::current(),
+        }
     }
 
     pub fn are_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
-    /// Notes how much text is held for them. What passes straight on is part of each connection's own cost.
-    pub fn note_held(&mut self, text: usize) {
-        let Some(session) = &mut self.session else { return };
-        if !self.share.may_grow() {
-            session.forget();
-        }
-        self.share.set(text + self.waiting_bytes + session.learned_bytes());
+    pub fn are_being_looked_up(&self) -> bool {
+        self.batch.is_some()
     }
 
-    pub fn is_window_full(&self, text: usize) -> bool {
-        text + self.waiting_bytes >= WINDOW || !self.share.may_grow()
+    /// Counts the text that waits for lookups against the memory budget.
+    pub fn note_held(&mut self, text: usize) {
+        let learned = match &mut self.session {
+            Some(session) => {
+                if !self.share.may_grow() {
+                    session.forget();
+                }
+                session.learned_bytes()
+            }
+            None if self.batch.is_some() => 0,
+            // Text that passes straight on is part of each connection's own cost.
+            None => return,
+        };
+        self.share.set(text + self.stub_bytes + learned);
+    }
+
+    /// Whether this much text and its stubs reach the limit, or use up the response's share of memory.
+    pub fn have_filled(&self, limit: usize, text: usize) -> bool {
+        text + self.stub_bytes >= limit || !self.share.may_grow()
     }
 
     /// Writes nothing if it has to wait for a lookup.
@@ -62,29 +85,54 @@ impl Fields {
             return count(written.ok_or(NullCause::Malformed), field);
         }
         let stub = stub.into_owned();
-        self.waiting_bytes += stub.weight();
+        self.stub_bytes += stub.weight();
         self.waiting.push(stub);
     }
 
-    pub async fn look_up_waiting(&mut self) -> Vec<Vec<u8>> {
-        let (waiting, region) = (std::mem::take(&mut self.waiting), self.region.clone());
-        let (length, session) = (waiting.len(), self.session.take());
-        // In a task of their own: nobody polls the body while its reader stalls, and they hold connections.
-        let lookups = async move {
-            let mut session = session?;
-            let fields = waiting.iter().zip(session.resolve(&waiting).await).map(|(stub, group)| {
-                let mut field = Vec::new();
-                count(group.map(|group| stub.write_field(&group, region.as_deref(), &mut field)), &mut field);
-                field
-            });
-            Some((fields.collect(), session))
+    /// Starts to look up the stubs that wait, unless a batch is under way already.
+    pub fn start_lookups(&mut self) {
+        if self.batch.is_some() {
+            return;
+        }
+        let stubs = std::mem::take(&mut self.waiting);
+        let length = stubs.len();
+        let lookups = look_up(self.session.take(), stubs, self.region.clone());
+        // Nobody polls the body while its reader stalls, so lookups would keep their connections
+        // if they had no task of their own.
+        let task = tokio::spawn(lookups.instrument(self.span.clone()));
+        self.batch = Some((AbortOnDropHandle::new(task), length));
+    }
+
+    /// The fields of the batch under way. If this future is dropped, the batch goes on.
+    pub async fn finish_lookups(&mut self) -> Vec<Vec<u8>> {
+        let Some((batch, length)) = &mut self.batch else { return Vec::new() };
+        let fields = match batch.await {
+            Ok(Some((fields, session))) => {
+                self.session = Some(session);
+                fields
+            }
+            _ => vec![UNKNOWN.into(); *length],
         };
-        let finished = AbortOnDropHandle::new(tokio::spawn(lookups.instrument(self.span.clone()))).await;
-        self.waiting_bytes = 0;
-        let Ok(Some((fields, session))) = finished else { return vec![UNKNOWN.into(); length] };
-        self.session = Some(session);
+        self.batch = None;
+        self.stub_bytes = self.waiting.iter().map(Stub::weight).sum();
         fields
     }
+}
+
+async fn look_up(
+    session: Option<Box<Session>>,
+    stubs: Vec<Stub>,
+    region: Option<String>,
+) -> Option<(Vec<Vec<u8>>, Box<Session>)> {
+    let mut session = session?;
+    let groups = session.resolve(&stubs).await;
+    let fields = stubs.iter().zip(groups).map(|(stub, group)| {
+        let mut field = Vec::new();
+        let written = group.map(|group| stub.write_field(&group, region.as_deref(), &mut field));
+        count(written, &mut field);
+        field
+    });
+    Some((fields.collect(), session))
 }
 
 /// Counts a field, and writes `null` for one that is not known.

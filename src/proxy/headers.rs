@@ -9,6 +9,7 @@ use http_body::Body as _;
 
 use crate::{
     body::Body,
+    compression::Codec,
     headers::{join_cookies, list_header},
 };
 
@@ -91,45 +92,15 @@ pub fn mark_as_stream(headers: &mut HeaderMap) {
     headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
 }
 
-/// RFC 9110, section 12.5.3.
-pub fn accepts_gzip(headers: &HeaderMap) -> bool {
-    let verdict = |wanted: &str| {
-        list_header(headers, header::ACCEPT_ENCODING).find_map(|element| {
-            let element = str::from_utf8(element).ok()?;
-            let (coding, weight) = element.split_once(';').unwrap_or((element, "q=1"));
-            let weight = weight.split_once('=').and_then(|(_, number)| number.trim().parse::<f32>().ok());
-            coding.trim().eq_ignore_ascii_case(wanted).then(|| weight.is_some_and(|weight| weight > 0.0))
-        })
-    };
-    verdict("gzip").or_else(|| verdict("*")).unwrap_or(false)
-}
-
 /// Describes a body that we encode ourselves, and whose length is not known yet.
-pub fn describe_encoding(headers: &mut HeaderMap, gzip: bool) {
+pub fn describe_encoding(headers: &mut HeaderMap, codec: Option<&Codec>) {
     headers.remove(CONTENT_LENGTH);
-    if !gzip {
+    let Some(codec) = codec else {
         headers.remove(header::CONTENT_ENCODING);
         return;
-    }
-    headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    };
+    headers.insert(header::CONTENT_ENCODING, codec.name());
     if !list_header(headers, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding")) {
         headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn gzip_is_accepted_by_name_or_wildcard_unless_its_weight_is_zero() {
-        let accepts =
-            |value: &str| accepts_gzip(&HeaderMap::from_iter([(header::ACCEPT_ENCODING, value.parse().unwrap())]));
-        for value in ["gzip", "deflate, GZIP", "br;q=1, gzip ; q=0.5", "*"] {
-            assert!(accepts(value), "{value}");
-        }
-        for value in ["", "deflate", "identity", "gzip;q=0", "*, gzip;q=0.000", "gzipped"] {
-            assert!(!accepts(value), "{value}");
-        }
     }
 }

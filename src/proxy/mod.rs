@@ -3,7 +3,6 @@
 mod enrich;
 mod events;
 mod fields;
-mod gzip;
 mod headers;
 mod occupancy;
 mod page;
@@ -20,17 +19,12 @@ use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{
-    enrich::{Enrichment, Manner},
-    headers::Via,
-    occupancy::Occupancy,
-    page::PageEdit,
-};
+use self::{enrich::Enrichment, headers::Via, occupancy::Occupancy, page::PageEdit};
 use crate::{
     body::{self, Body},
     error::Error,
     limit::Permit,
-    lookup::Lookups,
+    lookup::{Lookups, Source},
     nomad::{Client, caller_id},
     route::{Hold, Route, Treatment},
     telemetry::Load,
@@ -104,8 +98,8 @@ impl Proxy {
 
         let edit = match &route.treatment {
             Treatment::Enrich(row) => {
-                let manner = if route.hold == Hold::Events { events::MANNER } else { Manner::DOCUMENT };
-                Edit::Enrich(Enrichment::prepare(row, manner, request, &self.upstreams, caller))
+                let source = if route.hold == Hold::Events { Source::EventStream } else { Source::Document };
+                Edit::Enrich(Enrichment::prepare(row, source, request, &self.upstreams, caller))
             }
             Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {

@@ -8,9 +8,10 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
 
-use super::{gzip, headers};
+use super::headers;
 use crate::{
     body::{self, Body},
+    compression::{Accepted, Codec, compress},
     error::{Error, cause},
     headers::list_header,
     resolve::escape,
@@ -31,7 +32,7 @@ pub struct PageEdit {
 impl PageEdit {
     /// Asks for the whole page, plain: a range of Nomad's page is not a range of ours.
     pub fn prepare(request: &mut Request<Body>) -> Self {
-        let accepts_gzip = headers::accepts_gzip(request.headers());
+        let accepts_gzip = Accepted::of(request.headers()).gzip;
         for name in [header::ACCEPT_ENCODING, header::RANGE, header::IF_RANGE] {
             request.headers_mut().remove(name);
         }
@@ -55,18 +56,20 @@ impl PageEdit {
         head.headers.remove(header::ETAG);
         head.headers.extend(tag.map(|tag| (header::ETAG, tag)));
         head.headers.remove(header::ACCEPT_RANGES);
-        headers::describe_encoding(&mut head.headers, self.accepts_gzip);
+        let codec = self.accepts_gzip.then_some(Codec::Gzip);
+        headers::describe_encoding(&mut head.headers, codec.as_ref());
         if self.is_head {
-            let length = length.filter(|_| !self.accepts_gzip).map(|length| length + ui::SCRIPT_TAG.len() as u64);
-            head.headers.extend(length.map(|length| (CONTENT_LENGTH, HeaderValue::from(length))));
+            if let (Some(length), None) = (length, codec) {
+                head.headers.insert(CONTENT_LENGTH, (length + ui::SCRIPT_TAG.len() as u64).into());
+            }
             return Ok(Response::from_parts(head, body));
         }
 
         let page = http_body_util::Limited::new(body, MAX_PAGE as usize).collect().await;
         let page = page.map_err(|error| Error::Unreadable { what: "the UI's page".into(), cause: cause(error) })?;
         let page = body::full(ui::with_script(&page.to_bytes()));
-        if self.accepts_gzip {
-            return Ok(Response::from_parts(head, gzip::deflate(page)));
+        if let Some(codec) = codec {
+            return Ok(Response::from_parts(head, compress(page, codec)));
         }
         head.headers.insert(CONTENT_LENGTH, page.size_hint().lower().into());
         Ok(Response::from_parts(head, page))

@@ -1,4 +1,6 @@
-//! Feeds a plain body through the splicer, and decides when to stop reading and look stubs up.
+//! Feeds a plain body through the splicer, and decides when to look stubs up.
+//!
+//! The text behind a stub is held until its lookup ends. That held text is the window.
 
 use std::{io, time::Duration};
 
@@ -9,9 +11,19 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::time::Instant;
 
 use super::fields::Fields;
-use crate::{body::Body, route::Enriched, splice::Splicer, telemetry::METRICS};
+use crate::{
+    body::Body,
+    route::Enriched,
+    splice::{Framing, Splicer},
+    telemetry::METRICS,
+};
 
-/// A slow list doesn't wait for a full window: not through a pause, and not for long.
+/// The more of a list we see at once, the fewer lookups it takes.
+const WINDOW: usize = 8 << 20;
+/// A list's first lookups start at this size, so that they run while the rest downloads. A later
+/// stub needs another lookup only if it is younger than those before it, or of another job.
+const FIRST_BATCH: usize = 256 << 10;
+/// Lookups don't wait for a full window when the list pauses, or is slow to come.
 const MAX_PAUSE: Duration = Duration::from_millis(100);
 const MAX_WINDOW_AGE: Duration = Duration::from_secs(1);
 
@@ -22,7 +34,8 @@ pub fn enrich(source: Body, route: &'static Enriched, fields: Fields) -> Body {
         failure: None,
         splicer: Splicer::new(route.root, route.framing),
         fields,
-        window_closes: None,
+        batch_size: if route.framing == Framing::Document { FIRST_BATCH } else { WINDOW },
+        batch_due: None,
     });
     Body::new(StreamBody::new(stream::unfold(pipeline, |mut pipeline| async {
         Some((pipeline.next().await?.map(Frame::data), pipeline))
@@ -42,7 +55,9 @@ struct Pipeline {
     failure: Option<io::Error>,
     splicer: Splicer,
     fields: Fields,
-    window_closes: Option<Instant>,
+    /// The next lookups start when the window has this size, or at this time.
+    batch_size: usize,
+    batch_due: Option<Instant>,
 }
 
 impl Pipeline {
@@ -53,8 +68,11 @@ impl Pipeline {
             if !output.is_empty() {
                 return Some(Ok(output));
             }
-            if self.is_window_complete() {
-                self.look_up().await;
+            if self.fields.are_waiting() && self.is_window_complete(self.batch_size) {
+                self.start_lookups();
+            }
+            if self.fields.are_being_looked_up() && self.is_window_complete(WINDOW) {
+                self.splicer.fill(self.fields.finish_lookups().await);
             } else if !self.unread.is_empty() {
                 let now = Instant::now();
                 let taken = self
@@ -69,24 +87,36 @@ impl Pipeline {
         }
     }
 
-    fn is_window_complete(&self) -> bool {
-        self.fields.are_waiting()
-            && (self.source.is_none()
-                || self.splicer.is_between_documents()
-                || self.fields.is_window_full(self.splicer.held()))
+    fn is_window_complete(&self, size: usize) -> bool {
+        self.source.is_none()
+            || self.splicer.is_between_documents()
+            || self.fields.have_filled(size, self.splicer.held())
     }
 
+    fn start_lookups(&mut self) {
+        self.batch_size = WINDOW;
+        self.batch_due = None;
+        self.fields.start_lookups();
+    }
+
+    /// Waits for more input. It returns without any when lookups end, or have to start.
     async fn read(&mut self) {
         let Some(source) = &mut self.source else { return };
-        let frame = if !self.fields.are_waiting() {
-            source.frame().await
-        } else {
-            let now = Instant::now();
-            let closes = *self.window_closes.get_or_insert(now + MAX_WINDOW_AGE);
-            match Box::pin(tokio::time::timeout_at(closes.min(now + MAX_PAUSE), source.frame())).await {
-                Ok(frame) => frame,
-                Err(_) => return self.look_up().await,
+        let frame = if self.fields.are_being_looked_up() {
+            tokio::select! {
+                biased;
+                fields = self.fields.finish_lookups() => return self.splicer.fill(fields),
+                frame = source.frame() => frame,
             }
+        } else if self.fields.are_waiting() {
+            let now = Instant::now();
+            let due = *self.batch_due.get_or_insert(now + MAX_WINDOW_AGE);
+            match Box::pin(tokio::time::timeout_at(due.min(now + MAX_PAUSE), source.frame())).await {
+                Ok(frame) => frame,
+                Err(_) => return self.start_lookups(),
+            }
+        } else {
+            source.frame().await
         };
         match frame {
             Some(Ok(frame)) => self.unread = frame.into_data().unwrap_or_default(),
@@ -98,10 +128,5 @@ impl Pipeline {
                 }
             }
         }
-    }
-
-    async fn look_up(&mut self) {
-        self.window_closes = None;
-        self.splicer.fill(Box::pin(self.fields.look_up_waiting()).await);
     }
 }

@@ -33,6 +33,7 @@ impl Proxy {
         let upload =
             if has_body { Box::pin(upload::read(request, caller)).await? } else { Upload::Whole(Bytes::new()) };
         let delivery = match route.hold {
+            Hold::Tunnel => Delivery::Upgrade,
             _ if !route.is_read || has_body => Delivery::Once,
             Hold::Events => events::DELIVERY,
             Hold::Download(download) => Delivery::Download(download),

@@ -13,8 +13,8 @@ use axum::{
 };
 use futures_util::stream;
 use http::{
-    StatusCode,
-    header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
+    HeaderName, HeaderValue, StatusCode,
+    header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY},
     request::Parts,
 };
 use tokio::{runtime::Handle, time::Instant};
@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     cache::Cache,
+    compression::{Accepted, Codec, Encoder},
     error::Error,
     limit::{Claim, Permit},
     memory::{MAPS, MEMORY, Scale},
@@ -36,6 +37,7 @@ const LARGEST_CLAIM: usize = MAPS / 2;
 const SMALLEST_CLAIM: usize = MAPS / 32;
 const SIZES_BYTES: u64 = 1 << 20;
 const PIECE: usize = 64 << 10;
+const CACHING: [(HeaderName, &str); 2] = [(CACHE_CONTROL, "no-store"), (VARY, "Accept-Encoding")];
 
 pub struct Maps {
     pub mapper: Mapper,
@@ -46,6 +48,7 @@ pub struct Maps {
 /// It counts against the budget until its reader has the last piece.
 struct Text {
     pieces: Pieces,
+    encoding: Option<HeaderValue>,
     _permit: Permit,
 }
 
@@ -53,7 +56,17 @@ struct Text {
 #[derive(Default, Hash)]
 struct Pieces(VecDeque<Vec<u8>>);
 
-type Encoder = fn(&VolumeMap, &mut BufWriter<&mut Pieces>) -> io::Result<()>;
+type Writer = fn(&VolumeMap, &mut BufWriter<&mut Pieces>) -> io::Result<()>;
+
+impl Pieces {
+    fn compress(self, codec: Codec) -> io::Result<Self> {
+        let mut encoder = Encoder::new(codec)?;
+        for piece in self.0 {
+            encoder.write_all(&piece)?;
+        }
+        Ok(Self([encoder.finish()?].into()))
+    }
+}
 
 impl Write for Pieces {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -86,7 +99,7 @@ impl Maps {
         request: &Parts,
     ) -> Result<Response, Error> {
         let format = Query::of(&request.uri).value("format");
-        let (content_type, encode): (_, Encoder) = match format.as_deref() {
+        let (content_type, write): (_, Writer) = match format.as_deref() {
             None | Some("json") => ("application/json", |map, text| Ok(serde_json::to_writer(text, map)?)),
             Some("prometheus") => {
                 (prometheus::CONTENT_TYPE, |map, text| text.write_all(prometheus::encode(map).as_bytes()))
@@ -111,21 +124,24 @@ impl Maps {
             return Ok(not_modified(shown));
         }
 
-        let (text, tag) = self.make(client, selection, encode, version).await?;
+        let (text, tag) = self.make(client, selection, write, Accepted::of(&request.headers), version).await?;
         if let Some((tag, shown)) = tag.zip(shown)
             && tag.has_content_of(shown)
         {
             return Ok(not_modified(tag));
         }
-        let headers = [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")];
-        Ok((tag.map(|tag| [(ETAG, tag.to_string())]), headers, Body::from_stream(stream::iter(text))).into_response())
+        let tag = tag.map(|tag| [(ETAG, tag.to_string())]);
+        let encoding = text.encoding.clone().map(|name| [(CONTENT_ENCODING, name)]);
+        let body = Body::from_stream(stream::iter(text));
+        Ok((tag, [(CONTENT_TYPE, content_type)], encoding, CACHING, body).into_response())
     }
 
     async fn make(
         self: Arc<Self>,
         client: Client,
         selection: Selection,
-        encode: Encoder,
+        write: Writer,
+        accepted: Accepted,
         version: Option<Version>,
     ) -> Result<(Text, Option<Tag>), Error> {
         let scope = client.caller.scope();
@@ -139,11 +155,17 @@ impl Maps {
             self.sizes.insert(scope, map.weight, 0);
             let mut pieces = Pieces::default();
             // The writer flushes when it is dropped, and writing to memory cannot fail.
-            _ = encode(&map, &mut BufWriter::with_capacity(PIECE, &mut pieces));
+            _ = write(&map, &mut BufWriter::with_capacity(PIECE, &mut pieces));
             let tag = version.map(|version| version.tag(&map, &pieces));
             drop(map);
+            let codec = Codec::choose(accepted, client.caller.id);
+            let encoding = codec.as_ref().map(Codec::name);
+            if let Some(codec) = codec {
+                let failed = |error| Error::BadAnswer(format!("the map was not compressed: {error}"));
+                pieces = pieces.compress(codec).map_err(failed)?;
+            }
             permit.resize(pieces.0.iter().map(Vec::len).sum::<usize>().min(largest));
-            Ok((Text { pieces, _permit: permit }, tag))
+            Ok((Text { pieces, encoding, _permit: permit }, tag))
         };
         on_own_thread(making).await
     }
@@ -172,5 +194,5 @@ async fn on_own_thread<T: Send + 'static>(
 }
 
 fn not_modified(tag: Tag) -> Response {
-    (StatusCode::NOT_MODIFIED, [(ETAG, tag.to_string()), (CACHE_CONTROL, "no-store".into())]).into_response()
+    (StatusCode::NOT_MODIFIED, [(ETAG, tag.to_string())], CACHING).into_response()
 }

@@ -60,6 +60,7 @@ async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
         held_bytes: MEMORY.held(),
         upload_bytes: MEMORY.uploads.total(),
         map_bytes: MEMORY.maps.total(),
+        encoder_bytes: MEMORY.encoders.total(),
         ..shared.proxy.load()
     };
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode(&load))

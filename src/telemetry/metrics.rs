@@ -53,6 +53,7 @@ pub struct Load {
     pub watchers: usize,
     pub upload_bytes: usize,
     pub map_bytes: usize,
+    pub encoder_bytes: usize,
     pub held_bytes: usize,
     /// Each one's address, and whether it is well.
     pub upstreams: Vec<(String, bool)>,
@@ -70,6 +71,7 @@ impl Load {
             ("watchers", "Blocking queries that are open", self.watchers),
             ("upload_bytes", "Bodies of requests that are read ahead", self.upload_bytes),
             ("map_bytes", "Memory claimed by maps that are being made or sent", self.map_bytes),
+            ("encoder_bytes", "Memory counted for zstd encoders", self.encoder_bytes),
             ("held_bytes", "Text that waits for a lookup or for its reader", self.held_bytes),
             ("upstreams_down", "Upstreams that are not well", down),
         ] {

@@ -5,22 +5,17 @@ use std::{
     future::poll_fn,
     io,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
+use http::Response;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::{
-    budget::{Need, Slot},
-    download,
-    lease::Lease,
-    pool::Pool,
-};
-use crate::{net::Transport, telemetry::METRICS};
+use super::{abandoned, budget::Need, lease::Lease};
+use crate::{net::Transport, route::Download, telemetry::METRICS};
 
 /// An answer up to this size fits into the buffers towards its caller.
 const SMALL: u64 = 64 << 10;
@@ -46,8 +41,8 @@ pub struct Discarded {
 }
 
 impl Answer {
-    pub(super) fn new(body: Incoming, lease: Lease) -> Self {
-        Self { body: Some(body), lease: Some(lease), ahead: VecDeque::new() }
+    pub(super) fn wrap(response: Response<(Incoming, Lease)>) -> Response<Self> {
+        response.map(|(body, lease)| Self { body: Some(body), lease: Some(lease), ahead: VecDeque::new() })
     }
 
     pub fn is_small(&self) -> bool {
@@ -70,10 +65,14 @@ impl Answer {
         self.try_lengthen(Need::Transfer)
     }
 
-    /// Closes its connection, and returns the slot that it had.
-    pub(super) fn cut(mut self) -> Option<(Arc<Pool>, Slot)> {
-        let mut lease = self.lease.take()?;
-        Some((lease.pool.clone(), lease.slot.take()?))
+    /// Reads a download whose caller has left, to the point where it may be closed.
+    async fn finish(mut self, download: Download) {
+        if !abandoned::read_to_the_end(&mut self, download).await
+            && let Some(lease) = &mut self.lease
+            && let Some(slot) = lease.slot.take()
+        {
+            abandoned::count_as_lost(&lease.pool, slot);
+        }
     }
 
     /// For a connection that Nomad has stopped counting.
@@ -169,7 +168,7 @@ impl Drop for Answer {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let tasks = lease.pool.tasks.clone();
             let rest = Self { body: self.body.take(), lease: self.lease.take(), ahead: VecDeque::new() };
-            tasks.spawn_on(download::finish(rest, download), &runtime);
+            tasks.spawn_on(rest.finish(download), &runtime);
         }
     }
 }

@@ -6,9 +6,10 @@ use http::{Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 
 use super::{
-    Answer, Delivery, Need,
+    answer::Answer,
+    budget::Need,
     health::{Sign, State},
-    lease::{Failure, Lease},
+    lease::{Delivery, Failure, Lease},
     pool::Pool,
 };
 use crate::{
@@ -111,7 +112,7 @@ async fn check(pool: &Arc<Pool>) -> Result<Option<String>, Failure> {
         // An open connection may work while new ones hang.
         let is_first = request.uri() == HEALTH;
         let delivery = if is_first { Delivery::OnNewConnection(|transport| transport) } else { Delivery::Repeatable };
-        lease.send(&mut request, delivery, None).await
+        lease.send(&mut request, delivery, None).await.map(Answer::wrap)
     })
     .await
 }

@@ -24,6 +24,15 @@ use crate::{body::Body, net::Transport};
 
 const MAX_HEAD: usize = 128 << 10;
 
+/// How the header names of answers are passed on. Requests always keep their spelling.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spelling {
+    /// Go writes nearly all names in title case, so recording their spelling would change nothing.
+    TitleCase,
+    /// For a websocket's handshake, where Nomad writes `Sec-WebSocket-Accept` by hand.
+    AsSent,
+}
+
 pub struct Connection {
     sender: http1::SendRequest<Body>,
     /// `None` once HTTP has ended on it.
@@ -34,10 +43,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn over(transport: Transport) -> io::Result<Box<Self>> {
+    pub async fn over(transport: Transport, spelling: Spelling) -> io::Result<Box<Self>> {
         let large_reads = Allowance::default();
         let (sender, driver) = http1::Builder::new()
-            .preserve_header_case(true)
+            .preserve_header_case(spelling == Spelling::AsSent)
             .title_case_headers(true)
             .max_buf_size(LARGEST_READ)
             .max_header_size(MAX_HEAD)

@@ -5,7 +5,10 @@ use std::io;
 use http::{HeaderValue, Request, Uri, header};
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::{address::Address, connection::Connection};
+use super::{
+    address::Address,
+    connection::{Connection, Spelling},
+};
 use crate::{
     body::{self, Body},
     net::Transport,
@@ -59,7 +62,7 @@ impl Detour {
             .body(body::empty())
             .map_err(io::Error::other)?;
         request.headers_mut().extend(self.authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
-        let mut connection = Connection::over(to_proxy).await?;
+        let mut connection = Connection::over(to_proxy, Spelling::TitleCase).await?;
         let status =
             connection.exchange(request).await.map_err(|failure| io::Error::other(failure.into_error()))?.status();
         let tunnel = connection.into_transport().filter(|_| status.is_success());

@@ -10,13 +10,12 @@ use std::{
 };
 
 use http::{Request, Response, header};
+use hyper::body::Incoming;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    Delivery,
-    answer::Answer,
     budget::{Need, Slot},
-    connection::Connection,
+    connection::{Connection, Spelling},
     pool::Pool,
 };
 use crate::{
@@ -42,6 +41,27 @@ pub struct Lease {
     awaits_answer: bool,
 }
 
+/// What a request asks of the connection that carries it.
+#[derive(Clone, Copy)]
+pub enum Delivery {
+    /// It may change something, so it is never sent twice.
+    Once,
+    /// As `Once`, on a new connection that keeps the spelling of the answer's header names.
+    Upgrade,
+    /// It has no body and changes nothing, so it is sent again if its connection proves stale.
+    Repeatable,
+    /// As `Repeatable`, on a new connection that passes through this function first.
+    OnNewConnection(fn(Transport) -> Transport),
+    /// As `Repeatable`, and once it is sent, it is read to its end whether its caller stays or not.
+    Download(Download),
+}
+
+impl Delivery {
+    pub fn is_repeatable(self) -> bool {
+        !matches!(self, Self::Once | Self::Upgrade)
+    }
+}
+
 /// Why one upstream gave no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -64,41 +84,45 @@ impl Lease {
         Self { pool: pool.clone(), slot: Some(slot), connection: None, download: None, awaits_answer: false }
     }
 
-    /// Sends a request to this upstream. It stays in its place for as long as it may be sent again.
+    /// Sends a request to this upstream. `request` is emptied only if it may not be sent again.
     ///
-    /// `tried` lists the upstreams that have failed it. With that, it gives up as soon as another is better than this one.
+    /// `tried` lists the upstreams that have failed it. If that is given, it gives up as soon as
+    /// another upstream is healthier than this one.
     pub(super) async fn send(
         mut self,
         request: &mut Request<Body>,
         delivery: Delivery,
         tried: Option<&[usize]>,
-    ) -> Result<Response<Answer>, Failure> {
-        let (pool, is_repeatable) = (&*self.pool, delivery.is_repeatable());
-        // One that is not wanted is closed, so that the new one stays within the cap.
-        self.connection = pool.take_idle().filter(|_| matches!(delivery, Delivery::Once | Delivery::Repeatable));
+    ) -> Result<Response<(Incoming, Self)>, Failure> {
+        let pool = &*self.pool;
+        let is_repeatable = delivery.is_repeatable();
+        self.connection = pool.take_idle();
+        if matches!(delivery, Delivery::Upgrade | Delivery::OnNewConnection(_)) {
+            // Closing the idle connection keeps the new one within the cap.
+            self.connection = None;
+        }
+        // A write that has been sent must get its answer from this upstream.
+        let tried_once_sent = if is_repeatable { tried } else { None };
         loop {
             let is_reused = self.connection.is_some();
             let connection = match &mut self.connection {
                 Some(connection) => connection,
                 none => {
                     let mut connecting = Box::pin(connect(pool, delivery));
-                    none.insert(
-                        unless_outranked(pool, tried, connecting.as_mut()).await.flatten().map_err(Failure::Unsent)?,
-                    )
+                    let connected = unless_outranked(pool, tried, connecting.as_mut()).await;
+                    none.insert(connected.flatten().map_err(Failure::Unsent)?)
                 }
             };
             let has_host = request.headers().contains_key(header::HOST);
             self.awaits_answer = true;
             let result = {
                 let exchanging = pin!(connection.exchange(outgoing(request, is_repeatable, has_host, pool)));
-                unless_outranked(pool, tried.filter(|_| is_repeatable), exchanging)
-                    .await
-                    .map_err(Failure::Unanswered)?
+                unless_outranked(pool, tried_once_sent, exchanging).await.map_err(Failure::Unanswered)?
             };
             self.awaits_answer = false;
 
             let mut failure = match result {
-                Ok(response) => return Ok(response.map(|body| Answer::new(body, self))),
+                Ok(response) => return Ok(response.map(|body| (body, self))),
                 Err(failure) => failure,
             };
             self.connection = None;
@@ -124,7 +148,11 @@ impl Lease {
 
 async fn connect(pool: &Pool, delivery: Delivery) -> io::Result<Box<Connection>> {
     let transport = pool.connect().await?;
-    Connection::over(if let Delivery::OnNewConnection(wrap) = delivery { wrap(transport) } else { transport }).await
+    match delivery {
+        Delivery::Upgrade => Connection::over(transport, Spelling::AsSent).await,
+        Delivery::OnNewConnection(wrap) => Connection::over(wrap(transport), Spelling::TitleCase).await,
+        _ => Connection::over(transport, Spelling::TitleCase).await,
+    }
 }
 
 /// Ends the work once an upstream that has not been tried is in a better state than this one.
@@ -135,8 +163,8 @@ pub(super) fn unless_outranked<T>(
     mut work: Pin<&mut impl Future<Output = T>>,
 ) -> impl Future<Output = io::Result<T>> {
     let mut outranked = None;
-    poll_fn(move |cx| match (work.as_mut().poll(cx), tried.filter(|_| pool.is_checked)) {
-        (Poll::Pending, Some(tried)) => {
+    poll_fn(move |cx| match (work.as_mut().poll(cx), tried) {
+        (Poll::Pending, Some(tried)) if pool.is_checked => {
             let watch = || Box::pin(pool.board.outranked(pool.position, move |other| !tried.contains(&other)));
             outranked.get_or_insert_with(watch).as_mut().poll(cx).map(|()| Err(io::Error::other("it is not well")))
         }
@@ -149,7 +177,9 @@ fn outgoing(request: &mut Request<Body>, is_repeatable: bool, has_host: bool, po
     if !has_host {
         outgoing.headers_mut().insert(header::HOST, pool.address.host_header());
     }
-    if let Some(detour) = pool.detour.as_ref().filter(|_| !pool.address.uses_tls() && outgoing.uri().scheme().is_none())
+    if let Some(detour) = &pool.detour
+        && !pool.address.uses_tls()
+        && outgoing.uri().scheme().is_none()
     {
         detour.address(&mut outgoing, &pool.address);
     }

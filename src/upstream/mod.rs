@@ -1,5 +1,6 @@
 //! Connections to Nomad: which upstream, on which connection, and when to try again.
 
+mod abandoned;
 mod address;
 mod answer;
 mod budget;
@@ -28,7 +29,7 @@ pub use self::{
     answer::Answer,
     budget::{MAX_CAP, MIN_CAP, Need},
     detour::DetourSettings,
-    lease::Failure,
+    lease::{Delivery, Failure},
     tls::TlsSettings,
     turns::{Subject, Timing, Turn},
     watcher::Watcher,
@@ -47,8 +48,6 @@ use crate::{
     error::{Cause, Error, Unreached, cause},
     limit::CallerId,
     memory::Scale,
-    net::Transport,
-    route::Download,
     telemetry::Load,
 };
 
@@ -66,25 +65,6 @@ pub struct Settings {
     /// What a gateway between us and Nomad takes for credentials, besides the usual.
     pub credential_headers: Vec<HeaderName>,
     pub detours: DetourSettings,
-}
-
-/// What a request asks of the connection that carries it.
-#[derive(Clone, Copy)]
-pub enum Delivery {
-    /// It may change something, so it is never sent twice.
-    Once,
-    /// It has no body and changes nothing, so it is sent again if its connection proves stale.
-    Repeatable,
-    /// As `Repeatable`, on a connection of its own that passes through this function first.
-    OnNewConnection(fn(Transport) -> Transport),
-    /// As `Repeatable`, and once it is sent, it is read to its end whether its caller stays or not.
-    Download(Download),
-}
-
-impl Delivery {
-    pub fn is_repeatable(self) -> bool {
-        !matches!(self, Self::Once)
-    }
 }
 
 pub struct Upstreams {
@@ -240,7 +220,7 @@ impl Upstreams {
                         Delivery::Download(download) => {
                             Box::pin(download::send(lease, request, download, &tried)).await
                         }
-                        _ => lease.send(request, delivery, Some(&tried)).await,
+                        _ => lease.send(request, delivery, Some(&tried)).await.map(Answer::wrap),
                     };
                     match sent {
                         Ok(response) => return Ok(response),

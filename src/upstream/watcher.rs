@@ -49,7 +49,7 @@ impl Watcher {
         delivery: Delivery,
     ) -> Result<Response<Answer>, Failure> {
         let sending = pin!(Lease::new(&self.pool, slot).send(request, delivery, None));
-        unless_outranked(&self.pool, Some(&[]), sending).await.map_err(Failure::Unanswered)?
+        unless_outranked(&self.pool, Some(&[]), sending).await.map_err(Failure::Unanswered)?.map(Answer::wrap)
     }
 
     /// Reads past a turn's answer, unless the upstream falls silent in the middle of it.

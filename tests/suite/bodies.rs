@@ -1,7 +1,9 @@
 //! Encodings, bodies that make no sense, and bodies of absurd size, on enriched routes.
 
+use std::io::Write;
+
 use bytes::Bytes;
-use lab::{Mock, Reply, cut, gzip, reply, synthetic::Synthetic};
+use lab::{Mock, Reply, Wire, WireServer, cut, gzip, reply, synthetic::Synthetic};
 
 use crate::{data_volume, proxy};
 
@@ -20,7 +22,7 @@ async fn fetch(url: &str, accept: &str) -> Reply {
 }
 
 #[tokio::test]
-async fn the_caller_gets_gzip_if_it_accepts_gzip_and_else_plain() {
+async fn the_caller_gets_the_best_encoding_that_it_accepts() {
     let allocation = CLUSTER.full(1).to_string();
     let (first, second) = allocation.as_bytes().split_at(50);
     for (encoding, body) in [
@@ -30,9 +32,19 @@ async fn the_caller_gets_gzip_if_it_accepts_gzip_and_else_plain() {
     ] {
         let nomad = serving(200, encoding, body).await;
         let proxy = proxy(&nomad.url).await;
-        for (accept, expected) in [("", None), ("deflate", None), ("gzip;q=0", None), ("deflate, gzip", Some("gzip"))] {
+        for (accept, expected) in [
+            ("", None),
+            ("deflate", None),
+            ("gzip;q=0", None),
+            ("deflate, gzip", Some("gzip")),
+            ("*", Some("gzip")),
+            ("gzip, zstd;q=0.9", Some("gzip")),
+            ("gzip, deflate, br, zstd", Some("zstd")),
+            ("zstd", Some("zstd")),
+        ] {
             let reply = fetch(&proxy.url, accept).await;
             assert_eq!(reply.header("content-encoding"), expected);
+            assert_eq!(reply.header("vary"), expected.and(Some("Accept-Encoding")));
             assert_eq!(data_volume(&reply.json()), "vol-0[1]");
             assert_eq!(cut(&reply.text()).0, allocation);
         }
@@ -41,6 +53,75 @@ async fn the_caller_gets_gzip_if_it_accepts_gzip_and_else_plain() {
             "a local Nomad is asked for plain"
         );
     }
+}
+
+#[tokio::test]
+async fn the_map_is_compressed_and_keeps_one_tag_in_every_encoding() {
+    let nomad = Mock::start(async |request| Synthetic { jobs: 5, allocations: 100 }.answer(&request)).await;
+    let proxy = proxy(&nomad.url).await;
+    let get = async |accept: &str, tag: &str| {
+        let request = lab::client().get(format!("{}/_enrich/v1/volumes", proxy.url));
+        lab::send(request.header("accept-encoding", accept).header("if-none-match", tag)).await
+    };
+    let plain = get("identity", "none").await;
+    assert_eq!(plain.header("content-encoding"), None);
+    for encoding in ["gzip", "zstd"] {
+        let packed = get(encoding, "none").await;
+        assert_eq!(packed.header("content-encoding"), Some(encoding));
+        assert_eq!(packed.text(), plain.text());
+        assert!(packed.body.len() < plain.body.len() / 10);
+        let unchanged = get(encoding, plain.header("etag").unwrap()).await;
+        assert_eq!(unchanged.status, 304);
+        for reply in [&plain, &packed, &unchanged] {
+            assert_eq!(reply.header("vary"), Some("Accept-Encoding"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn zstd_holds_nothing_back_and_the_event_stream_is_left_plain() {
+    let nomad = WireServer::start().await;
+    let proxy = proxy(&nomad.url).await;
+    for (path, encoding) in [("node/x/allocations", Some("zstd")), ("event/stream", None)] {
+        let request = lab::client().get(format!("{}/v1/{path}", proxy.url)).header("accept-encoding", "gzip, zstd");
+        let answer = async {
+            let (mut upstream, _) = nomad.request().await;
+            upstream.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n[\n\r\n").await;
+            upstream
+        };
+        let (response, _upstream) = tokio::join!(request.send(), answer);
+        let mut response = response.unwrap();
+        assert_eq!(response.headers().get("content-encoding").map(|name| name.to_str().unwrap()), encoding);
+        let mut text = response.chunk().await.unwrap().unwrap().to_vec();
+        if encoding.is_some() {
+            let mut decoder = zstd::stream::write::Decoder::new(Vec::new()).unwrap();
+            decoder.write_all(&text).unwrap();
+            decoder.flush().unwrap();
+            text = decoder.into_inner();
+        }
+        assert_eq!(text, b"[\n");
+    }
+}
+
+#[tokio::test]
+async fn beyond_the_budget_for_encoders_callers_get_their_second_choice() {
+    let nomad = WireServer::start().await;
+    let proxy = proxy(&nomad.url).await;
+    let mut open = Vec::new();
+    let mut encodings = Vec::new();
+    for (token, accept) in [["zstd, gzip"; 17].as_slice(), &["zstd"]].concat().into_iter().enumerate() {
+        let headers = format!("Accept-Encoding: {accept}\r\nX-Nomad-Token: {token}\r\n");
+        let mut caller = Wire::get(&proxy.url, "/v1/allocation/x", &headers).await;
+        let (mut upstream, _) = nomad.request().await;
+        upstream.send("HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{").await;
+        let head = caller.head().await;
+        encodings.push(["zstd", "gzip"].into_iter().find(|name| head.contains(name)).unwrap_or("plain"));
+        open.push((caller, upstream));
+    }
+    assert_eq!(encodings, [["zstd"; 16].as_slice(), &["gzip", "plain"]].concat());
+    assert_eq!(proxy.metric("encoder_bytes").await, f64::from(16 << 20));
+    drop(open);
+    proxy.metric_reaches("encoder_bytes", 0.0).await;
 }
 
 #[tokio::test]
@@ -87,7 +168,7 @@ async fn gzip_that_breaks_midway_fails_visibly() {
     for body in [damaged, packed[..packed.len() / 2].to_vec()] {
         let nomad = serving(200, "gzip", body).await;
         let proxy = proxy(&nomad.url).await;
-        for accept in ["identity", "gzip"] {
+        for accept in ["identity", "gzip", "zstd"] {
             let response = lab::client()
                 .get(format!("{}/v1/allocation/x", proxy.url))
                 .header("accept-encoding", accept)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use crate::{
-    lookup::{Lookups, Session, Stub, Terms},
+    lookup::{Lookups, Session, Source, Stub},
     nomad::{AllocationStub, Client, ReadError},
     volumes::inventory::Placed,
 };
@@ -28,7 +28,8 @@ pub async fn resolve(
     allocations: Vec<&Arc<AllocationStub>>,
     use_cache: bool,
 ) -> (Vec<Placed>, Vec<Arc<AllocationStub>>) {
-    let (mut session, now) = (Session::new(lookups.clone(), client.clone(), Terms::LIST, use_cache), Instant::now());
+    let (mut session, now) =
+        (Session::new(lookups.clone(), client.clone(), Source::Document, use_cache), Instant::now());
     let (mut placed, mut unknown, mut unresolved) = (Vec::with_capacity(allocations.len()), Vec::new(), Vec::new());
     for stub in allocations {
         let listed = Stub::listed(stub);

@@ -25,8 +25,12 @@ impl Reply {
     }
 
     pub fn text(&self) -> String {
-        let is_gzip = self.header("content-encoding") == Some("gzip");
-        String::from_utf8(if is_gzip { gunzip(&self.body) } else { self.body.clone() }).unwrap()
+        let plain = match self.header("content-encoding") {
+            Some("gzip") => gunzip(&self.body),
+            Some("zstd") => zstd::decode_all(self.body.as_slice()).unwrap(),
+            _ => self.body.clone(),
+        };
+        String::from_utf8(plain).unwrap()
     }
 
     pub fn json(&self) -> Value {

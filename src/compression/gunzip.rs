@@ -1,27 +1,26 @@
-//! gzip in both directions, as bodies that stream in bounded steps.
+//! Decompresses a body from Nomad as it streams.
 
 use std::{
-    io::{self, Write},
+    io,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::{Buf, Bytes};
-use flate2::{Compression, Decompress, FlushDecompress, Status, write::GzEncoder};
+use flate2::{Decompress, FlushDecompress, Status};
 use futures_util::{StreamExt, stream};
 use http_body::{Body as HttpBody, Frame};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 
 use crate::body::Body;
 
-/// The most that one step inflates or deflates, whatever the ratio.
+/// The most that one step inflates, whatever the ratio.
 const STEP: usize = 128 << 10;
-/// Several times as fast as Nomad's own gzip. Level 1 is half as large again, and level 5 takes
-/// twice as long to save a fifth.
-const LEVEL: u32 = 2;
-/// How much of a body is tried before its head is sent, and how long a pause ends that early.
+/// How much of a body is checked before its head is sent.
 const TRIAL: usize = 16 << 10;
+const TRIAL_STEPS: usize = 8;
+/// A pause of this length ends the check early.
 const TRIAL_PAUSE: Duration = Duration::from_millis(100);
 
 type Polled = Poll<Option<io::Result<Frame<Bytes>>>>;
@@ -90,7 +89,7 @@ impl HttpBody for Inflating {
 
 /// Gives back the whole body, and whether its start is sound gzip. Once a head has promised
 /// another encoding, it is too late to pass a bad body through.
-pub async fn try_start(mut source: Body) -> (Body, bool) {
+pub async fn check_start(mut source: Body) -> (Body, bool) {
     let (mut start, mut failure, mut ended) = (Vec::new(), None, false);
     while start.len() < TRIAL && !ended && failure.is_none() {
         match tokio::time::timeout(TRIAL_PAUSE, source.frame()).await {
@@ -104,7 +103,7 @@ pub async fn try_start(mut source: Body) -> (Body, bool) {
     let start = Bytes::from(start);
     let mut inflater = Inflater::new(start.slice(..start.len().min(TRIAL)));
     let trial = std::iter::repeat_with(|| inflater.step())
-        .take(8)
+        .take(TRIAL_STEPS)
         .find(|step| !step.as_ref().is_ok_and(|output| !output.is_empty()));
     let is_sound = match trial {
         Some(Err(_)) => false,
@@ -114,53 +113,4 @@ pub async fn try_start(mut source: Body) -> (Body, bool) {
     let replay = stream::iter([Ok(Frame::data(start))].into_iter().chain(failure));
     let rest = stream::iter((!ended).then(|| BodyStream::new(source))).flatten();
     (Body::new(StreamBody::new(replay.chain(rest))), is_sound)
-}
-
-struct Deflating {
-    /// `None` once it has ended.
-    source: Option<Body>,
-    encoder: GzEncoder<Vec<u8>>,
-    unflushed: usize,
-    failure: Option<io::Error>,
-}
-
-/// Flushes whenever the source pauses, so that compression never holds anything back.
-pub fn deflate(source: Body) -> Body {
-    let encoder = GzEncoder::new(Vec::new(), Compression::new(LEVEL));
-    Body::new(Deflating { source: Some(source), encoder, unflushed: 0, failure: None })
-}
-
-impl HttpBody for Deflating {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> Polled {
-        let this = self.get_mut();
-        let mut taken = 0;
-        while taken < STEP || this.encoder.get_ref().is_empty() {
-            let Some(source) = &mut this.source else { return Poll::Ready(this.failure.take().map(Err)) };
-            match Pin::new(source).poll_frame(cx) {
-                Poll::Ready(Some(Ok(frame))) => {
-                    let data = frame.into_data().unwrap_or_default();
-                    this.encoder.write_all(&data)?;
-                    taken += data.len();
-                    this.unflushed += data.len();
-                    continue;
-                }
-                Poll::Ready(None) => {
-                    this.source = None;
-                    this.encoder.try_finish()?;
-                    break;
-                }
-                // No trailer is written, so the gzip is as visibly cut short as the body.
-                Poll::Ready(Some(Err(error))) => (this.source, this.failure) = (None, Some(error)),
-                Poll::Pending if this.unflushed == 0 => return Poll::Pending,
-                Poll::Pending => {}
-            }
-            this.encoder.flush()?;
-            this.unflushed = 0;
-            break;
-        }
-        Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.encoder.get_mut()).into()))))
-    }
 }
