@@ -7,8 +7,8 @@ use crate::{
 
 pub const FIELD_NAME: &str = "ResolvedVolumes";
 
-/// The slots in which the scanner remembers an allocation's values.
-pub mod slot {
+/// The numbers under which the scanner captures an allocation's values.
+pub mod capture {
     pub const ID: usize = 0;
     pub const NAME: usize = 1;
     pub const NAMESPACE: usize = 2;
@@ -29,10 +29,10 @@ macro_rules! shape {
         Target {
             member: FIELD_NAME,
             members: Members::new(&[
-                ("Name", Node::Value(slot::NAME)),
-                ("Namespace", Node::Value(slot::NAMESPACE)),
-                ("NodeID", Node::Value(slot::NODE_ID)),
-                ("TaskGroup", Node::Value(slot::TASK_GROUP)),
+                ("Name", Node::Capture(capture::NAME)),
+                ("Namespace", Node::Capture(capture::NAMESPACE)),
+                ("NodeID", Node::Capture(capture::NODE_ID)),
+                ("TaskGroup", Node::Capture(capture::TASK_GROUP)),
                 $($more,)*
                 (FIELD_NAME, Node::Added),
             ]),
@@ -41,42 +41,43 @@ macro_rules! shape {
 }
 
 const GROUP: Node = Node::Record(
-    Members::new(&[("Name", Node::Value(slot::GROUP_NAME)), ("Volumes", Node::Value(slot::GROUP_VOLUMES))]),
-    [slot::GROUP_NAME, slot::GROUP_VOLUMES],
+    Members::new(&[("Name", Node::Capture(capture::GROUP_NAME)), ("Volumes", Node::Capture(capture::GROUP_VOLUMES))]),
+    [capture::GROUP_NAME, capture::GROUP_VOLUMES],
 );
-const ID: (&str, Node) = ("ID", Node::Value(slot::ID));
-const JOB_ID: (&str, Node) = ("JobID", Node::Value(slot::JOB_ID));
-const CREATE_INDEX: (&str, Node) = ("CreateIndex", Node::Value(slot::CREATE_INDEX));
+const ID: (&str, Node) = ("ID", Node::Capture(capture::ID));
+const JOB_ID: (&str, Node) = ("JobID", Node::Capture(capture::JOB_ID));
+const CREATE_INDEX: (&str, Node) = ("CreateIndex", Node::Capture(capture::CREATE_INDEX));
 
-/// It holds its job.
+/// A full allocation, which holds its job.
 pub static FULL: Target = shape![("Job", Node::object(&[("TaskGroups", Node::Array(&GROUP))]))];
 /// An entry of a list.
-pub static STUB: Target = shape![ID, JOB_ID, CREATE_INDEX, ("JobVersion", Node::Value(slot::REVISION))];
+pub static STUB: Target = shape![ID, JOB_ID, CREATE_INDEX, ("JobVersion", Node::Capture(capture::REVISION))];
 /// An event's payload.
 pub static EVENT: Target = shape![
     ID,
     JOB_ID,
     CREATE_INDEX,
-    ("AllocModifyIndex", Node::Value(slot::REVISION)),
-    ("EvalID", Node::Value(slot::EVAL_ID)),
-    ("ModifyIndex", Node::Value(slot::MODIFY_INDEX))
+    ("AllocModifyIndex", Node::Capture(capture::REVISION)),
+    ("EvalID", Node::Capture(capture::EVAL_ID)),
+    ("ModifyIndex", Node::Capture(capture::MODIFY_INDEX))
 ];
 
 pub fn has_shape(allocation: &Object, shape: &'static Target) -> bool {
     allocation.target.is_some_and(|target| std::ptr::eq(target, shape))
 }
 
-/// Writes the field of a full allocation, from its own job. `None`, and nothing, if anything needed is absent.
+/// Writes the field of a full allocation, from its own job. If a value that it needs is absent, it
+/// writes nothing and returns `None`.
 pub fn write_own_field(allocation: &Object, region: Option<&str>, field: &mut Vec<u8>) -> Option<()> {
     let values = allocation.values()?;
-    let requests: Requests = match values.record(&values.text(slot::TASK_GROUP)?)? {
+    let requests: Requests = match values.record(&values.text(capture::TASK_GROUP)?)? {
         "" | "null" => Requests::new(),
         json => serde_json::from_str(json).ok()?,
     };
     let placement = Placement {
-        name: &values.text(slot::NAME)?,
-        namespace: &values.text(slot::NAMESPACE)?,
-        node_id: &values.text(slot::NODE_ID)?,
+        name: &values.text(capture::NAME)?,
+        namespace: &values.text(capture::NAMESPACE)?,
+        node_id: &values.text(capture::NODE_ID)?,
     };
     resolve::write_field(&requests, &placement, region, field);
     Some(())

@@ -14,3 +14,11 @@ pub fn empty() -> Body {
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     Body::new(Full::new(bytes.into()).map_err(|never| match never {}))
 }
+
+/// Keeps a guard, such as a permit, for as long as the body lives.
+pub fn holding(body: Body, guard: impl Send + 'static) -> Body {
+    Body::new(body.map_frame(move |frame| {
+        let _owned_by_this_closure = &guard;
+        frame
+    }))
+}

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::memory::Scale;
 
-/// Keys name an exact revision, so expiry is for hygiene, not for freshness.
+/// Keys name an exact revision, so entries never go out of date. They expire only to free memory.
 const LIFETIME: Duration = Duration::from_secs(600);
 /// The key, the bookkeeping and the allocator's share.
 const ENTRY_OVERHEAD: u64 = 256;
@@ -61,9 +61,9 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 }
 
-/// Keeps one copy of equal values, for many callers. It gives a value only to one that brings an
-/// equal value, or a reference that it got in that way.
-/// The lock keeps two callers who bring equal values at once from replacing each other's copy.
+/// Keeps one copy of equal values for many callers. A caller reaches a value only by bringing an
+/// equal one, so it learns nothing of the others. The lock keeps two callers who bring equal values
+/// at once from replacing each other's copy.
 pub struct Interner<V: ?Sized>(Mutex<Cache<Arc<V>, Arc<V>>>);
 
 impl<V: Eq + Hash + ?Sized> Interner<V> {

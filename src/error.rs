@@ -12,16 +12,16 @@ use crate::{
 /// Shared, because one failed lookup may be the answer for several responses.
 pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
-/// From an error, or from words where there is none.
+/// Makes a cause from an error or a message.
 pub fn cause(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Cause {
     Arc::from(error.into())
 }
 
 /// Each upstream that was tried, and why it gave no answer.
 #[derive(Clone, Debug, Default)]
-pub struct Unreached(pub Vec<(String, Cause)>);
+pub struct FailedAttempts(pub Vec<(String, Cause)>);
 
-impl fmt::Display for Unreached {
+impl fmt::Display for FailedAttempts {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut attempts: Vec<String> =
             self.0.iter().map(|(address, cause)| format!("{address}: {}", with_causes(&**cause))).collect();
@@ -38,7 +38,7 @@ impl fmt::Display for Unreached {
 )]
 pub struct GatewayRefusal(pub StatusCode);
 
-/// Its own text leaves out its source. [`with_causes`] tells the whole story.
+/// Its `Display` leaves out its source. [`with_causes`] includes it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -77,7 +77,7 @@ pub enum Error {
     #[error("the request's body broke off")]
     BrokenRequest(#[source] Cause),
     #[error("cannot reach Nomad at {0}")]
-    Unreachable(Unreached),
+    Unreachable(FailedAttempts),
     #[error("cannot read {what}")]
     Unreadable {
         what: String,
@@ -118,12 +118,14 @@ impl Error {
         }
     }
 
-    /// A caller's mistake is no news for the operator, and its text may quote a query string.
+    /// Such errors are not logged: the operator cannot act on them, and their text may quote a
+    /// query string.
     pub fn is_callers_fault(&self) -> bool {
         self.status().is_client_error() && !matches!(self, Self::TooManyStreams(_))
     }
 
-    /// Plain text like Nomad's errors, saying who speaks. The error rides along for the log.
+    /// Plain text like Nomad's errors, with the proxy's name in front. The error is also put into
+    /// the extensions, where the request log finds it.
     pub fn into_response(self) -> Response<Body> {
         let text = format!("nomad-enrich: {}\n", printable(&with_causes(&self)));
         let mut response = Response::new(body::full(text));

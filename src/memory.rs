@@ -1,8 +1,8 @@
 //! The budget for what callers can make the process hold.
 //!
 //! Lookups and maps queue for their part. Everything else makes do with less, and so never waits: a
-//! list with a smaller window, a download with smaller buffers, an upload by streaming, an answer
-//! without zstd.
+//! list gets a smaller window, a download smaller buffers, an upload is streamed, and an answer
+//! goes without zstd.
 //!
 //! The numbers are those of the full budget. Under a lower memory limit, all shrink by one factor.
 
@@ -13,7 +13,7 @@ use std::sync::{
 
 use crate::limit::{Limiter, Rule};
 
-/// From this limit up, the budget is whole.
+/// A memory limit of this size or more leaves the budget as it is.
 const FULL_LIMIT: usize = 512 << 20;
 pub const MIN_LIMIT: usize = 48 << 20;
 /// The program itself, and freed memory that the allocator has not yet handed back. It doesn't shrink.
@@ -22,26 +22,28 @@ const FIXED: usize = 24 << 20;
 const HELD_TEXT: usize = 28 << 20;
 
 const LOOKUPS_AT_ONCE: usize = 64;
-/// What each of them may read without asking.
+/// A lookup that reads more than this needs a permit for a large lookup.
 pub const SMALL_LOOKUP: usize = 256 << 10;
-/// Each of these may read a whole object.
+/// Each large lookup may read up to [`LARGEST_OBJECT`].
 const LARGE_LOOKUPS_AT_ONCE: usize = 2;
-/// Twenty times the size at which Nomad warns about a Raft entry, and so about a job.
+/// Nomad warns about a job of 512 KiB, so this is far above real use.
 const LARGEST_OBJECT: usize = 10 << 20;
 
 /// What one zstd encoder is counted as.
 pub const ZSTD_ENCODER: usize = 1 << 20;
 const ENCODERS: usize = 16 * ZSTD_ENCODER;
 
-/// Each of these may hold four buffers of 1 MB.
+/// Each download with large reads may hold four buffers of 1 MB.
 const FAST_DOWNLOADS_AT_ONCE: usize = 4;
 
 const UPLOADS: usize = 32 << 20;
-/// Twice the size at which Nomad warns about a Raft entry, and so about a job.
+/// A body up to this size is read whole before it is sent. Nomad warns about a job of half this
+/// size.
 pub const ORDINARY_UPLOAD: usize = 1 << 20;
-/// So much of a body is part of each connection's own cost, so that small writes always fit.
+/// A body up to this size counts as part of its connection's own cost, so small writes always fit.
 pub const SMALL_UPLOAD: usize = 16 << 10;
-/// Each of these holds a long connection from its first byte. Snapshots are rare.
+/// A streamed upload holds a long connection from its first byte. Snapshots are rare, so a few are
+/// enough.
 const STREAMED_UPLOADS_AT_ONCE: usize = 8;
 
 /// Two maps of 10,000 allocations with their volumes.
@@ -67,12 +69,12 @@ impl Scale {
         Self { limit: limit.clamp(MIN_LIMIT, FULL_LIMIT) }
     }
 
-    /// The process's, which is full unless another was installed.
+    /// The scale of this process, which is full unless another was installed.
     pub fn current() -> Self {
         *SCALE.get_or_init(|| Self::FULL)
     }
 
-    /// It has to come before anything that takes a part of the budget.
+    /// Call this before anything takes a part of the budget.
     pub fn install(self) {
         SCALE.get_or_init(|| self);
     }
@@ -86,7 +88,7 @@ impl Scale {
         scaled as usize
     }
 
-    /// For what the full budget leaves to other limits, or to the operator.
+    /// A limit that applies only when the budget has been scaled down.
     fn ceiling(self, full: usize) -> usize {
         if self.is_full() { usize::MAX } else { self.apply(full) }
     }
@@ -143,16 +145,17 @@ pub static MEMORY: LazyLock<Memory> = LazyLock::new(|| Memory::new(Scale::curren
 
 impl Memory {
     fn new(scale: Scale) -> Self {
-        let limiter = |full, shortage| Limiter::new(scale.apply(full), [Rule::SOLE], shortage);
-        // A map's answer can wait a minute for its reader, so a caller leaves as much as it takes.
-        let half = Rule { max_held_per_free: 1, ..Rule::SOLE };
+        let limiter = |full, shortage| Limiter::new(scale.apply(full), [Rule::SINGLE_USE], shortage);
+        // A map's answer can wait a minute for its reader, so one caller may hold only half of this
+        // memory.
+        let half = Rule { max_held_per_free: 1, ..Rule::SINGLE_USE };
         let large_lookup = "a turn to look up a large allocation; Nomad is slow";
         Self {
             held: AtomicUsize::new(0),
             max_held: scale.apply(HELD_TEXT),
             lookups: limiter(LOOKUPS_AT_ONCE, "a turn to look up an allocation; Nomad is slow"),
-            // Their size shrinks instead of their number.
-            large_lookups: Limiter::new(LARGE_LOOKUPS_AT_ONCE, [Rule::SOLE], large_lookup),
+            // Under a memory limit their size shrinks, and their number stays.
+            large_lookups: Limiter::new(LARGE_LOOKUPS_AT_ONCE, [Rule::SINGLE_USE], large_lookup),
             fast_downloads: limiter(FAST_DOWNLOADS_AT_ONCE, "large buffers"),
             encoders: limiter(ENCODERS, "memory for compression"),
             uploads: limiter(UPLOADS, "memory for an upload"),
@@ -170,8 +173,9 @@ impl Memory {
     }
 }
 
-/// The allocator hands freed memory back only while it is in use, so an idle process would keep its peak. Never returns.
-pub async fn keep_returning() {
+/// Runs for ever. The allocator returns freed memory to the system only while it is being used, so
+/// without this an idle process would stay at its peak.
+pub async fn release_free_memory() {
     loop {
         tokio::time::sleep(std::time::Duration::from_secs(5)).await;
         mimalloc::collect(true);
@@ -187,7 +191,8 @@ impl Share {
         }
     }
 
-    /// Only while it is smaller than what is left, so that later responses still get a window.
+    /// A share may grow while it is smaller than what is left, so that later responses still get
+    /// some.
     pub fn may_grow(&self) -> bool {
         self.bytes < self.memory.max_held.saturating_sub(self.memory.held())
     }

@@ -41,7 +41,7 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
         tls: TlsSettings { skip_verify: true, ..TlsSettings::default() },
         max_connections: Some(0),
         credential_headers: Vec::new(),
-        detours: Default::default(),
+        forward_proxies: Default::default(),
     })?;
     let mut request = Request::new(body::empty());
     *request.uri_mut() = Uri::from_static("/_enrich/health");

@@ -20,7 +20,7 @@ use crate::{
     proxy,
     server::{self, ListenerTls},
     telemetry::LogFormat,
-    upstream::{self, Address, DetourSettings, MAX_CAP, MIN_CAP, TlsSettings},
+    upstream::{self, Address, ForwardProxySettings, MAX_CAP, MIN_CAP, TlsSettings},
 };
 
 const MAX_THREADS: usize = 1024;
@@ -120,7 +120,7 @@ pub fn upstream_settings(sources: &mut Sources, prepare: fn(&str) -> String) -> 
         },
         max_connections: sources.parsed(&flags::MAX_UPSTREAM_CONNECTIONS, connections),
         credential_headers: sources.all(&flags::CREDENTIAL_HEADER, credential_header),
-        detours: DetourSettings::default(),
+        forward_proxies: ForwardProxySettings::default(),
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     lookup::Lookups,
     nomad::{Caller, Client},
     text::is_control,
-    upstream::{Address, DetourSettings, Upstreams},
+    upstream::{Address, ForwardProxySettings, Upstreams},
     volumes::{self, Code, Connection, Kind, Mapper, NamedPlugin, Proposal, Selection, Status, VolumeMap, prometheus},
 };
 
@@ -32,7 +32,7 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
     let mut upstream = settings::upstream_settings(&mut sources, |text| Address::split_login(text).1);
     let either_case =
         |name: &str| sources.variable(name).or(sources.variable(&name.to_lowercase())).unwrap_or_default().into();
-    upstream.detours = DetourSettings(["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(either_case));
+    upstream.forward_proxies = ForwardProxySettings(["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(either_case));
     let variables = job_file::Variables {
         environment: sources.variables_with("NOMAD_VAR_"),
         files: all("var-file"),

@@ -7,7 +7,7 @@ use http::HeaderValue;
 
 use super::accept::Accepted;
 use crate::{
-    limit::{CallerId, Claim, Permit},
+    limit::{CallerId, Permit, PermitRequest},
     memory::{MEMORY, ZSTD_ENCODER},
 };
 
@@ -30,7 +30,7 @@ impl Codec {
     /// another encoder, so that nobody has to wait for one.
     pub fn choose(accepted: Accepted, caller: CallerId) -> Option<Self> {
         if accepted.zstd
-            && let Some(permit) = MEMORY.encoders.try_acquire(Claim::of(ZSTD_ENCODER, caller))
+            && let Some(permit) = MEMORY.encoders.try_acquire(PermitRequest::of(ZSTD_ENCODER, caller))
         {
             return Some(Self::Zstd(permit));
         }

@@ -87,8 +87,8 @@ impl HttpBody for Inflating {
     }
 }
 
-/// Gives back the whole body, and whether its start is sound gzip. Once a head has promised
-/// another encoding, it is too late to pass a bad body through.
+/// Returns the whole body, and whether its start is valid gzip. This has to be known before the
+/// head is sent, because a bad body is passed through with Nomad's own `Content-Encoding`.
 pub async fn check_start(mut source: Body) -> (Body, bool) {
     let (mut start, mut failure, mut ended) = (Vec::new(), None, false);
     while start.len() < TRIAL && !ended && failure.is_none() {
@@ -102,15 +102,14 @@ pub async fn check_start(mut source: Body) -> (Body, bool) {
     }
     let start = Bytes::from(start);
     let mut inflater = Inflater::new(start.slice(..start.len().min(TRIAL)));
-    let trial = std::iter::repeat_with(|| inflater.step())
-        .take(TRIAL_STEPS)
-        .find(|step| !step.as_ref().is_ok_and(|output| !output.is_empty()));
-    let is_sound = match trial {
+    let is_last = |step: &io::Result<Bytes>| step.as_ref().map_or(true, Bytes::is_empty);
+    let trial = std::iter::repeat_with(|| inflater.step()).take(TRIAL_STEPS).find(is_last);
+    let is_valid = match trial {
         Some(Err(_)) => false,
         Some(Ok(_)) if ended => !start.is_empty() && inflater.end().is_ok(),
         _ => true,
     };
     let replay = stream::iter([Ok(Frame::data(start))].into_iter().chain(failure));
     let rest = stream::iter((!ended).then(|| BodyStream::new(source))).flatten();
-    (Body::new(StreamBody::new(replay.chain(rest))), is_sound)
+    (Body::new(StreamBody::new(replay.chain(rest))), is_valid)
 }

@@ -20,36 +20,36 @@ pub struct Rule {
     /// The uses that count against `limit`, and against a caller's share. It is one of them itself.
     pub counted: &'static [Use],
     pub limit: usize,
-    /// So much is never given to another use.
+    /// This much is kept for this use alone.
     pub reserved: usize,
     /// A caller may hold this many times as much as there is room. Permits cannot be taken back, so
     /// fairness means leaving some for whoever comes next.
     pub max_held_per_free: usize,
-    /// A caller that holds less of this use is not asked for its share.
+    /// A caller may always hold this much of this use, whatever `max_held_per_free` says.
     pub allowance: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Claim {
+pub struct PermitRequest {
     pub usage: Use,
     pub caller: CallerId,
     pub amount: usize,
 }
 
-type Tally = [usize; MAX_USES];
+type Amounts = [usize; MAX_USES];
 
 pub struct Ledger {
     capacity: usize,
     rules: Vec<Rule>,
-    used: Tally,
-    by_caller: HashMap<CallerId, Tally>,
+    used: Amounts,
+    by_caller: HashMap<CallerId, Amounts>,
     queues: Vec<Queue>,
     /// The use whose queue is looked at first.
     next_use: Use,
 }
 
-fn sum(tally: &Tally, uses: &[Use]) -> usize {
-    uses.iter().map(|&usage| tally[usage]).sum()
+fn sum(amounts: &Amounts, uses: &[Use]) -> usize {
+    uses.iter().map(|&usage| amounts[usage]).sum()
 }
 
 impl Ledger {
@@ -59,7 +59,7 @@ impl Ledger {
         Self {
             capacity,
             rules: rules.into(),
-            used: Tally::default(),
+            used: Amounts::default(),
             by_caller: HashMap::default(),
             queues,
             next_use: 0,
@@ -71,62 +71,64 @@ impl Ledger {
     }
 
     fn room(&self, usage: Use) -> usize {
-        let mut spoken_for = self.used[usage];
+        let mut taken_or_reserved = self.used[usage];
         for (other, rule) in self.rules.iter().enumerate().filter(|(other, _)| *other != usage) {
-            spoken_for += self.used[other].max(rule.reserved);
+            taken_or_reserved += self.used[other].max(rule.reserved);
         }
         let rule = &self.rules[usage];
-        self.capacity.saturating_sub(spoken_for).min(rule.limit.saturating_sub(self.used(rule.counted)))
+        self.capacity.saturating_sub(taken_or_reserved).min(rule.limit.saturating_sub(self.used(rule.counted)))
     }
 
-    /// Whoever waits has been offered all that is free, so a claim that fits jumps no queue.
-    pub fn fits(&self, Claim { usage, caller, amount }: Claim) -> bool {
+    /// A request that fits may be granted at once. It jumps no queue, because all that is free has
+    /// already been offered to those who wait.
+    pub fn fits(&self, PermitRequest { usage, caller, amount }: PermitRequest) -> bool {
         let Some(left) = self.room(usage).checked_sub(amount) else { return false };
         let rule = &self.rules[usage];
         let share = rule.max_held_per_free.saturating_mul(left + 1);
-        let is_within_share = |held: &Tally| sum(held, rule.counted) + amount <= share;
-        // Looking the caller up is the dearest step, and mostly all callers together are within one share.
+        let is_within_share = |held: &Amounts| sum(held, rule.counted) + amount <= share;
+        // Usually all callers together are within one share, which saves looking this one up.
         is_within_share(&self.used)
             || self.by_caller.get(&caller).is_none_or(|held| held[usage] < rule.allowance || is_within_share(held))
     }
 
-    pub fn book(&mut self, Claim { usage, caller, amount }: Claim) {
+    pub fn grant(&mut self, PermitRequest { usage, caller, amount }: PermitRequest) {
         self.used[usage] += amount;
         self.by_caller.entry(caller).or_default()[usage] += amount;
     }
 
-    pub fn release(&mut self, Claim { usage, caller, amount }: Claim) {
+    pub fn release(&mut self, PermitRequest { usage, caller, amount }: PermitRequest) {
         self.used[usage] -= amount;
         if let Entry::Occupied(mut held) = self.by_caller.entry(caller) {
             held.get_mut()[usage] -= amount;
-            if *held.get() == Tally::default() {
+            if *held.get() == Amounts::default() {
                 held.remove();
             }
         }
     }
 
-    pub fn join(&mut self, claim: Claim, ticket: Ticket) {
-        self.queues[claim.usage].join(claim.caller, ticket, claim.amount);
+    pub fn join(&mut self, request: PermitRequest, ticket: Ticket) {
+        self.queues[request.usage].join(request.caller, ticket, request.amount);
     }
 
-    pub fn withdraw(&mut self, claim: Claim, ticket: Ticket) {
-        self.queues[claim.usage].withdraw(claim.caller, ticket);
+    pub fn withdraw(&mut self, request: PermitRequest, ticket: Ticket) {
+        self.queues[request.usage].withdraw(request.caller, ticket);
     }
 
-    /// Books the next claim that waits and fits. Call it after every change, until it gives `None`.
-    pub fn serve_next(&mut self) -> Option<(Ticket, Claim)> {
+    /// Grants the next request that waits and fits. Call it after every change, until it gives
+    /// `None`.
+    pub fn serve_next(&mut self) -> Option<(Ticket, PermitRequest)> {
         let mut in_turn = (self.next_use..self.rules.len()).chain(0..self.next_use);
         let (usage, position) = in_turn.find_map(|usage| {
             let queue = &self.queues[usage];
             if queue.is_empty() || self.room(usage) == 0 {
                 return None;
             }
-            Some((usage, queue.find(|caller, amount| self.fits(Claim { usage, caller, amount }))?))
+            Some((usage, queue.find(|caller, amount| self.fits(PermitRequest { usage, caller, amount }))?))
         })?;
         let (caller, ticket, amount) = self.queues[usage].serve(position)?;
         self.next_use = (usage + 1) % self.rules.len();
-        let claim = Claim { usage, caller, amount };
-        self.book(claim);
-        Some((ticket, claim))
+        let request = PermitRequest { usage, caller, amount };
+        self.grant(request);
+        Some((ticket, request))
     }
 }

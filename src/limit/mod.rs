@@ -14,16 +14,16 @@ use tokio::sync::oneshot;
 
 use self::{ledger::Ledger, queue::Ticket};
 pub use self::{
-    ledger::{Claim, Rule, Use},
+    ledger::{PermitRequest, Rule, Use},
     queue::CallerId,
 };
 use crate::{
     error::Error,
-    telemetry::{METRICS, Raised},
+    telemetry::{GaugeGuard, METRICS},
 };
 
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
-/// One caller gets 76 of 80.
+/// With this value of [`Rule::max_held_per_free`], one caller can get 76 of 80 permits.
 pub const USUAL_HELD_PER_FREE: usize = 16;
 
 pub struct Limiter {
@@ -38,21 +38,21 @@ struct State {
     last_ticket: Ticket,
 }
 
-/// Gives its claim back when it is dropped.
+/// Gives its amount back when it is dropped.
 pub struct Permit {
     limiter: Arc<Limiter>,
-    claim: Claim,
+    request: PermitRequest,
 }
 
 impl Rule {
     /// For a limiter that has only one use.
-    pub const SOLE: Self =
+    pub const SINGLE_USE: Self =
         Self { counted: &[0], limit: usize::MAX, reserved: 0, max_held_per_free: USUAL_HELD_PER_FREE, allowance: 1 };
     /// The same, where one caller may take all.
-    pub const SOLE_WITHOUT_SHARES: Self = Self { allowance: usize::MAX, ..Self::SOLE };
+    pub const SINGLE_USE_WITHOUT_SHARES: Self = Self { allowance: usize::MAX, ..Self::SINGLE_USE };
 }
 
-impl Claim {
+impl PermitRequest {
     /// For a limiter that has only one use.
     pub fn of(amount: usize, caller: CallerId) -> Self {
         Self { usage: 0, caller, amount }
@@ -60,8 +60,8 @@ impl Claim {
 }
 
 impl State {
-    fn release(&mut self, claim: Claim) {
-        self.ledger.release(claim);
+    fn release(&mut self, request: PermitRequest) {
+        self.ledger.release(request);
         self.serve();
     }
 
@@ -69,7 +69,8 @@ impl State {
         while !self.waiters.is_empty()
             && let Some((ticket, _)) = self.ledger.serve_next()
         {
-            // A waiter that is being dropped finds its sender gone, and gives the claim back.
+            // If the waiter is being dropped just now, it sees that it was served, and gives the
+            // amount back.
             _ = self.waiters.remove(&ticket).map(|waiter| waiter.send(()));
         }
     }
@@ -90,56 +91,56 @@ impl Limiter {
         self.used(&[0])
     }
 
-    pub fn has_room(&self, claim: Claim) -> bool {
-        self.state.lock().ledger.fits(claim)
+    pub fn has_room(&self, request: PermitRequest) -> bool {
+        self.state.lock().ledger.fits(request)
     }
 
-    pub fn try_acquire(self: &Arc<Self>, claim: Claim) -> Option<Permit> {
+    pub fn try_acquire(self: &Arc<Self>, request: PermitRequest) -> Option<Permit> {
         let ledger = &mut self.state.lock().ledger;
-        if !ledger.fits(claim) {
+        if !ledger.fits(request) {
             return None;
         }
-        ledger.book(claim);
-        Some(Permit { limiter: self.clone(), claim })
+        ledger.grant(request);
+        Some(Permit { limiter: self.clone(), request })
     }
 
     /// Queues for 30 seconds at most.
-    pub async fn acquire(self: &Arc<Self>, claim: Claim) -> Result<Permit, Error> {
-        if let Some(permit) = self.try_acquire(claim) {
+    pub async fn acquire(self: &Arc<Self>, request: PermitRequest) -> Result<Permit, Error> {
+        if let Some(permit) = self.try_acquire(request) {
             return Ok(permit);
         }
-        let _queued = Raised::new(&METRICS.queued);
+        let _queued = GaugeGuard::new(&METRICS.queued);
         // Boxed, so that the many requests that never queue stay small.
-        Box::pin(tokio::time::timeout(QUEUE_TIMEOUT, self.wait(claim))).await.map_err(|_| {
+        Box::pin(tokio::time::timeout(QUEUE_TIMEOUT, self.wait(request))).await.map_err(|_| {
             METRICS.queue_timeouts.inc();
             Error::QueueTimeout { seconds: QUEUE_TIMEOUT.as_secs(), shortage: self.shortage }
         })
     }
 
-    /// For a blocking query, which has a deadline of its own.
-    pub async fn wait(self: &Arc<Self>, claim: Claim) -> Permit {
+    /// Queues without a timeout. It is for a blocking query, which has a deadline of its own.
+    pub async fn wait(self: &Arc<Self>, request: PermitRequest) -> Permit {
         let (sender, served) = oneshot::channel();
         let mut waiter = {
             let mut state = self.state.lock();
             state.last_ticket += 1;
             let ticket = state.last_ticket;
             state.waiters.insert(ticket, sender);
-            state.ledger.join(claim, ticket);
+            state.ledger.join(request, ticket);
             state.serve();
-            Waiter { limiter: self, claim, ticket: Some(ticket) }
+            Waiter { limiter: self, request, ticket: Some(ticket) }
         };
-        // The sender goes only by being used, or with the waiter.
+        // This cannot fail: the sender is removed only to be used, or when `waiter` is dropped.
         _ = served.await;
         waiter.ticket = None;
-        Permit { limiter: self.clone(), claim }
+        Permit { limiter: self.clone(), request }
     }
 }
 
-/// Leaves the queue when it is dropped, and gives back a claim that was served too late.
+/// Leaves the queue when it is dropped. If it had been served meanwhile, it gives the amount back.
 struct Waiter<'a> {
     limiter: &'a Limiter,
-    claim: Claim,
-    /// `None` once its claim has become a permit.
+    request: PermitRequest,
+    /// `None` once it has become a permit.
     ticket: Option<Ticket>,
 }
 
@@ -148,36 +149,36 @@ impl Drop for Waiter<'_> {
         let Some(ticket) = self.ticket else { return };
         let mut state = self.limiter.state.lock();
         match state.waiters.remove(&ticket) {
-            Some(_) => state.ledger.withdraw(self.claim, ticket),
-            None => state.ledger.release(self.claim),
+            Some(_) => state.ledger.withdraw(self.request, ticket),
+            None => state.ledger.release(self.request),
         }
         state.serve();
     }
 }
 
 impl Permit {
-    pub fn claim(&self) -> Claim {
-        self.claim
+    pub fn request(&self) -> PermitRequest {
+        self.request
     }
 
-    /// Exchanges its claim for another, if that fits in its place.
-    pub fn try_change(&mut self, claim: Claim) -> bool {
-        self.exchange(claim, |ledger| ledger.fits(claim))
+    /// Exchanges what it holds for something else, if that fits.
+    pub fn try_change(&mut self, request: PermitRequest) -> bool {
+        self.exchange(request, |ledger| ledger.fits(request))
     }
 
-    /// For memory that is taken already, whether it fits or not.
+    /// Changes its amount whether that fits or not, for memory that is in use already.
     pub fn resize(&mut self, amount: usize) {
-        self.exchange(Claim { amount, ..self.claim }, |_| true);
+        self.exchange(PermitRequest { amount, ..self.request }, |_| true);
     }
 
-    fn exchange(&mut self, claim: Claim, is_allowed: impl FnOnce(&Ledger) -> bool) -> bool {
+    fn exchange(&mut self, request: PermitRequest, is_allowed: impl FnOnce(&Ledger) -> bool) -> bool {
         let mut state = self.limiter.state.lock();
-        state.ledger.release(self.claim);
+        state.ledger.release(self.request);
         let is_allowed = is_allowed(&state.ledger);
         if is_allowed {
-            self.claim = claim;
+            self.request = request;
         }
-        state.ledger.book(self.claim);
+        state.ledger.grant(self.request);
         state.serve();
         is_allowed
     }
@@ -185,6 +186,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.limiter.state.lock().release(self.claim);
+        self.limiter.state.lock().release(self.request);
     }
 }

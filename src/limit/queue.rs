@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-/// Stands for a credential, or else an address.
+/// Identifies a caller, by a hash of its credential or else of its address.
 pub type CallerId = u64;
 /// Numbers the waiting requests, oldest first.
 pub type Ticket = u64;
@@ -41,7 +41,7 @@ impl Queue {
         }
     }
 
-    /// The position of the first caller whose oldest ticket passes the test, which hears its amount.
+    /// The position of the first caller for whose oldest ticket `may_go` is true, given its amount.
     pub fn find(&self, may_go: impl Fn(CallerId, usize) -> bool) -> Option<usize> {
         self.callers.iter().position(|caller| {
             let oldest = self.tickets.get(caller).and_then(BTreeMap::first_key_value);

@@ -1,7 +1,7 @@
 //! From a stub to its volumes. [`Lookups`] is what all responses share, and [`Session`] one response's part.
 
-mod flight;
-mod knowledge;
+mod cache;
+mod in_flight;
 mod plan;
 mod planner;
 mod session;
@@ -9,7 +9,9 @@ mod stub;
 
 use std::sync::Arc;
 
-use self::{flight::Flights, knowledge::Knowledge};
+use strum::VariantNames;
+
+use self::{cache::LookupCache, in_flight::InFlight};
 pub use self::{
     session::{Session, Source},
     stub::Stub,
@@ -17,7 +19,8 @@ pub use self::{
 use crate::telemetry::METRICS;
 
 /// Why an allocation's field is `null`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum NullCause {
     Denied,
     Gone,
@@ -26,34 +29,22 @@ pub enum NullCause {
     Malformed,
 }
 
-impl NullCause {
-    const ALL: [Self; 5] = [Self::Denied, Self::Gone, Self::Failed, Self::TimedOut, Self::Malformed];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Denied => "denied",
-            Self::Gone => "gone",
-            Self::Failed => "failed",
-            Self::TimedOut => "timed_out",
-            Self::Malformed => "malformed",
-        }
-    }
-}
-
 pub struct Lookups {
-    knowledge: Knowledge,
-    flights: Flights,
+    cache: LookupCache,
+    in_flight: InFlight,
 }
 
 impl Lookups {
     pub fn new() -> Arc<Self> {
         // A series that appears only with its first count hides that count from a rate.
-        NullCause::ALL.into_iter().for_each(|cause| METRICS.count_nulls(cause.name(), 0));
-        Arc::new(Self { knowledge: Knowledge::new(), flights: Flights::default() })
+        for cause in NullCause::VARIANTS {
+            METRICS.count_nulls(cause, 0);
+        }
+        Arc::new(Self { cache: LookupCache::new(), in_flight: InFlight::default() })
     }
 
     pub fn drop_expired(&self) {
-        self.knowledge.drop_expired();
-        METRICS.cache_bytes.set(self.knowledge.bytes() as i64);
+        self.cache.drop_expired();
+        METRICS.cache_bytes.set(self.cache.bytes() as i64);
     }
 }

@@ -11,7 +11,7 @@ use super::{planner::MAX_AT_ONCE, stub::Stub};
 use crate::{nomad::Client, resolve::escape, telemetry::METRICS};
 
 /// After this, each allocation gets a lookup of its own.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Deserialize)]
 struct Listed {
@@ -21,11 +21,15 @@ struct Listed {
     job_version: u64,
 }
 
-/// By allocation ID. It leaves out what it cannot read, and evaluations that one round of lookups would cover.
+/// Job versions by allocation ID. It leaves out evaluations that it cannot read, and those with so
+/// few allocations that all their lookups can run at once.
 pub async fn job_versions(client: &Client, stubs: &[Stub]) -> HashMap<String, u64> {
     let (mut sizes, mut versions) = (HashMap::<_, usize>::new(), HashMap::new());
     // A follower that lags may list a version from before the event.
-    for stub in stubs.iter().filter(|_| !client.caller.stale) {
+    if client.caller.stale {
+        return versions;
+    }
+    for stub in stubs {
         if let Some(evaluation) = &stub.planned_by {
             *sizes.entry((evaluation, &stub.namespace)).or_default() += 1;
         }
@@ -39,6 +43,6 @@ pub async fn job_versions(client: &Client, stubs: &[Stub]) -> HashMap<String, u6
             versions.extend(listed.into_iter().flatten().map(|entry| (entry.id, entry.job_version)));
         }
     };
-    let _ = tokio::time::timeout(PATIENCE, reading).await;
+    let _ = tokio::time::timeout(TIMEOUT, reading).await;
     versions
 }

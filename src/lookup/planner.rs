@@ -1,7 +1,7 @@
 //! Chooses which stub to look up next, and says when to give up. Pure: events go in, with their time.
 //!
-//! The stubs of one job version are a family. Its youngest is looked up first, because that one can
-//! speak for the most.
+//! The stubs of one job version are a family. Its youngest is looked up first, because that one's
+//! job also serves all the older ones.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -17,16 +17,16 @@ const MAX_FAILURES: usize = 3;
 pub type Member = usize;
 
 #[derive(Default)]
-struct Family {
+struct FamilyState {
     /// Oldest first.
     untried: Vec<Member>,
     /// Their own lookup failed, but a sibling's may still serve them.
     tried: Vec<Member>,
     running: usize,
     failures: usize,
-    /// Its job has changed since the list was made, so no member is likely to speak for another.
-    is_scattered: bool,
-    is_in_line: bool,
+    /// Its job has changed since the list was made, so each member probably needs its own lookup.
+    has_diverged: bool,
+    is_queued: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,53 +36,55 @@ pub struct Lookup {
 }
 
 pub struct Planner {
-    families: Vec<Family>,
-    /// Those that may start a lookup.
-    line: VecDeque<usize>,
+    families: Vec<FamilyState>,
+    /// The families that may start a lookup.
+    queue: VecDeque<usize>,
     running: usize,
     /// How many of those wait for Nomad, and not in our own queue.
     at_nomad: usize,
-    patience: Duration,
-    /// The time that Nomad has had since the last success, up to `since`.
+    timeout: Duration,
+    /// How long lookups have waited for Nomad since the last success, counted up to `since`.
     stalled: Duration,
     since: Instant,
 }
 
 impl Planner {
     /// Each family is in the order of its members' age, oldest first.
-    pub fn new(families: Vec<Vec<Member>>, patience: Duration, stalled: Duration, now: Instant) -> Self {
-        let line = (0..families.len()).collect();
-        let families =
-            families.into_iter().map(|untried| Family { untried, is_in_line: true, ..Family::default() }).collect();
-        Self { families, line, running: 0, at_nomad: 0, patience, stalled, since: now }
+    pub fn new(families: Vec<Vec<Member>>, timeout: Duration, stalled: Duration, now: Instant) -> Self {
+        let queue = (0..families.len()).collect();
+        let families = families
+            .into_iter()
+            .map(|untried| FamilyState { untried, is_queued: true, ..FamilyState::default() })
+            .collect();
+        Self { families, queue, running: 0, at_nomad: 0, timeout, stalled, since: now }
     }
 
     /// The next lookup to start, if one may start now.
     pub fn next(&mut self) -> Option<Lookup> {
-        while self.running < MAX_AT_ONCE && self.stalled < self.patience {
-            let position = self.line.pop_front()?;
+        while self.running < MAX_AT_ONCE && self.stalled < self.timeout {
+            let position = self.queue.pop_front()?;
             let family = &mut self.families[position];
-            family.is_in_line = false;
+            family.is_queued = false;
             if let Some(member) = family.untried.pop() {
                 family.running += 1;
                 self.running += 1;
-                self.line_up(position);
+                self.enqueue(position);
                 return Some(Lookup { member, family: position });
             }
         }
         None
     }
 
-    fn line_up(&mut self, position: usize) {
+    fn enqueue(&mut self, position: usize) {
         let family = &mut self.families[position];
-        if !family.is_in_line && !family.untried.is_empty() && (family.running == 0 || family.is_scattered) {
-            family.is_in_line = true;
-            self.line.push_front(position);
+        if !family.is_queued && !family.untried.is_empty() && (family.running == 0 || family.has_diverged) {
+            family.is_queued = true;
+            self.queue.push_front(position);
         }
     }
 
     /// A lookup has begun to wait for Nomad, or has ceased to.
-    pub fn moved(&mut self, is_at_nomad: bool, now: Instant) {
+    pub fn note_progress(&mut self, is_at_nomad: bool, now: Instant) {
         self.stalled = self.stalled_at(now);
         self.since = now;
         self.at_nomad = if is_at_nomad { self.at_nomad + 1 } else { self.at_nomad - 1 };
@@ -94,15 +96,15 @@ impl Planner {
 
     /// When to give up, unless something happens before.
     pub fn deadline(&self) -> Option<Instant> {
-        (self.at_nomad > 0 || self.stalled >= self.patience)
-            .then(|| self.since + self.patience.saturating_sub(self.stalled))
+        (self.at_nomad > 0 || self.stalled >= self.timeout)
+            .then(|| self.since + self.timeout.saturating_sub(self.stalled))
     }
 
     pub fn give_up(&mut self) {
-        self.stalled = self.patience;
+        self.stalled = self.timeout;
     }
 
-    fn end(&mut self, lookup: Lookup) -> &mut Family {
+    fn end(&mut self, lookup: Lookup) -> &mut FamilyState {
         self.running -= 1;
         let family = &mut self.families[lookup.family];
         family.running -= 1;
@@ -115,33 +117,36 @@ impl Planner {
         let family = self.end(lookup);
         let mut served = Vec::new();
         match serves {
-            Some(serves) => [&mut family.untried, &mut family.tried]
-                .into_iter()
-                .for_each(|members| served.extend(members.extract_if(.., |member| serves(*member)))),
-            None => family.is_scattered = true,
+            Some(serves) => {
+                for members in [&mut family.untried, &mut family.tried] {
+                    served.extend(members.extract_if(.., |member| serves(*member)));
+                }
+            }
+            None => family.has_diverged = true,
         }
-        self.line_up(lookup.family);
+        self.enqueue(lookup.family);
         served
     }
 
-    /// Returns the members that get this cause, for now. One that `was_borrowed` from another
-    /// response is tried again: that caller's bad luck is not this one's answer.
-    pub fn failed(&mut self, lookup: Lookup, cause: NullCause, was_borrowed: bool) -> Vec<Member> {
+    /// Returns the members that get this cause, unless a sibling's lookup serves them later. A
+    /// lookup that `was_joined` is tried again, because it may have failed for a reason of the
+    /// other response's.
+    pub fn failed(&mut self, lookup: Lookup, cause: NullCause, was_joined: bool) -> Vec<Member> {
         let family = self.end(lookup);
         let mut lost = Vec::new();
-        if was_borrowed && cause == NullCause::Failed && family.failures == 0 {
+        if was_joined && cause == NullCause::Failed && family.failures == 0 {
             family.untried.push(lookup.member);
         } else {
             family.tried.push(lookup.member);
             lost.push(lookup.member);
         }
         family.failures += usize::from(cause == NullCause::Failed);
-        // If one was collected, its siblings may well be too.
-        family.is_scattered |= cause == NullCause::Gone && family.tried.len() > 1;
+        // If Nomad has garbage-collected two of them, it has probably collected more.
+        family.has_diverged |= cause == NullCause::Gone && family.tried.len() > 1;
         if cause == NullCause::Denied || family.failures >= MAX_FAILURES {
             lost.append(&mut family.untried);
         }
-        self.line_up(lookup.family);
+        self.enqueue(lookup.family);
         lost
     }
 }
@@ -152,14 +157,14 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(2);
+    const TIMEOUT: Duration = Duration::from_secs(2);
 
     /// Answers lookups in rounds. Member `n` has the fate `fates[n]`: 0 for a success that serves its
     /// whole family, 1 for one that has changed, and more for failures. Returns the rounds, the
     /// lookups, and how often each member was told something.
     fn run(families: Vec<Vec<Member>>, fates: &[u8]) -> (usize, usize, Vec<usize>) {
         let now = Instant::now();
-        let (mut planner, mut told) = (Planner::new(families, PATIENCE, Duration::ZERO, now), vec![0; fates.len()]);
+        let (mut planner, mut told) = (Planner::new(families, TIMEOUT, Duration::ZERO, now), vec![0; fates.len()]);
         let (mut rounds, mut lookups) = (0, 0);
         loop {
             let round: Vec<Lookup> = std::iter::from_fn(|| planner.next()).collect();
@@ -211,12 +216,12 @@ mod tests {
     fn only_time_at_nomad_counts_and_a_success_resets_it() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut planner = Planner::new(families(2, 2), PATIENCE, Duration::ZERO, start);
+        let mut planner = Planner::new(families(2, 2), TIMEOUT, Duration::ZERO, start);
         let (first, _) = (planner.next().unwrap(), planner.next());
         assert_eq!(planner.deadline(), None);
-        planner.moved(true, at(10));
-        planner.moved(false, at(11));
-        planner.moved(true, at(20));
+        planner.note_progress(true, at(10));
+        planner.note_progress(false, at(11));
+        planner.note_progress(true, at(20));
         assert_eq!(planner.deadline(), Some(at(21)));
         planner.succeeded(first, Some(|_| true), at(21));
         assert_eq!(planner.deadline(), Some(at(23)));

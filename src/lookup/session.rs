@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     Lookups, NullCause,
-    flight::{Fetched, Flight},
+    in_flight::{Fetched, PendingLookup},
     plan,
     planner::{Lookup, Member, Planner},
     stub::{Family, Groups, Revision, Sample, Stub},
@@ -18,7 +18,7 @@ use crate::{
     telemetry::METRICS,
 };
 
-/// What a response may remember for itself, where the cache is closed to it.
+/// How much a response may remember for itself, on routes that may not use the cache.
 const MAX_LEARNED_BYTES: usize = 4 << 20;
 
 /// The allocation's group, from its own job.
@@ -77,7 +77,8 @@ impl Session {
         }
     }
 
-    /// What others learned with these credentials is safe only while the caller still has access.
+    /// The cache may be used only where this very answer proves that the caller can still read the
+    /// job.
     fn may_reuse(&self, revision: Revision) -> bool {
         self.stubs_prove_access || matches!(revision, Revision::AllocModifyIndex(_))
     }
@@ -86,15 +87,11 @@ impl Session {
     pub fn known(&mut self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<&Groups> {
         let covers = |sample: &Sample| sample.covers.contains(&stub.create_index);
         if !self.may_reuse(stub.revision) {
-            return self
-                .learned
-                .get(&stub.family().owned())?
-                .iter()
-                .find(|sample| covers(sample))
-                .map(|sample| &sample.groups);
+            let samples = self.learned.get(&stub.family().owned())?;
+            return samples.iter().find(|sample| covers(sample)).map(|sample| &sample.groups);
         }
         if !self.recent.as_ref().is_some_and(|(family, sample)| family.borrowed() == stub.family() && covers(sample)) {
-            let sample = self.lookups.knowledge.sample_for(self.scope, stub, now)?;
+            let sample = self.lookups.cache.sample_for(self.scope, stub, now)?;
             self.recent = Some((stub.family().owned(), sample));
         }
         METRICS.cache_hits.inc();
@@ -111,7 +108,7 @@ impl Session {
 
     fn learn(&mut self, stub: &Stub, sample: &Sample) {
         if self.may_reuse(stub.revision) {
-            self.lookups.knowledge.learn(self.scope, stub.family(), sample);
+            self.lookups.cache.learn(self.scope, stub.family(), sample);
         } else if self.source == Source::Document && self.learned_bytes < MAX_LEARNED_BYTES {
             self.learned_bytes += sample.weight() + stub.family().weight();
             self.learned.entry(stub.family().owned()).or_default().push(sample.clone());
@@ -129,7 +126,7 @@ impl Session {
             version_of(stub).map_or_else(|| stub.clone(), |version| stub.at(Revision::JobVersion(version)))
         };
         let outcomes = self.look_up(&stubs.iter().map(as_listed).collect::<Vec<_>>()).await;
-        // For the clients' reports that follow. A lookup of their own could only show a later state.
+        // Later events about these allocations, from their nodes, can then do without a lookup.
         for (stub, outcome) in stubs.iter().zip(&outcomes).filter(|(stub, _)| version_of(stub).is_some()) {
             if let Ok(group) = outcome {
                 let covers = stub.create_index..=stub.create_index;
@@ -145,11 +142,11 @@ impl Session {
         let mut planner =
             Planner::new(self.families(stubs, &mut outcomes), self.source.timeout(), stalled, Instant::now());
 
-        let watch = async |lookup: Lookup, mut flight: Flight| (flight.next_event().await, lookup, flight);
+        let watch = async |lookup: Lookup, mut pending: PendingLookup| (pending.next_event().await, lookup, pending);
         let mut running = FuturesUnordered::new();
         loop {
             running.extend(
-                std::iter::from_fn(|| planner.next()).map(|lookup| watch(lookup, self.flight(&stubs[lookup.member]))),
+                std::iter::from_fn(|| planner.next()).map(|lookup| watch(lookup, self.start(&stubs[lookup.member]))),
             );
             let event = match planner.deadline() {
                 Some(deadline) => tokio::time::timeout_at(deadline, running.next()).await.ok().flatten(),
@@ -157,46 +154,47 @@ impl Session {
             };
             match event {
                 None => break,
-                Some((None, lookup, flight)) => {
-                    planner.moved(flight.is_at_nomad, Instant::now());
-                    running.push(watch(lookup, flight));
+                Some((None, lookup, pending)) => {
+                    planner.note_progress(pending.is_at_nomad, Instant::now());
+                    running.push(watch(lookup, pending));
                 }
-                Some((Some(fetched), lookup, flight)) => {
-                    if flight.is_at_nomad {
-                        planner.moved(false, Instant::now());
+                Some((Some(fetched), lookup, pending)) => {
+                    if pending.is_at_nomad {
+                        planner.note_progress(false, Instant::now());
                     }
-                    self.apply(&mut planner, stubs, &mut outcomes, lookup, fetched, flight.is_borrowed);
+                    self.apply(&mut planner, stubs, &mut outcomes, lookup, fetched, pending.is_joined);
                 }
             }
         }
         self.stalled = planner.stalled_at(Instant::now());
-        METRICS.cache_bytes.set(self.lookups.knowledge.bytes() as i64);
+        METRICS.cache_bytes.set(self.lookups.cache.bytes() as i64);
         outcomes
     }
 
     /// Answers what is already known, and groups the rest in the order of first appearance.
     fn families(&mut self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
-        let (mut families, mut places, now) = (Vec::<Vec<Member>>::new(), HashMap::new(), Instant::now());
+        let (mut families, mut positions, now) = (Vec::<Vec<Member>>::new(), HashMap::new(), Instant::now());
         for (member, stub) in stubs.iter().enumerate() {
             if let Some(groups) = self.known(stub, now) {
                 outcomes[member] = outcome(stub, groups);
                 continue;
             }
-            let place = *places.entry(stub.family()).or_insert(families.len());
-            families.resize_with(families.len().max(place + 1), Vec::new);
-            families[place].push(member);
+            let position = *positions.entry(stub.family()).or_insert(families.len());
+            families.resize_with(families.len().max(position + 1), Vec::new);
+            families[position].push(member);
         }
-        // Ties fall the same way for every response, so that they share their lookups.
-        families
-            .iter_mut()
-            .for_each(|family| family.sort_by_key(|&member| (stubs[member].create_index, &stubs[member].id)));
+        // The ID breaks ties, so that concurrent responses pick the same stub and share its lookup.
+        for family in &mut families {
+            family.sort_by_key(|&member| (stubs[member].create_index, &stubs[member].id));
+        }
         families
     }
 
-    fn flight(&self, stub: &Stub) -> Flight {
-        match self.may_reuse(stub.revision) {
-            true => self.lookups.flights.join_or_start(&self.client, self.scope, stub),
-            false => Flight::start(&self.client, stub),
+    fn start(&self, stub: &Stub) -> PendingLookup {
+        if self.may_reuse(stub.revision) {
+            self.lookups.in_flight.join_or_start(&self.client, self.scope, stub)
+        } else {
+            PendingLookup::start(&self.client, stub)
         }
     }
 
@@ -207,7 +205,7 @@ impl Session {
         outcomes: &mut [Outcome],
         lookup: Lookup,
         fetched: Fetched,
-        is_borrowed: bool,
+        is_joined: bool,
     ) {
         let full = match fetched {
             Ok(full) => full,
@@ -225,10 +223,10 @@ impl Session {
                     ReadError::Denied(_) => NullCause::Denied,
                     ReadError::Failed(_) => NullCause::Failed,
                 };
-                return planner
-                    .failed(lookup, cause, is_borrowed)
-                    .into_iter()
-                    .for_each(|member| outcomes[member] = Err(cause));
+                for member in planner.failed(lookup, cause, is_joined) {
+                    outcomes[member] = Err(cause);
+                }
+                return;
             }
         };
         let (stub, sample) = (&stubs[lookup.member], Sample::of(&full));
@@ -236,14 +234,15 @@ impl Session {
         outcomes[lookup.member] = match order {
             // A follower that lags may show volumes that the allocation no longer has.
             Some(Ordering::Less) if self.client.caller.stale => Err(NullCause::Failed),
-            // If it has changed since, its job still speaks for itself, but for nothing else.
+            // Even if the allocation has changed since the list was made, its own job gives its
+            // field.
             _ => outcome(stub, &sample.groups),
         };
-        let speaks_for_family = order == Some(Ordering::Equal) && !sample.covers.is_empty();
-        if speaks_for_family {
+        let serves_family = order == Some(Ordering::Equal) && !sample.covers.is_empty();
+        if serves_family {
             self.learn(stub, &sample);
         }
-        let serves = speaks_for_family.then_some(|member: Member| sample.covers.contains(&stubs[member].create_index));
+        let serves = serves_family.then_some(|member: Member| sample.covers.contains(&stubs[member].create_index));
         for member in planner.succeeded(lookup, serves, Instant::now()) {
             outcomes[member] = outcome(&stubs[member], &sample.groups);
         }

@@ -1,9 +1,9 @@
-//! An allocation without its job, and which other allocation's job may speak for it. Pure.
+//! An allocation without its job, and which other allocation's job is known to be the same. Pure.
 
 use std::{borrow::Cow, cmp::Ordering, ops::RangeInclusive, sync::Arc};
 
 use crate::{
-    allocation::{self, slot},
+    allocation::{self, capture},
     nomad::{self, AllocationStub, Group},
     resolve::{self, Placement},
     splice::Object,
@@ -58,18 +58,18 @@ impl Family<Box<str>> {
 
 pub type Groups = Arc<[Arc<Group>]>;
 
-/// The job of one allocation, as far as it speaks for its family.
+/// The job of one allocation that was looked up, and which stubs of its family have that job too.
 #[derive(Clone)]
 pub struct Sample {
-    /// The `CreateIndex` of those that it speaks for. One created before that job belongs to a
-    /// purged predecessor, and one created after the allocation might belong to a successor.
+    /// The range of their `CreateIndex`. A stub from before the job belongs to a purged job of the
+    /// same name, and one from after this allocation might belong to a later job of that name.
     pub covers: RangeInclusive<u64>,
     pub groups: Groups,
 }
 
 impl Sample {
     pub fn of(full: &nomad::Allocation) -> Self {
-        // One that a new job has adopted is older than its job, and speaks for nobody else.
+        // An allocation that a new job has adopted is older than that job, and its range is empty.
         Self {
             covers: full.job.create_index.unwrap_or(u64::MAX)..=full.create_index,
             groups: full.job.task_groups.iter().cloned().collect(),
@@ -90,17 +90,18 @@ impl<'a> Stub<Cow<'a, str>> {
             Revision::JobVersion
         };
         let values = object.values()?;
-        let number = values.number(slot::REVISION)?;
+        let number = values.number(capture::REVISION)?;
+        let is_schedulers_write = values.number(capture::MODIFY_INDEX) == Some(number);
         Some(Self {
-            id: values.text(slot::ID)?,
+            id: values.text(capture::ID)?,
             revision: revision(number),
-            planned_by: values.text(slot::EVAL_ID).filter(|_| values.number(slot::MODIFY_INDEX) == Some(number)),
-            create_index: values.number(slot::CREATE_INDEX)?,
-            name: values.text(slot::NAME)?,
-            namespace: values.text(slot::NAMESPACE)?,
-            node_id: values.text(slot::NODE_ID)?,
-            job_id: values.text(slot::JOB_ID)?,
-            task_group: values.text(slot::TASK_GROUP)?,
+            planned_by: if is_schedulers_write { values.text(capture::EVAL_ID) } else { None },
+            create_index: values.number(capture::CREATE_INDEX)?,
+            name: values.text(capture::NAME)?,
+            namespace: values.text(capture::NAMESPACE)?,
+            node_id: values.text(capture::NODE_ID)?,
+            job_id: values.text(capture::JOB_ID)?,
+            task_group: values.text(capture::TASK_GROUP)?,
         })
     }
 

@@ -13,7 +13,8 @@ use crate::{
 
 pub const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");
 
-/// A gateway between us and Nomad may want a cookie. `Host` is no credential, but it may route by it.
+/// The headers that our own reads repeat. A gateway between us and Nomad may want a cookie, and may
+/// route by `Host`.
 static KEPT: [HeaderName; 4] = [TOKEN, header::AUTHORIZATION, header::COOKIE, header::HOST];
 
 /// No `Debug`: it holds credentials.
@@ -26,7 +27,7 @@ pub struct Caller {
     pub stale: bool,
 }
 
-/// Stands for a set of credentials in a region, so that caches need not keep tokens.
+/// A hash of a set of credentials and a region, so that caches need not keep tokens.
 pub type Scope = [u8; 32];
 
 /// Tells callers apart, to share connections fairly: by their strongest credential, or else by address.
@@ -40,7 +41,7 @@ pub fn caller_id(headers: &HeaderMap, extra: &[HeaderName], peer: IpAddr) -> Cal
 }
 
 impl Caller {
-    /// It keeps every one of these headers.
+    /// A caller whose reads carry all of these headers.
     pub fn new<'a>(
         headers: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,
         region: Option<String>,

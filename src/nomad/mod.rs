@@ -27,10 +27,10 @@ pub use self::{
 use crate::{
     body,
     error::{Error, GatewayRefusal, cause, with_causes},
-    limit::{CallerId, Claim},
+    limit::{CallerId, PermitRequest},
     memory::{MEMORY, SMALL_LOOKUP, Scale},
     resolve::escape,
-    upstream::{Delivery, Need, Upstreams},
+    upstream::{Delivery, Purpose, Upstreams},
 };
 
 /// About half a million allocations.
@@ -39,7 +39,8 @@ const MAX_PAGE: usize = 512 << 20;
 const MAP_BYTES_PER_LISTED_BYTE: usize = 5;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// In milliseconds. Together they stay well within the second for which an event line waits.
+/// The pauses before each retry of a document that was only just created, in milliseconds. Together
+/// they stay well within the second for which an event line waits.
 const PAUSES_FOR_A_NEW_DOCUMENT: [u64; 5] = [2, 8, 30, 80, 200];
 
 pub type Parameters<'a> = &'a [(&'a str, &'a str)];
@@ -55,7 +56,7 @@ enum Fetch {
 
 #[derive(Clone, Debug)]
 pub enum ReadError {
-    /// By Nomad's ACLs, unless it names a gateway.
+    /// Denied by this gateway, or else by Nomad's ACLs.
     Denied(Option<GatewayRefusal>),
     NotFound,
     Failed(Error),
@@ -64,12 +65,12 @@ pub enum ReadError {
 /// An answer that is neither a success, a denial nor a 404.
 #[derive(Debug, thiserror::Error)]
 #[error("Nomad answered {status} {text}")]
-pub struct Complaint {
+pub struct ErrorAnswer {
     pub status: u16,
     pub text: String,
 }
 
-impl Complaint {
+impl ErrorAnswer {
     /// Nomad answers 500 both to a job that it cannot take and while it has no leader.
     pub fn blames_the_request(&self) -> bool {
         let outages =
@@ -79,7 +80,7 @@ impl Complaint {
 }
 
 impl ReadError {
-    pub fn complaint(&self) -> Option<&Complaint> {
+    pub fn error_answer(&self) -> Option<&ErrorAnswer> {
         match self {
             Self::Failed(Error::Unreadable { cause, .. }) => cause.downcast_ref(),
             _ => None,
@@ -109,7 +110,7 @@ impl From<Error> for ReadError {
 
 pub struct Page<T> {
     pub entries: Vec<T>,
-    /// No entry that the list had then was created after this.
+    /// The list's `X-Nomad-Index`. No entry was created after it.
     pub index: Option<u64>,
     pub next_token: Option<String>,
 }
@@ -126,7 +127,7 @@ impl Client {
         Self { upstreams, caller, listed_bytes: Arc::default() }
     }
 
-    /// For whoever sent this request.
+    /// A client with the credentials of this request.
     pub fn of(upstreams: &Arc<Upstreams>, uri: &Uri, headers: &HeaderMap, id: CallerId) -> Self {
         Self::new(upstreams.clone(), Caller::of(uri, headers, &upstreams.credential_headers, id))
     }
@@ -146,7 +147,8 @@ impl Client {
         parse(path, self.read(path, parameters, Some(json), Fetch::Object).await?.body())
     }
 
-    /// A read that a response waits for. `report` hears whether it waits for Nomad, or for us.
+    /// A read that a response waits for. `report` is called with true when it starts to wait for
+    /// Nomad, and with false when it waits in one of our queues.
     ///
     /// `announced_at` is the index at which an event says that the document was created. Nomad publishes
     /// an event a few milliseconds before its document can be read, and a 404 with a lower index shows that.
@@ -157,7 +159,7 @@ impl Client {
         announced_at: Option<u64>,
         report: Report<'_>,
     ) -> Result<T, ReadError> {
-        let _permit = MEMORY.lookups.acquire(Claim::of(1, self.caller.id)).await?;
+        let _permit = MEMORY.lookups.acquire(PermitRequest::of(1, self.caller.id)).await?;
         let mut pauses = PAUSES_FOR_A_NEW_DOCUMENT.into_iter();
         loop {
             let response = self.exchange(path, parameters, None, Fetch::Object, Some(report)).await?;
@@ -198,8 +200,8 @@ impl Client {
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry
     /// that slipped between two could make a volume look unused.
     pub async fn list<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<Vec<T>, ReadError> {
-        let (Page { mut entries, mut next_token, .. }, mut tokens_seen) =
-            (self.page(path, parameters).await?, HashSet::new());
+        let Page { mut entries, mut next_token, .. } = self.page(path, parameters).await?;
+        let mut tokens_seen = HashSet::new();
         while let Some(token) = next_token {
             if !tokens_seen.insert(token.clone()) {
                 return Err(failed(path, "its pages run in a circle"));
@@ -228,7 +230,7 @@ impl Client {
         if fits { Ok(()) } else { Err(Error::ListsTooLarge) }
     }
 
-    /// An answer of any status.
+    /// Reads the whole answer, whatever its status.
     async fn exchange(
         &self,
         path: &str,
@@ -248,11 +250,12 @@ impl Client {
         let mut request = request.map_err(|error| failed(path, error))?;
         *request.headers_mut() = self.caller.headers();
 
-        let (need, report) = lookup.map_or((Need::Short, &(|_| {}) as Report), |report| (Need::Lookup, report));
+        let (purpose, report) =
+            lookup.map_or((Purpose::Short, &(|_| {}) as Report), |report| (Purpose::Lookup, report));
         let reading = async {
-            let sending = self.upstreams.send_reporting(need, self.caller.id, &mut request, delivery, report);
+            let sending = self.upstreams.send_reporting(purpose, self.caller.id, &mut request, delivery, report);
             let (head, mut answer) = sending.await?.into_parts();
-            let (mut body, mut room) = (Vec::new(), None);
+            let (mut body, mut large_permit) = (Vec::new(), None);
             while let Some(frame) = answer.frame().await {
                 let data = frame.map_err(|error| failed(path, error))?.into_data().unwrap_or_default();
                 let limit = match fetch {
@@ -263,9 +266,9 @@ impl Client {
                     return Err(failed(path, format!("it is larger than {} MB", limit >> 20)));
                 }
                 body.extend_from_slice(&data);
-                if lookup.is_some() && body.len() > SMALL_LOOKUP && room.is_none() {
+                if lookup.is_some() && body.len() > SMALL_LOOKUP && large_permit.is_none() {
                     report(false);
-                    room = Some(MEMORY.large_lookups.acquire(Claim::of(1, self.caller.id)).await?);
+                    large_permit = Some(MEMORY.large_lookups.acquire(PermitRequest::of(1, self.caller.id)).await?);
                     report(true);
                 }
             }
@@ -284,7 +287,7 @@ pub fn index(headers: &HeaderMap) -> Option<u64> {
     headers.get("x-nomad-index")?.to_str().ok()?.parse().ok()
 }
 
-/// Below `/v1/`.
+/// The path of a job, below `/v1/`.
 pub fn job_path(id: &str) -> String {
     // A job may be called `..`, which Nomad would redirect.
     format!("job/{}", if matches!(id, "." | "..") { id.replace('.', "%2E") } else { escape(id).to_string() })
@@ -303,7 +306,7 @@ fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
         403 => ReadError::Denied(None),
         500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied(None),
         404 => ReadError::NotFound,
-        status => failed(path, Complaint { status, text }),
+        status => failed(path, ErrorAnswer { status, text }),
     }
 }
 

@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::{net::Transport, upstream::Delivery};
 
-/// Only a connection's first answer can have its status line mended.
+/// The stream gets a new connection, because only a connection's first status line can be
+/// corrected.
 pub const DELIVERY: Delivery = Delivery::OnNewConnection(mend_version);
 
 /// From 1.11.2, Nomad takes the connection over from its HTTP server and stops counting it. Its answer then has no framing.

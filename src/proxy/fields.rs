@@ -27,7 +27,8 @@ pub struct Fields {
     /// The size of the stubs in both.
     stub_bytes: usize,
     share: Share,
-    /// The request's, which has been left by the time its body is read.
+    /// The request's span. It is kept here because the body is read after the request's future has
+    /// ended.
     span: Span,
 }
 
@@ -73,7 +74,8 @@ impl Fields {
         text + self.stub_bytes >= limit || !self.share.may_grow()
     }
 
-    /// Writes nothing if it has to wait for a lookup.
+    /// Writes the allocation's field if that is known now. Otherwise it writes nothing, and the
+    /// stub waits for a lookup.
     pub fn write_known(&mut self, object: &Object, now: Instant, field: &mut Vec<u8>) {
         let region = self.region.as_deref();
         if allocation::has_shape(object, &allocation::FULL) {
@@ -140,7 +142,7 @@ fn count(outcome: Result<(), NullCause>, field: &mut Vec<u8>) {
     match outcome {
         Ok(()) => _ = METRICS.enriched.inc(),
         Err(cause) => {
-            METRICS.count_nulls(cause.name(), 1);
+            METRICS.count_nulls(cause.into(), 1);
             field.extend_from_slice(UNKNOWN);
         }
     }

@@ -20,14 +20,14 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 fn strip_hop_by_hop(headers: &mut HeaderMap, is_upgrade: bool) {
-    let mut doomed: Vec<HeaderName> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
-    if doomed.is_empty() {
+    let mut names: Vec<HeaderName> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
+    if names.is_empty() {
         return;
     }
-    // The usual option names nothing new, so it is not worth parsing.
+    // `keep-alive` is the usual option and is removed in any case, so it is not parsed.
     let options = list_header(headers, CONNECTION).filter(|option| *option != b"keep-alive");
-    doomed.extend(options.filter_map(|name| HeaderName::from_bytes(name).ok()));
-    for name in doomed.iter().filter(|name| !(is_upgrade && *name == UPGRADE)) {
+    names.extend(options.filter_map(|name| HeaderName::from_bytes(name).ok()));
+    for name in names.iter().filter(|name| !(is_upgrade && *name == UPGRADE)) {
         headers.remove(name);
     }
     if is_upgrade {

@@ -15,7 +15,6 @@ mod watch;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use http::{HeaderMap, Request, Response, StatusCode, Uri};
-use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -80,7 +79,8 @@ impl Proxy {
         crate::headers::public_address(uri, headers, self.settings.listens_with_tls)
     }
 
-    /// Takes the request out of its place. Passing it by value would copy it into every future.
+    /// It may leave `request` empty. Passing the request by value would copy it into every nested
+    /// future.
     pub async fn forward(
         &self,
         request: &mut Request<Body>,
@@ -94,7 +94,7 @@ impl Proxy {
         headers::prepare_request(request, &self.via, upgrade.is_some());
         let caller = caller_id(request.headers(), &self.upstreams.credential_headers, peer);
         let may_be_uncounted = matches!(route.hold, Hold::Events | Hold::Tunnel);
-        let place = may_be_uncounted.then(|| self.occupancy.uncounted.enter(caller)).transpose()?;
+        let permit = may_be_uncounted.then(|| self.occupancy.uncounted.enter(caller)).transpose()?;
 
         let edit = match &route.treatment {
             Treatment::Enrich(row) => {
@@ -116,7 +116,7 @@ impl Proxy {
         if matches!(edit, Edit::None) {
             response.body().allow_large_reads();
         }
-        let response = self.relay(response, route.hold, upgrade, place)?;
+        let response = self.relay(response, route.hold, upgrade, permit)?;
         match edit {
             Edit::None => Ok(response),
             Edit::Enrich(enrichment) => Ok(Box::pin(enrichment.apply(response, &self.lookups)).await),
@@ -129,9 +129,9 @@ impl Proxy {
         response: Response<Answer>,
         hold: Hold,
         upgrade: Option<OnUpgrade>,
-        place: Option<Permit>,
+        permit: Option<Permit>,
     ) -> Result<Response<Body>, Error> {
-        let place = place.filter(|_| send::is_uncounted(&response, hold));
+        let permit = if send::is_uncounted(&response, hold) { permit } else { None };
         let (mut head, mut answer) = response.into_parts();
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         headers::prepare_response(&mut head, is_upgrade);
@@ -141,12 +141,11 @@ impl Proxy {
         let body = if is_upgrade {
             let unasked = || Error::BadAnswer("Nomad switched protocols without being asked".into());
             let (caller, nomad) = upgrade.zip(answer.into_tunnel()).ok_or_else(unasked)?;
-            self.tasks.spawn(tunnel::run(caller, nomad, place));
+            self.tasks.spawn(tunnel::run(caller, nomad, permit));
             body::empty()
-        } else if let Some(place) = place {
+        } else if let Some(permit) = permit {
             answer.leave_budget();
-            // The closure keeps the place for as long as the body lives.
-            Body::new(answer.map_frame(move |frame| (frame, &place).0))
+            body::holding(Body::new(answer), permit)
         } else {
             Body::new(answer)
         };

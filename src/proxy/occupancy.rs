@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     error::Error,
-    limit::{CallerId, Claim, Limiter, Permit, Rule},
+    limit::{CallerId, Limiter, Permit, PermitRequest, Rule},
     memory::Scale,
     telemetry::METRICS,
 };
@@ -13,43 +13,59 @@ const MAX_WATCHERS: usize = 50_000;
 /// Tunnels, and event streams that Nomad doesn't count.
 const MAX_UNCOUNTED: usize = 10_000;
 
+/// The parts of the limit on open files that each may take. The rest is for other requests.
+const WATCHERS_FILES_ONE_IN: usize = 2;
+const UNCOUNTED_FILES_ONE_IN: usize = 3;
+/// Under a memory limit, watchers may take this much of the connections from callers.
+const WATCHERS_PERCENT_OF_CALLERS: usize = 75;
+
 pub struct Occupancy {
-    pub watchers: Room,
-    pub uncounted: Room,
+    pub watchers: OpenLimit,
+    pub uncounted: OpenLimit,
 }
 
-pub struct Room {
-    places: Arc<Limiter>,
+pub struct OpenLimit {
+    permits: Arc<Limiter>,
     limit: usize,
     what: &'static str,
 }
 
 impl Occupancy {
-    /// Watchers get half of the open files, and the uncounted a third. Each of these takes two, and so does a watcher without a cap.
     pub fn new(max_files: usize, is_capped: bool) -> Self {
         let scale = Scale::current();
-        // A quarter of the callers' connections stay free for other requests.
-        let max_watchers = MAX_WATCHERS.min(scale.max_callers() / 4 * 3);
+        // Each has a file for its caller, and one for Nomad unless it takes turns.
+        let files_per_watcher = if is_capped { 1 } else { 2 };
+        let files_per_uncounted = 2;
+        let max_watchers = MAX_WATCHERS.min(scale.max_callers().saturating_mul(WATCHERS_PERCENT_OF_CALLERS) / 100);
         // An event stream can pin as much memory as a connection within the budget.
         let max_uncounted = MAX_UNCOUNTED.min(scale.max_connections());
-        let room =
-            |limit: usize, what| Room { places: Limiter::new(limit, [Rule::SOLE_WITHOUT_SHARES], what), limit, what };
+        let open_limit = |limit: usize, what| OpenLimit {
+            permits: Limiter::new(limit, [Rule::SINGLE_USE_WITHOUT_SHARES], what),
+            limit,
+            what,
+        };
         Self {
-            watchers: room((max_files / if is_capped { 2 } else { 4 }).min(max_watchers), "blocking queries"),
-            uncounted: room((max_files / 6).min(max_uncounted), "event streams and tunnels"),
+            watchers: open_limit(
+                (max_files / WATCHERS_FILES_ONE_IN / files_per_watcher).min(max_watchers),
+                "blocking queries",
+            ),
+            uncounted: open_limit(
+                (max_files / UNCOUNTED_FILES_ONE_IN / files_per_uncounted).min(max_uncounted),
+                "event streams and tunnels",
+            ),
         }
     }
 }
 
-impl Room {
+impl OpenLimit {
     pub fn enter(&self, caller: CallerId) -> Result<Permit, Error> {
-        self.places.try_acquire(Claim::of(1, caller)).ok_or_else(|| {
+        self.permits.try_acquire(PermitRequest::of(1, caller)).ok_or_else(|| {
             METRICS.watchers_refused.inc();
             Error::Full { limit: self.limit, what: self.what }
         })
     }
 
     pub fn taken(&self) -> usize {
-        self.places.total()
+        self.permits.total()
     }
 }

@@ -21,7 +21,8 @@ use crate::{
 /// Nomad's page has 2 kB. Anything larger is not that page.
 const MAX_PAGE: u64 = 1 << 20;
 
-/// Nomad's page has only a date. Our entity tag is that date, marked as belonging to our page.
+/// Nomad's page has `Last-Modified` and no `ETag`. Our `ETag` is that date behind this prefix,
+/// which shows that a browser's copy has our script.
 const TAG_START: &str = "W/\"enrich-";
 
 pub struct PageEdit {
@@ -76,7 +77,8 @@ impl PageEdit {
     }
 }
 
-/// Nomad cannot tell our page from its own, and would call either of them current.
+/// Lets Nomad answer 304 only to a browser whose copy has our script. Nomad compares dates, and the
+/// page has the same date with and without the script.
 fn translate_conditions(headers: &mut HeaderMap) {
     let date_in = |tag: HeaderValue| {
         let escaped = tag.to_str().ok()?.strip_prefix(TAG_START)?.strip_suffix('"')?;
@@ -85,7 +87,8 @@ fn translate_conditions(headers: &mut HeaderMap) {
     if let Some(date) = headers.remove(header::IF_NONE_MATCH).and_then(date_in) {
         headers.insert(header::IF_MODIFIED_SINCE, date);
     } else if list_header(headers, header::ACCEPT).any(|kind| kind == b"text/html") {
-        // A browser sends every validator that it has, so this one holds the page without the script.
+        // A browser with our page would have sent its `ETag`, so this one has the page without the
+        // script.
         headers.remove(header::IF_MODIFIED_SINCE);
     }
 }

@@ -1,4 +1,5 @@
-//! Gets Nomad's answer on the right kind of connection: a short one only where the caller cannot hold it up.
+//! Gets Nomad's answer on the right kind of connection. An answer that a slow caller could hold up
+//! must not stay on one of the connections that are kept for short requests.
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
@@ -14,7 +15,7 @@ use crate::{
     error::Error,
     limit::CallerId,
     route::{Download, Hold, Route},
-    upstream::{Answer, Delivery, Need},
+    upstream::{Answer, Delivery, Purpose},
 };
 
 /// Whether Nomad has stopped counting the connection.
@@ -39,16 +40,16 @@ impl Proxy {
             Hold::Download(download) => Delivery::Download(download),
             _ => Delivery::Repeatable,
         };
-        let need = match (route.hold, upload) {
+        let purpose = match (route.hold, upload) {
             (Hold::Watch(watch), upload) => {
                 return Box::pin(watch::send(self, request, watch, upload, caller, delivery)).await;
             }
-            (Hold::Stream | Hold::Download(Download::Followed), _) => Need::Stream,
-            (Hold::Transfer | Hold::Download(Download::Whole), _) | (_, Upload::Streaming) => Need::Transfer,
+            (Hold::Stream | Hold::Download(Download::Followed), _) => Purpose::Stream,
+            (Hold::Transfer | Hold::Download(Download::Whole), _) | (_, Upload::Streaming) => Purpose::Transfer,
             // Only the answer shows whether Nomad goes on counting events or a tunnel.
-            (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Need::Short,
+            (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Purpose::Short,
         };
-        let mut response = Box::pin(self.upstreams.send(need, caller, request, delivery)).await?;
+        let mut response = Box::pin(self.upstreams.send(purpose, caller, request, delivery)).await?;
         if response.body().is_small() || is_uncounted(&response, route.hold) {
             return Ok(response);
         }
@@ -56,14 +57,15 @@ impl Proxy {
         let is_stream = route.hold == Hold::Events && response.status() == StatusCode::OK;
         let answer = response.body_mut();
         let may_stay =
-            if is_stream { answer.try_lengthen(Need::Stream) } else { answer.may_wait_for_its_reader().await };
+            if is_stream { answer.try_make_long(Purpose::Stream) } else { answer.may_wait_for_its_reader().await };
         // A write is never sent twice, so its answer keeps the short connection.
         if may_stay || !delivery.is_repeatable() {
             return Ok(response);
         }
-        // The caller has seen nothing of it yet, so it can queue for a connection that it may keep.
+        // The caller has seen nothing yet, so the request can be sent again once a long connection
+        // is free.
         drop(response);
-        let need = if is_stream { Need::Stream } else { Need::Transfer };
-        Box::pin(self.upstreams.send(need, caller, request, delivery)).await
+        let purpose = if is_stream { Purpose::Stream } else { Purpose::Transfer };
+        Box::pin(self.upstreams.send(purpose, caller, request, delivery)).await
     }
 }

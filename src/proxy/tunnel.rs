@@ -9,11 +9,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{limit::Permit, net::Transport};
 
-/// How long one side may go on after the other has closed, so that no tunnel keeps its place forever.
+/// How long Nomad may go on after the caller has closed, so that no tunnel keeps its permit for
+/// ever.
 const HALF_CLOSED_LIMIT: Duration = Duration::from_secs(30);
 
-/// `early` is what Nomad sent right behind its 101. The place is held to the end.
-pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _place: Option<Permit>) {
+/// `early` is what Nomad sent right behind its 101. The permit is held until the tunnel ends.
+pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _permit: Option<Permit>) {
     let Ok(caller) = caller.await else { return };
     let (mut from_caller, mut to_caller) = tokio::io::split(TokioIo::new(caller));
     let (from_nomad, mut to_nomad) = tokio::io::split(nomad);
@@ -28,7 +29,7 @@ pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _place: 
         to_caller.shutdown().await
     });
     let finished: io::Result<_> = tokio::select! {
-        // Nomad's last words are worth relaying even if it no longer listens.
+        // When the caller's side ends, what Nomad still sends is relayed.
         _ = &mut up => tokio::time::timeout(HALF_CLOSED_LIMIT, down).await.unwrap_or(Ok(())),
         result = &mut down => result,
     };

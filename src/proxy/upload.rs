@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use crate::{
     body::{self, Body},
     error::{Error, cause},
-    limit::{CallerId, Claim, Permit},
+    limit::{CallerId, Permit, PermitRequest},
     memory::{MEMORY, ORDINARY_UPLOAD, SMALL_UPLOAD},
 };
 
@@ -23,12 +23,12 @@ pub enum Upload {
 pub async fn read(request: &mut Request<Body>, caller: CallerId) -> Result<Upload, Error> {
     let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
     let mut body = std::mem::take(request.body_mut());
-    // Only a few may stream from their first byte. Any others first show that they are large.
+    // A few large uploads may stream from their first byte. Any others must fill the buffer first,
+    // so that an announced length alone takes no connection.
     if length.is_none_or(|length| length > ORDINARY_UPLOAD)
-        && let Some(permit) = MEMORY.streamed_uploads.try_acquire(Claim::of(1, caller))
+        && let Some(permit) = MEMORY.streamed_uploads.try_acquire(PermitRequest::of(1, caller))
     {
-        // The closure keeps the permit for as long as the body lives.
-        *request.body_mut() = Body::new(body.map_frame(move |frame| (frame, &permit).0));
+        *request.body_mut() = body::holding(body, permit);
         return Ok(Upload::Streaming);
     }
 
@@ -55,12 +55,15 @@ struct Buffer {
 }
 
 impl Buffer {
-    /// Memory is claimed for what has come, not for what was announced, which costs a caller nothing.
+    /// Memory is reserved for the bytes that have come. Announcing a length costs a caller nothing,
+    /// so that reserves none.
     fn try_append(&mut self, data: &[u8], caller: CallerId) -> bool {
         let length = self.bytes.len() + data.len();
         if length > self.bytes.capacity() {
             let capacity = length.next_power_of_two();
-            if capacity > ORDINARY_UPLOAD || (capacity > SMALL_UPLOAD && !self.try_claim(Claim::of(capacity, caller))) {
+            if capacity > ORDINARY_UPLOAD
+                || (capacity > SMALL_UPLOAD && !self.try_reserve(PermitRequest::of(capacity, caller)))
+            {
                 return false;
             }
             self.bytes.reserve_exact(capacity - self.bytes.len());
@@ -69,11 +72,11 @@ impl Buffer {
         true
     }
 
-    fn try_claim(&mut self, claim: Claim) -> bool {
+    fn try_reserve(&mut self, memory: PermitRequest) -> bool {
         match &mut self.permit {
-            Some(permit) => permit.try_change(claim),
+            Some(permit) => permit.try_change(memory),
             None => {
-                self.permit = MEMORY.uploads.try_acquire(claim);
+                self.permit = MEMORY.uploads.try_acquire(memory);
                 self.permit.is_some()
             }
         }

@@ -1,36 +1,37 @@
 //! Carries a blocking query: as it was sent, or in turns when connections are short.
 //!
-//! An index never misses a change, so a watcher that waits between turns hears its news late, and
-//! loses none. Nomad holds an abandoned query's connection until its wait ends, which a turn keeps short.
+//! A query names the last index that it saw, so a watcher that waits between turns hears of a
+//! change late, but never misses it. Turns also keep an abandoned query short: Nomad holds its
+//! connection until its wait ends.
 
 use std::{hash::BuildHasher, time::Duration};
 
 use bytes::Bytes;
 use foldhash::quality::FixedState;
 use http::{Request, Response, StatusCode, Uri, header::CONTENT_ENCODING, request, uri::PathAndQuery};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Proxy, upload::Upload};
 use crate::{
     body::{self, Body},
-    error::{Error, Unreached, cause},
+    error::{Error, FailedAttempts, cause},
     limit::CallerId,
     nomad,
     route::{Query, Watch},
-    telemetry::{METRICS, Raised},
-    upstream::{Answer, Delivery, Failure, Need, Subject, Timing, Turn, Watcher},
+    telemetry::{GaugeGuard, METRICS},
+    upstream::{Answer, ConnectionPermit, Delivery, Failure, Purpose, QueryInfo, Timing, Turn, Watcher},
 };
 
 /// A body has to be kept to be sent again. The UI's list of jobs to watch is a few kB.
 const MAX_BODY: usize = 64 << 10;
-/// An upstream that held a query for this long has worked, so failures before it say nothing about now.
-const WORKED: Duration = Duration::from_secs(2);
+/// An upstream that held a query for this long was working, so earlier failures are forgotten.
+const MIN_WORKING_TIME: Duration = Duration::from_secs(2);
 
 struct BlockingQuery {
     head: request::Parts,
     body: Bytes,
     delivery: Delivery,
-    subject: Subject,
+    info: QueryInfo,
     /// Nomad has seen nothing of it yet.
     is_new: bool,
 }
@@ -53,20 +54,20 @@ pub async fn send(
         watch.wait = max_wait;
         set_wait(request.uri_mut(), max_wait);
     }
-    let _place = proxy.occupancy.watchers.enter(caller)?;
+    let _permit = proxy.occupancy.watchers.enter(caller)?;
     match upload {
         Upload::Whole(body) if body.len() <= MAX_BODY => {
             let mut query = Box::new(BlockingQuery::new(std::mem::take(request), body, watch, caller, delivery));
             take_turns(proxy, &mut query).await
         }
-        _ => Box::pin(proxy.upstreams.send(Need::Transfer, caller, request, delivery)).await,
+        _ => Box::pin(proxy.upstreams.send(Purpose::Transfer, caller, request, delivery)).await,
     }
 }
 
 async fn take_turns(proxy: &Proxy, query: &mut BlockingQuery) -> Result<Response<Answer>, Error> {
     const LAST: Timing = Timing::Last { is_large: false };
     let upstreams = &proxy.upstreams;
-    let mut watcher = upstreams.watcher(query.subject);
+    let mut watcher = upstreams.watcher(query.info);
     let mut timing = Timing::First;
     let mut causes = Vec::new();
     loop {
@@ -87,20 +88,20 @@ async fn take_turns(proxy: &Proxy, query: &mut BlockingQuery) -> Result<Response
             }
             Err(failure) => {
                 if matches!(failure, Failure::Unanswered(_))
-                    && start.elapsed() >= WORKED
-                    && start < query.subject.deadline
+                    && start.elapsed() >= MIN_WORKING_TIME
+                    && start < query.info.deadline
                 {
                     causes.clear();
                 }
                 causes.push((watcher.upstream(), cause(failure)));
                 // A broken connection takes one more try to show that its upstream is down.
                 if causes.len() >= 2 * upstreams.count() - 1 {
-                    return Err(Error::Unreachable(Unreached(causes)));
+                    return Err(Error::Unreachable(FailedAttempts(causes)));
                 }
             }
         }
         if !upstreams.is_best(&watcher) {
-            watcher = upstreams.watcher(query.subject);
+            watcher = upstreams.watcher(query.info);
         }
     }
 }
@@ -112,8 +113,8 @@ impl BlockingQuery {
         let parameters: Vec<_> = pairs.filter(|(name, _)| name != "index" && name != "wait").collect();
         let target = FixedState::default().hash_one((head.uri.path(), parameters, &body));
         let deadline = Instant::now() + watch.wait;
-        let subject = Subject { caller, target, index: watch.index, deadline, probing: watch.probing };
-        Self { head, body, delivery, subject, is_new: true }
+        let info = QueryInfo { caller, target, index: watch.index, deadline, probing: watch.probing };
+        Self { head, body, delivery, info, is_new: true }
     }
 
     async fn take_turn(
@@ -123,67 +124,46 @@ impl BlockingQuery {
         is_stopping: bool,
     ) -> Result<Outcome, Failure> {
         let waits_since = Instant::now();
-        let waiting = Raised::new(&METRICS.watchers_waiting);
-        let turn = tokio::select! {
-            biased;
-            turn = watcher.turn(timing) => turn?,
-            () = sleep_until(self.subject.deadline), if !matches!(timing, Timing::Last { .. }) => {
-                return Ok(Outcome::Again(Timing::Last { is_large: timing == Timing::ForLargeAnswer }));
-            }
+        let waiting = GaugeGuard::new(&METRICS.watchers_waiting);
+        let (permit, turn) = match watcher.turn(timing).await? {
+            Ok(granted) => granted,
+            Err(error) => return Ok(Outcome::End(Box::new(Err(error)))),
         };
         drop(waiting);
-        if timing == Timing::Next {
+        if turn.timing == Timing::Next {
             METRICS.slices.inc();
             METRICS.watcher_round.observe(waits_since.elapsed().as_secs_f64());
         }
-        match turn {
-            // Boxed, so that a watcher which only waits stays small.
-            Ok(turn) => Box::pin(self.ask(watcher, turn, timing, is_stopping)).await,
-            Err(error) => Ok(Outcome::End(Box::new(Err(error)))),
-        }
+        // Boxed, so that a watcher which only waits stays small.
+        Box::pin(self.ask(watcher, permit, turn, is_stopping)).await
     }
 
     async fn ask(
         &mut self,
         watcher: &mut Watcher,
+        permit: ConnectionPermit,
         turn: Turn,
-        timing: Timing,
         is_stopping: bool,
     ) -> Result<Outcome, Failure> {
-        let start = Instant::now();
-        let remaining = self.subject.deadline.saturating_duration_since(start);
-        // Nomad is told whole milliseconds.
-        let slice =
-            turn.wait.filter(|&wait| wait < remaining).map(|wait| Duration::from_millis(wait.as_millis() as u64));
         let mut request = Request::from_parts(self.head.clone(), body::full(self.body.clone()));
-        let is_as_sent = std::mem::take(&mut self.is_new) && slice.is_none() && turn.is_prompt;
-        if !is_as_sent {
-            set_wait(request.uri_mut(), slice.unwrap_or(remaining));
+        if !(self.is_new && turn.may_go_as_sent) {
+            set_wait(request.uri_mut(), turn.wait);
         }
+        self.is_new = false;
         if turn.is_probe {
-            // Of two values, Nomad takes the first.
+            // If the caller has given `per_page` too, Nomad takes the first.
             edit_query(request.uri_mut(), |query| format!("per_page=1&{}", query.as_str()));
         }
-        let mut response = watcher.send(turn.slot, &mut request, self.delivery).await?;
+        let mut response = watcher.send(permit, &mut request, self.delivery).await?;
 
-        // The status says nothing: a watched job that doesn't exist answers 404 after its wait.
-        let index = nomad::index(response.headers());
-        let has_news = index.is_none_or(|index| index > self.subject.index);
-        let ran_its_time = slice.is_some_and(|slice| start.elapsed() >= slice);
-        if turn.is_probe {
-            let is_quiet = ran_its_time && !has_news && response.status() == StatusCode::OK;
-            return self.discard(watcher, response, true, if is_quiet { Timing::Next } else { Timing::ForNews }).await;
-        }
-        let is_last = matches!(timing, Timing::Last { .. }) || Instant::now() >= self.subject.deadline;
-        if ran_its_time && !has_news && !is_last {
-            return self.discard(watcher, response, false, Timing::Next).await;
+        // The status cannot show news: a watched job that doesn't exist answers 404 after its wait.
+        let has_news = nomad::index(response.headers()).is_none_or(|index| index > self.info.index);
+        if let Some(next) = watcher.schedule.after_answer(turn, has_news, response.status() == StatusCode::OK) {
+            return self.discard(watcher, response, turn, next).await;
         }
         // A proxy that is stopping has no short requests left to protect.
         if !is_stopping && !response.body_mut().may_wait_for_its_reader().await {
-            return Ok(Outcome::Again(if is_last { Timing::Last { is_large: true } } else { Timing::ForLargeAnswer }));
-        }
-        if is_last && !has_news {
-            watcher.schedule.note_quiet_ending();
+            return Ok(Outcome::Again(watcher.schedule.after_large_answer(turn)));
         }
         Ok(Outcome::End(Box::new(Ok(response))))
     }
@@ -192,19 +172,19 @@ impl BlockingQuery {
         &self,
         watcher: &mut Watcher,
         response: Response<Answer>,
-        is_probe: bool,
+        turn: Turn,
         next: Timing,
     ) -> Result<Outcome, Failure> {
         let is_gzip = response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
-        let Ok(body) = timeout_at(self.subject.deadline, watcher.discard(response.into_body())).await else {
+        let Ok(body) = timeout_at(self.info.deadline, watcher.discard(response.into_body())).await else {
             return Ok(Outcome::Again(Timing::Last { is_large: false }));
         };
         let body = body?;
         if next == Timing::Next {
-            // Compressing it has made it no cheaper for Nomad.
+            // Nomad's cost depends on the size before compression.
             let bytes = if is_gzip { u32::from_le_bytes(body.last_four).into() } else { body.bytes };
-            tracing::debug!(bytes, is_probe, "a turn brought no news");
-            watcher.schedule.note_quiet_turn(if is_probe { None } else { Some(bytes) });
+            tracing::debug!(bytes, is_probe = turn.is_probe, "a turn brought no news");
+            watcher.schedule.note_quiet_turn(turn, bytes);
         }
         Ok(Outcome::Again(next))
     }

@@ -71,11 +71,12 @@ pub struct Watch {
     pub probing: Probing,
 }
 
-/// Whether a list's first entry alone, which costs Nomad little, has the index of the whole list.
+/// Whether a watcher's turn may ask for only the first entry of its list. That costs Nomad little,
+/// and still gives the index of the whole list.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Probing {
     Never,
-    /// It has, but a change to another entry may not end its wait.
+    /// Only with a short wait, because a change to another entry may not end the wait.
     Briefly,
     Always,
 }
@@ -163,7 +164,8 @@ fn follow(query: Query) -> Option<bool> {
     go_bool(&query.get("follow")?)
 }
 
-/// Those that are slow before their answer's head. Any other large answer shows itself there.
+/// Routes that are slow before their answer's head. Any other large answer is recognized by its
+/// head.
 fn is_transfer(path: &str) -> bool {
     path == "operator/snapshot"
         || path.starts_with("agent/pprof/")
@@ -194,7 +196,10 @@ fn watch(path: &str, query: Query) -> Option<Watch> {
 
 /// Nomad takes the first segment that isn't empty, and ignores the rest.
 fn deleted_host_volume<'a>(method: &Method, path: &'a str) -> Option<&'a str> {
-    let rest = path.strip_prefix("volume/host/").filter(|_| method == Method::DELETE)?;
+    if method != Method::DELETE {
+        return None;
+    }
+    let rest = path.strip_prefix("volume/host/")?;
     rest.split('/').find(|segment| !segment.is_empty())
 }
 

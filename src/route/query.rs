@@ -1,4 +1,5 @@
-//! Reads a query string as Nomad does. Where we disagreed, we would act on another request.
+//! Reads a query string exactly as Nomad does, so that we never act on a different request than
+//! Nomad sees.
 
 use std::{borrow::Cow, time::Duration};
 

@@ -55,7 +55,8 @@ pub static TABLE: [Enriched; 14] = [
     get(Path::Id("evaluation/"), &EVALUATION),
     get(Path::Exact("evaluations"), &Node::Array(&EVALUATION)),
     get(Path::Around("job/", "/evaluations"), &Node::Array(&EVALUATION)),
-    // The stubs in its evaluations prove nothing. An allocation's own event always proves read-job.
+    // The stubs in its evaluations don't prove read-job. An allocation's own event does, and the
+    // lookups know that.
     Enriched { framing: Framing::Lines, ..get(Path::Exact("event/stream"), &EVENTS) },
 ];
 

@@ -48,7 +48,7 @@ impl Activity {
         OpenRequest(self.clone())
     }
 
-    /// Returns once the connection has brought a request. Only one may wait for it, once.
+    /// Returns once the connection has brought a request. It works only for one call.
     pub async fn first_request(&self) {
         self.first_request.notified().await;
     }

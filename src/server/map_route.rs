@@ -24,17 +24,19 @@ use crate::{
     cache::Cache,
     compression::{Accepted, Codec, Encoder},
     error::Error,
-    limit::{Claim, Permit},
+    limit::{Permit, PermitRequest},
     memory::{MAPS, MEMORY, Scale},
     nomad::{Client, Scope},
     route::Query,
     volumes::{Mapper, Selection, Tag, Version, VolumeMap, prometheus},
 };
 
-/// Under the full budget no map is counted as larger, so two can always be made at once.
-const LARGEST_CLAIM: usize = MAPS / 2;
-/// Each map also takes a thread, and this keeps them to 32.
-const SMALLEST_CLAIM: usize = MAPS / 32;
+/// No map reserves more than this, so under the full budget two can always be made at once.
+const MAX_RESERVED: usize = MAPS / 2;
+/// No map reserves less than this. Each takes a thread, so this limits those threads to 32.
+const MIN_RESERVED: usize = MAPS / 32;
+/// One map leaves this part of the budget to finished maps, so that a slow reader stops nobody.
+const FOR_FINISHED_MAPS_ONE_IN: usize = 5;
 const SIZES_BYTES: u64 = 1 << 20;
 const PIECE: usize = 64 << 10;
 const CACHING: [(HeaderName, &str); 2] = [(CACHE_CONTROL, "no-store"), (VARY, "Accept-Encoding")];
@@ -112,7 +114,7 @@ impl Maps {
                 "plan=true runs Nomad's scheduler, so it is not for a poll or a scrape".into(),
             ));
         }
-        // A tag costs reads of its own, so only those who show one get one.
+        // Making an `ETag` costs extra reads, so only a caller that sends `If-None-Match` gets one.
         let mut version = None;
         if shown.is_some() {
             version = Some(Version::read(&client, &selection.namespace, request.uri.query().unwrap_or_default()).await);
@@ -145,11 +147,11 @@ impl Maps {
         version: Option<Version>,
     ) -> Result<(Text, Option<Tag>), Error> {
         let scope = client.caller.scope();
-        let largest = largest_claim();
+        let largest = max_reserved();
         // A caller's first map may be of any size.
         let size = self.sizes.get(&scope, Instant::now()).unwrap_or(largest);
-        let claim = Claim::of(size.max(SMALLEST_CLAIM).min(largest), client.caller.id);
-        let mut permit = MEMORY.maps.acquire(claim).await?;
+        let memory = PermitRequest::of(size.max(MIN_RESERVED).min(largest), client.caller.id);
+        let mut permit = MEMORY.maps.acquire(memory).await?;
         let making = async move {
             let map = self.mapper.map(&client, &selection, None).await?;
             self.sizes.insert(scope, map.weight, 0);
@@ -171,10 +173,9 @@ impl Maps {
     }
 }
 
-/// It leaves a fifth of the budget for finished maps, so that one slow reader stops nobody.
-fn largest_claim() -> usize {
+fn max_reserved() -> usize {
     let budget = Scale::current().apply(MAPS);
-    LARGEST_CLAIM.min(budget - budget / 5)
+    MAX_RESERVED.min(budget - budget / FOR_FINISHED_MAPS_ONE_IN)
 }
 
 /// The work ends when this future is dropped. Its connections are still driven by the runtime.

@@ -68,9 +68,8 @@ impl Handlers {
     ) -> Result<Response<Body>, Infallible> {
         if matches!(route.treatment, Treatment::Own) {
             request.extensions_mut().insert(peer);
-            return Ok(Box::pin(self.own.clone().oneshot(request))
-                .await?
-                .map(|body| Body::new(body.map_err(std::io::Error::other))));
+            let response = Box::pin(self.own.clone().oneshot(request)).await?;
+            return Ok(response.map(|body| Body::new(body.map_err(std::io::Error::other))));
         }
         let is_http2 = request.version() == Version::HTTP_2;
         Ok(match self.proxy.forward(&mut request, &route, peer).await {
@@ -96,8 +95,8 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     let (tasks, draining) = (upstreams.tasks.clone(), CancellationToken::new());
     let lookups = Lookups::new();
     let maps = Arc::new(Maps::new(Mapper::new(lookups.clone())));
-    tokio::spawn(upstreams.clone().keep_up());
-    tokio::spawn(memory::keep_returning());
+    tokio::spawn(upstreams.clone().run_maintenance());
+    tokio::spawn(memory::release_free_memory());
     tokio::spawn(sweep_caches(lookups.clone(), maps.clone()));
     let proxy = Arc::new(Proxy::new(proxy, upstreams.clone(), lookups, tasks.clone(), draining.clone()));
     let own = own_routes::router(own_routes::Shared { proxy: proxy.clone(), upstreams: upstreams.clone(), maps });
@@ -117,7 +116,10 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     };
     loop {
         // Callers that the memory limit has no room for wait in the kernel's backlog.
-        let next = async { (callers.clone().acquire_owned().await.ok(), accept(&listener).await) };
+        let next = async {
+            let permit = callers.clone().acquire_owned().await.ok();
+            (permit, accept(&listener).await)
+        };
         tokio::select! {
             (permit, accepted) = next => serve(accepted, &tls, permit),
             _ = hangup.recv() => reload(&settings, &mut tls, &upstreams),
@@ -147,14 +149,15 @@ fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
     Ok((socket.listen(BACKLOG)?, address))
 }
 
-/// Outlasts any error, such as running out of file descriptors.
+/// Tries again after any error, such as running out of file descriptors.
 async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     let mut has_warned = false;
     loop {
         match listener.accept().await {
             Ok(accepted) => return accepted,
             Err(error) => {
-                if !std::mem::replace(&mut has_warned, true) {
+                if !has_warned {
+                    has_warned = true;
                     tracing::warn!(%error, "cannot accept connections; trying again");
                 }
                 tokio::time::sleep(ACCEPT_RETRY).await;
@@ -163,13 +166,15 @@ async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-/// Closes the listener. To their callers, the connections that wait in it have been accepted already.
+/// Closes the listener, and returns the connections in its backlog. Their callers have already
+/// connected, so they are served too.
 fn backlog(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
     let Ok(listener) = listener.into_std() else { return Vec::new() };
     let waiting = std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize);
     waiting
         .filter_map(|(stream, peer)| {
-            Some((stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)).ok()?, peer))
+            stream.set_nonblocking(true).ok()?;
+            Some((TcpStream::from_std(stream).ok()?, peer))
         })
         .collect()
 }

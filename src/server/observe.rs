@@ -27,7 +27,8 @@ use crate::{
 /// nginx's status for a caller who left before the answer.
 const CALLER_LEFT: u16 = 499;
 
-/// hyper drops what it has buffered when a body fails, so a failure waits this long.
+/// hyper drops its write buffer when a body fails. A failure is delayed by this long, so that the
+/// bytes before it reach the caller.
 const FLUSH_TIME: Duration = Duration::from_millis(20);
 
 pub struct Call {
@@ -64,7 +65,7 @@ where
 
     fn call(&mut self, Call { request, route, peer, open }: Call) -> Self::Future {
         let span = tracing::debug_span!("request", id = fastrand::u32(..), method = %request.method(), path = %printable(request.uri().path()));
-        let record = Box::new(Record {
+        let log = Box::new(RequestLog {
             kind: route.kind(),
             start: Instant::now(),
             method: request.method().clone(),
@@ -76,36 +77,36 @@ where
             span,
             _open: open,
         });
-        Observing { answer: Box::pin(self.0.call((request, route, peer.ip()))), record: Some(record) }
+        Observing { answer: Box::pin(self.0.call((request, route, peer.ip()))), log: Some(log) }
     }
 }
 
 pub struct Observing<F> {
     answer: Pin<Box<F>>,
-    record: Option<Box<Record>>,
+    log: Option<Box<RequestLog>>,
 }
 
 impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
     type Output = Result<Response<Observed>, E>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        let Self { answer, record } = &mut *self;
+        let Self { answer, log } = &mut *self;
         let response = ready!({
-            let _entered = record.as_ref().map(|record| record.span.enter());
+            let _entered = log.as_ref().map(|log| log.span.enter());
             answer.as_mut().poll(cx)
         })?;
-        let mut record = self.record.take();
-        if let Some(record) = &mut record {
-            record.status = Some(response.status());
+        let mut log = self.log.take();
+        if let Some(log) = &mut log {
+            log.status = Some(response.status());
             let error = if response.status().is_success() { None } else { response.extensions().get::<Error>() };
-            record.problem = error.filter(|error| !error.is_callers_fault()).map(|error| with_causes(error));
+            log.problem = error.filter(|error| !error.is_callers_fault()).map(|error| with_causes(error));
         }
-        Poll::Ready(Ok(response.map(|body| Observed { body, record, failure: None })))
+        Poll::Ready(Ok(response.map(|body| Observed { body, log, failure: None })))
     }
 }
 
 /// Written out when it is dropped, so that a request is recorded however it ends.
-struct Record {
+struct RequestLog {
     kind: RouteKind,
     start: Instant,
     method: Method,
@@ -120,7 +121,7 @@ struct Record {
     _open: OpenRequest,
 }
 
-impl Drop for Record {
+impl Drop for RequestLog {
     fn drop(&mut self) {
         let elapsed = self.start.elapsed();
         let status = self.status.map_or(CALLER_LEFT, |status| status.as_u16());
@@ -135,7 +136,7 @@ impl Drop for Record {
                     status,
                     ms = elapsed.as_micros() as f64 / 1000.0,
                     bytes = self.bytes,
-                    kind = %self.kind.name(),
+                    kind = %self.kind,
                     peer = %self.peer,
                     error = self.problem.as_deref(),
                     "request"
@@ -148,7 +149,7 @@ impl Drop for Record {
 
 pub struct Observed {
     body: Body,
-    record: Option<Box<Record>>,
+    log: Option<Box<RequestLog>>,
     failure: Option<(io::Error, Pin<Box<Sleep>>)>,
 }
 
@@ -157,18 +158,18 @@ impl HttpBody for Observed {
     type Error = io::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { body, record, failure } = self.get_mut();
+        let Self { body, log, failure } = self.get_mut();
         if let Some((_, pause)) = failure {
             ready!(pause.as_mut().poll(cx));
             return Poll::Ready(failure.take().map(|(error, _)| Err(error)));
         }
-        match (ready!(Pin::new(body).poll_frame(cx)), record) {
-            (Some(Ok(frame)), Some(record)) => {
-                record.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
+        match (ready!(Pin::new(body).poll_frame(cx)), log) {
+            (Some(Ok(frame)), Some(log)) => {
+                log.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
                 Poll::Ready(Some(Ok(frame)))
             }
-            (Some(Err(error)), Some(record)) => {
-                record.problem = Some(format!("the answer was cut short: {}", with_causes(&error)));
+            (Some(Err(error)), Some(log)) => {
+                log.problem = Some(format!("the answer was cut short: {}", with_causes(&error)));
                 *failure = Some((error, Box::pin(tokio::time::sleep(FLUSH_TIME))));
                 cx.waker().wake_by_ref();
                 Poll::Pending

@@ -55,13 +55,13 @@ impl Socket {
     }
 }
 
-/// It has no line to wait for, and its sender should fail at once.
+/// A TLS hello sent to a plain listener has no line end to wait for, and should fail at once.
 fn is_tls_hello(start: &[u8]) -> bool {
     start.first() == Some(&0x16)
 }
 
-/// curl sends `"`, `<` and `>` raw, which Nomad accepts and hyper doesn't. Only a connection's
-/// first line is known not to be part of a body.
+/// curl sends `"`, `<` and `>` unescaped, which Nomad accepts and hyper refuses. Only a
+/// connection's first line is corrected, because any later line could be part of a body.
 fn escape_first_query(start: Vec<u8>) -> Vec<u8> {
     let line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let Some(query) = line.iter().position(|&byte| byte == b'?') else { return start };
@@ -122,7 +122,7 @@ impl AsyncWrite for Socket {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         match Pin::new(&mut self.stream).poll_flush(cx) {
-            // TCP is always flushed, which is no sign that the caller reads.
+            // A flush of plain TCP always succeeds, so it must not reset the stall timer.
             Poll::Ready(Ok(())) => Poll::Ready(Ok(())),
             flushed => self.watch_write(cx, flushed),
         }

@@ -1,19 +1,19 @@
-//! Where the objects that gain a member sit in a document, and which of their values to remember.
+//! Where the objects that gain a member sit in a document, and which of their values to capture.
 
-/// How many values one object can have remembered, besides its records.
-pub const SLOTS: usize = 12;
+/// How many values can be captured from one object, besides its records.
+pub const CAPTURES: usize = 12;
 
-/// A tree of the places that the scanner visits. It skips every other value unread.
+/// A tree of the values that the scanner visits. It skips every other value unread.
 #[derive(Debug)]
 pub enum Node {
     Object(Members),
     Array(&'static Node),
     /// An object that gains the member.
     Target(&'static Target),
-    /// One of many objects inside a target. When it ends, these two slots are kept as a pair.
+    /// One of many objects inside a target. When it ends, these two captures are kept as a pair.
     Record(Members, [usize; 2]),
-    /// A value to remember, in this slot.
-    Value(usize),
+    /// A value to keep, under this number.
+    Capture(usize),
     /// The target's own member, which someone has added already.
     Added,
 }
@@ -27,38 +27,40 @@ pub struct Target {
 
 #[derive(Debug)]
 pub struct Members {
-    pub places: &'static [(&'static str, Node)],
+    pub nodes: &'static [(&'static str, Node)],
     /// A bit for each key, so that most other keys are turned down without a comparison.
-    sieve: u64,
+    filter: u64,
 }
 
-const fn sieve_bit(key: &[u8]) -> u64 {
+const fn filter_bit(key: &[u8]) -> u64 {
     let first = if let [first, ..] = key { *first as usize } else { 0 };
     1 << ((first + 5 * key.len()) % 64)
 }
 
 impl Members {
-    pub const fn new(places: &'static [(&'static str, Node)]) -> Self {
-        let (mut sieve, mut rest) = (0, places);
+    pub const fn new(nodes: &'static [(&'static str, Node)]) -> Self {
+        let mut filter = 0;
+        let mut rest = nodes;
         while let [(key, _), others @ ..] = rest {
-            (sieve, rest) = (sieve | sieve_bit(key.as_bytes()), others);
+            filter |= filter_bit(key.as_bytes());
+            rest = others;
         }
-        Self { places, sieve }
+        Self { nodes, filter }
     }
 
-    /// The place under this key, if it is one to visit.
+    /// The node under this key, if it is one to visit.
     #[inline(always)]
     pub fn get(&self, key: &[u8]) -> Option<&'static Node> {
-        if self.sieve & sieve_bit(key) == 0 {
+        if self.filter & filter_bit(key) == 0 {
             return None;
         }
-        self.places.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, node)| node)
+        self.nodes.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, node)| node)
     }
 }
 
 impl Node {
-    pub const fn object(places: &'static [(&'static str, Node)]) -> Self {
-        Self::Object(Members::new(places))
+    pub const fn object(nodes: &'static [(&'static str, Node)]) -> Self {
+        Self::Object(Members::new(nodes))
     }
 
     pub fn members(&self) -> Option<&Members> {

@@ -23,7 +23,7 @@ use self::{
     style::Style,
 };
 
-/// How much held text one [`Splicer::take`] puts together, so that a window is never doubled.
+/// The most held text that one [`Splicer::take`] copies, so that a window is never in memory twice.
 const BATCH: usize = 128 << 10;
 /// The most white space before a closing brace that the member is put in front of.
 const MAX_PADDING: usize = 256;
@@ -43,7 +43,7 @@ pub struct Splicer {
     gaps: VecDeque<(Bytes, Option<Style>)>,
     /// The values of the first gaps.
     values: VecDeque<Vec<u8>>,
-    /// The value for the target in hand.
+    /// The value for the current target.
     value: Vec<u8>,
     /// The text behind the last gap.
     tail: BytesMut,
@@ -79,7 +79,9 @@ impl Splicer {
         while let Stop::Target { brace, is_empty } = self.scanner.scan(rest) {
             self.tail.extend_from_slice(&rest[..brace]);
             let object = self.scanner.object();
-            if let Some(target) = object.target.filter(|_| !object.has_member) {
+            if let Some(target) = object.target
+                && !object.has_member
+            {
                 self.value.clear();
                 write_value(object, &mut self.value);
                 self.insert(target.member, is_empty);
@@ -88,7 +90,8 @@ impl Splicer {
             rest = &rest[brace + 1..];
         }
         self.tail.extend_from_slice(rest);
-        // Handed out in one piece, a long tail would stay in memory uncounted while its reader stalls.
+        // A long tail is held in pieces. In one piece it would be handed out at once, and then stay
+        // in memory uncounted while its reader stalls.
         if !self.gaps.is_empty() && self.tail.len() >= BATCH {
             let piece = self.tail.split_to(self.tail.len() - self.padding()).freeze();
             self.bytes_before_gaps += piece.len();
@@ -134,7 +137,9 @@ impl Splicer {
             return self.tail.split_to(self.tail.len() - undecided).freeze();
         }
         let mut output = BytesMut::new();
-        while let Some((before, style)) = self.gaps.front_mut().filter(|_| output.len() < BATCH) {
+        while output.len() < BATCH
+            && let Some((before, style)) = self.gaps.front_mut()
+        {
             self.bytes_before_gaps -= before.len();
             output.extend_from_slice(&std::mem::take(before));
             if let Some(style) = style {

@@ -1,11 +1,11 @@
-//! What the scanner remembers of the target in hand.
+//! The values that the scanner has captured from the current target.
 
 use std::{borrow::Cow, ops::Range};
 
-use super::layout::{SLOTS, Target};
+use super::layout::{CAPTURES, Target};
 
-/// The most that the remembered values of one target may add up to.
-const MAX_REMEMBERED: usize = 4 << 20;
+/// The most that the captured values of one target may add up to.
+const MAX_CAPTURED: usize = 4 << 20;
 
 /// A few raw JSON values, decoded only when asked for. The rest of the object streams by.
 #[derive(Debug, Default)]
@@ -14,7 +14,7 @@ pub struct Object {
     pub target: Option<&'static Target>,
     pub(super) has_member: bool,
     json: Vec<u8>,
-    slots: [Range<usize>; SLOTS],
+    captures: [Range<usize>; CAPTURES],
     records: Vec<[Range<usize>; 2]>,
     is_too_large: bool,
 }
@@ -24,34 +24,37 @@ impl Object {
         self.json.clear();
         self.json.reserve(1024);
         self.records.clear();
-        self.slots = Default::default();
+        self.captures = Default::default();
         (self.target, self.has_member, self.is_too_large) = (Some(target), false, false);
     }
 
     #[inline]
-    pub(super) fn begin_value(&mut self, slot: usize) {
-        self.slots[slot] = self.json.len()..self.json.len();
+    pub(super) fn begin_value(&mut self, capture: usize) {
+        self.captures[capture] = self.json.len()..self.json.len();
     }
 
     #[inline]
-    pub(super) fn extend_value(&mut self, slot: usize, json: &[u8]) {
-        self.is_too_large |= self.json.len() + json.len() > MAX_REMEMBERED;
+    pub(super) fn extend_value(&mut self, capture: usize, json: &[u8]) {
+        self.is_too_large |= self.json.len() + json.len() > MAX_CAPTURED;
         if !self.is_too_large {
             self.json.extend_from_slice(json);
-            self.slots[slot].end = self.json.len();
+            self.captures[capture].end = self.json.len();
         }
     }
 
-    pub(super) fn end_record(&mut self, slots: [usize; 2]) {
-        let record = slots.map(|slot| std::mem::take(&mut self.slots[slot]));
+    pub(super) fn end_record(&mut self, captures: [usize; 2]) {
+        let record = captures.map(|capture| std::mem::take(&mut self.captures[capture]));
         if !record[0].is_empty() {
             self.records.push(record);
         }
     }
 
-    /// `None` if there was too much to remember, or it is not UTF-8.
+    /// `None` if there was too much to capture, or it is not UTF-8.
     pub fn values(&self) -> Option<Values<'_>> {
-        let json = str::from_utf8(&self.json).ok().filter(|_| !self.is_too_large)?;
+        if self.is_too_large {
+            return None;
+        }
+        let json = str::from_utf8(&self.json).ok()?;
         Some(Values { object: self, json, has_escapes: memchr::memchr(b'\\', &self.json).is_some() })
     }
 }
@@ -73,13 +76,13 @@ impl<'a> Values<'a> {
     }
 
     #[inline]
-    pub fn text(&self, slot: usize) -> Option<Cow<'a, str>> {
-        self.decode(&self.object.slots[slot])
+    pub fn text(&self, capture: usize) -> Option<Cow<'a, str>> {
+        self.decode(&self.object.captures[capture])
     }
 
     #[inline]
-    pub fn number(&self, slot: usize) -> Option<u64> {
-        self.json.get(self.object.slots[slot].clone())?.parse().ok()
+    pub fn number(&self, capture: usize) -> Option<u64> {
+        self.json.get(self.object.captures[capture].clone())?.parse().ok()
     }
 
     /// The raw second value of the record whose first is this text. It is empty where the record has none.

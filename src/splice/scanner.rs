@@ -45,12 +45,12 @@ pub struct Scanner {
     state: State,
     /// The containers being walked, so never deeper than the tree.
     path: Vec<&'static Node>,
-    /// The place of the coming value, or `None` to skip it.
+    /// The node of the coming value, or `None` to skip it.
     next: Option<&'static Node>,
     skip: Skip,
     /// A key that has escapes or spans chunks, with its quotes.
     key: Vec<u8>,
-    remembering: Option<usize>,
+    capturing: Option<usize>,
     object: Object,
 }
 
@@ -64,7 +64,7 @@ impl Scanner {
             next: Some(root),
             skip: Skip::default(),
             key: Vec::new(),
-            remembering: None,
+            capturing: None,
             object: Object::default(),
         }
     }
@@ -119,8 +119,8 @@ impl Scanner {
                             let brace = chunk.len() - rest.len();
                             return Stop::Target { brace, is_empty: state == State::FirstKey };
                         }
-                        (Some(Node::Record(_, slots)), b'}') => {
-                            self.object.end_record(*slots);
+                        (Some(Node::Record(_, captures)), b'}') => {
+                            self.object.end_record(*captures);
                             (State::AfterValue, after)
                         }
                         (Some(Node::Object(_)), b'}') | (Some(Node::Array(_)), b']') => (State::AfterValue, after),
@@ -139,7 +139,7 @@ impl Scanner {
     /// leaves anything else to the state machine. `rest` starts behind a key's opening quote.
     #[inline(always)]
     fn members<'a, S: Simd>(&mut self, simd: S, mut rest: &'a [u8]) -> (State, &'a [u8]) {
-        let Some(members) = self.members_in_hand() else { return (State::Invalid, rest) };
+        let Some(members) = self.current_members() else { return (State::Invalid, rest) };
         loop {
             let split = quote_or_backslash(simd, rest).map(|length| rest.split_at(length));
             let Some((key, [b'"', b':', value @ ..])) = split else {
@@ -156,7 +156,7 @@ impl Scanner {
     }
 
     #[inline(always)]
-    fn members_in_hand(&self) -> Option<&'static Members> {
+    fn current_members(&self) -> Option<&'static Members> {
         self.path.last()?.members()
     }
 
@@ -169,7 +169,7 @@ impl Scanner {
             return (State::InKey, after);
         }
         let key = serde_json::from_slice::<String>(&self.key).ok();
-        self.next = key.and_then(|key| self.members_in_hand()?.get(key.as_bytes()));
+        self.next = key.and_then(|key| self.current_members()?.get(key.as_bytes()));
         (State::Colon, after)
     }
 
@@ -185,7 +185,7 @@ impl Scanner {
         }
     }
 
-    /// Enters the value at the start of `rest` if it is a place to visit, or else skips it.
+    /// Enters the value at the start of `rest` if the tree has a node for it, or else skips it.
     #[inline(always)]
     fn value<'a, S: Simd>(&mut self, simd: S, rest: &'a [u8]) -> (State, &'a [u8]) {
         let [first, after @ ..] = rest else { return (State::Value, rest) };
@@ -206,9 +206,9 @@ impl Scanner {
             _ => return (State::Invalid, after),
         };
         match self.next {
-            Some(&Node::Value(slot)) => {
-                self.object.begin_value(slot);
-                self.remembering = Some(slot);
+            Some(&Node::Capture(capture)) => {
+                self.object.begin_value(capture);
+                self.capturing = Some(capture);
             }
             Some(Node::Added) => self.object.has_member = true,
             _ => {}
@@ -264,13 +264,13 @@ impl Scanner {
             return (State::Invalid, rest);
         }
         let after = &rest[length.unwrap_or(rest.len())..];
-        if let Some(slot) = self.remembering {
-            self.object.extend_value(slot, &value[..value.len() - after.len()]);
+        if let Some(capture) = self.capturing {
+            self.object.extend_value(capture, &value[..value.len() - after.len()]);
         }
         if length.is_none() {
             return (unfinished, after);
         }
-        self.remembering = None;
+        self.capturing = None;
         (State::AfterValue, after)
     }
 }

@@ -127,9 +127,9 @@ fn document(node: &'static Node) -> BoxedStrategy<Value> {
     let members = vec((select(&["ID", "Name", "Job", "x\"y", "TaskGroup"][..]), any_json()), 0..4);
     let fitting = match node {
         Node::Array(element) => vec(document(element), 0..4).prop_map(Value::from).boxed(),
-        Node::Object(Members { places, .. }) => {
-            let places: Vec<_> = places.iter().map(|(key, node)| (Just(*key), document(node))).collect();
-            (members, places).prop_map(|(members, places)| members.into_iter().chain(places).collect()).boxed()
+        Node::Object(Members { nodes, .. }) => {
+            let nodes: Vec<_> = nodes.iter().map(|(key, node)| (Just(*key), document(node))).collect();
+            (members, nodes).prop_map(|(members, nodes)| members.into_iter().chain(nodes).collect()).boxed()
         }
         _ => members.prop_map(Value::from_iter).boxed(),
     };
@@ -140,8 +140,8 @@ fn add_nulls(node: &Node, value: &mut Value) {
     match (node, value) {
         (Node::Target(_), Value::Object(members)) => _ = members.insert(FIELD_NAME.into(), Value::Null),
         (Node::Array(element), Value::Array(values)) => values.iter_mut().for_each(|value| add_nulls(element, value)),
-        (Node::Object(Members { places, .. }), Value::Object(members)) => {
-            for (key, node) in *places {
+        (Node::Object(Members { nodes, .. }), Value::Object(members)) => {
+            for (key, node) in *nodes {
                 members.get_mut(*key).into_iter().for_each(|value| add_nulls(node, value));
             }
         }

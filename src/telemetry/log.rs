@@ -26,7 +26,8 @@ pub struct Log(Option<WorkerGuard>);
 impl Drop for Log {
     fn drop(&mut self) {
         // With a full queue the guard complains on standard output, which may be the same stalled pipe.
-        let (guard, (running, ended)) = (self.0.take(), mpsc::channel::<()>());
+        let guard = self.0.take();
+        let (running, ended) = mpsc::channel::<()>();
         let _ = thread::Builder::new().spawn(move || drop((guard, running)));
         let _ = ended.recv_timeout(FLUSH_TIMEOUT);
     }

@@ -11,32 +11,21 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
+use strum::VariantNames;
 use tracing_appender::non_blocking::ErrorCounter;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
-macro_rules! label {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq)]
-        pub enum $name { $($(#[$variant_doc])* $variant,)* }
-
-        impl $name {
-            const NAMES: &[&str] = &[$($text),*];
-        }
-    };
-}
-
-label! {
-    RouteKind {
-        Passthrough = "passthrough",
-        Enriched = "enriched",
-        Blocking = "blocking",
-        Stream = "stream",
-        Tunnel = "tunnel",
-        UiPage = "ui_page",
-        Own = "own",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum RouteKind {
+    Passthrough,
+    Enriched,
+    Blocking,
+    Stream,
+    Tunnel,
+    UiPage,
+    Own,
 }
 
 /// What is going on at this moment. It is counted when the metrics are read, and not per request.
@@ -61,7 +50,7 @@ pub struct Load {
 
 impl Load {
     fn register(&self, registry: &mut Registry) {
-        let down = self.upstreams.iter().filter(|(_, is_well)| !is_well).count();
+        let down = self.upstreams.iter().filter(|(_, is_healthy)| !is_healthy).count();
         for (name, help, value) in [
             ("upstream_idle_connections", "Connections to Nomad kept for reuse", self.idle),
             ("upstream_uncounted_connections", "Tunnels and event streams outside the budget", self.uncounted),
@@ -84,23 +73,23 @@ impl Load {
         }
         let health: Family<[(&str, String); 1], Gauge> =
             single(registry, "upstream_healthy", "1 while an upstream is well");
-        for (address, is_well) in &self.upstreams {
-            health.get_or_create(&[("upstream", label_value(address))]).set((*is_well).into());
+        for (address, is_healthy) in &self.upstreams {
+            health.get_or_create(&[("upstream", label_value(address))]).set((*is_healthy).into());
         }
     }
 }
 
 /// Adds one to a gauge for as long as it lives.
-pub struct Raised(&'static Gauge);
+pub struct GaugeGuard(&'static Gauge);
 
-impl Raised {
+impl GaugeGuard {
     pub fn new(gauge: &'static Gauge) -> Self {
         gauge.inc();
         Self(gauge)
     }
 }
 
-impl Drop for Raised {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
@@ -109,12 +98,6 @@ impl Drop for Raised {
 /// The library writes a label's value as it is.
 pub fn label_value(text: &str) -> String {
     text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
-}
-
-impl RouteKind {
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
 }
 
 const PREFIX: &str = "nomad_enrich";
@@ -153,7 +136,7 @@ impl Metrics {
         let each = |label: &'static str, values: &[&'static str]| -> Vec<Labels> {
             values.iter().map(|&value| vec![(label, value)]).collect()
         };
-        let kinds = each("kind", RouteKind::NAMES);
+        let kinds = each("kind", RouteKind::VARIANTS);
         let by_status = |kind: &Labels| -> Vec<Labels> {
             each("status", STATUS_CLASSES).into_iter().map(|status| [kind.clone(), status].concat()).collect()
         };

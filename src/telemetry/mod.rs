@@ -5,5 +5,5 @@ mod metrics;
 
 pub use self::{
     log::{LogFormat, start_logging},
-    metrics::{Load, METRICS, Raised, RouteKind, label_value},
+    metrics::{GaugeGuard, Load, METRICS, RouteKind, label_value},
 };

@@ -9,28 +9,30 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
-use super::{budget::Slot, pool::Pool};
+use super::{budget::ConnectionPermit, pool::Pool};
 use crate::{
     route::Download,
-    telemetry::{METRICS, Raised},
+    telemetry::{GaugeGuard, METRICS},
 };
 
 /// How much is read after the caller has left.
 const MAX_BYTES: u64 = 4 << 30;
 pub const MAX_TIME: Duration = Duration::from_secs(600);
 
-/// Within a file, Nomad sends as fast as it can. At its end, it sends what is new every 200 ms, and a heartbeat every second.
+/// Within a file, Nomad sends as fast as it can. At its end, it sends what is new every 200 ms, and
+/// a heartbeat every second. So pauses show that a followed file has reached its end.
 const PAUSE: Duration = Duration::from_millis(150);
 const QUIET_TIME: Duration = Duration::from_millis(1500);
-/// One long pause can be a busy agent's.
+/// One long pause is not enough, because a busy agent can pause in the middle of a file.
 const QUIET_PAUSES: u32 = 2;
-/// More than either of these between the pauses is the body of the file. Compressed, it can be many tiny frames.
+/// More than either of these between the pauses means that the file has not ended. Frames are
+/// counted too, because a compressed file can come in many tiny ones.
 const QUIET_BYTES: usize = 256 << 10;
 const QUIET_FRAMES: u32 = 64;
 
 /// Returns whether the connection may now be closed, which is false if the end is too far.
 pub async fn read_to_the_end(answer: &mut (impl Body<Data = Bytes> + Unpin), download: Download) -> bool {
-    let _abandoned = Raised::new(&METRICS.abandoned);
+    let _abandoned = GaugeGuard::new(&METRICS.abandoned);
     timeout(MAX_TIME, discard(answer, download)).await.unwrap_or(false)
 }
 
@@ -49,8 +51,8 @@ async fn discard(answer: &mut (impl Body<Data = Bytes> + Unpin), download: Downl
     false
 }
 
-pub fn count_as_lost(pool: &Pool, slot: Slot) {
-    let lost = pool.budget.lose(slot);
+pub fn count_as_lost(pool: &Pool, permit: ConnectionPermit) {
+    let lost = pool.budget.lose(permit);
     tracing::warn!(
         upstream = %pool.address,
         lost,
@@ -69,7 +71,7 @@ struct Quiet {
 }
 
 impl Quiet {
-    /// Hears of each frame, and how long it was waited for.
+    /// Call it for each frame, with the time that was waited for it.
     fn has_come(&mut self, waited: Duration, bytes: usize) -> bool {
         self.bytes += bytes;
         self.frames += 1;

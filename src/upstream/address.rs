@@ -25,7 +25,7 @@ impl Address {
         }
     }
 
-    /// Whether this text loses something when it is read as an address.
+    /// Whether the text has a path, query or fragment, which parsing drops.
     pub fn has_path(text: &str) -> bool {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
         !scheme.eq_ignore_ascii_case("unix") && rest.trim_end_matches('/').contains(['/', '?', '#'])
@@ -73,7 +73,7 @@ impl FromStr for Address {
         let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
         let parsed = authority.parse::<Authority>().ok().filter(|parsed| !parsed.host().is_empty());
         let port = parsed.as_ref().and_then(Authority::port_u16).filter(|&port| port != 0);
-        // A password may hold a slash. This comes first because the other errors quote the text.
+        // These two checks come first, because the later errors quote the text and so its password.
         if authority.contains('@') {
             return Err("a user or password in the address is refused: the proxy has no credentials of its own".into());
         }

@@ -14,12 +14,13 @@ use http::Response;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::{abandoned, budget::Need, lease::Lease};
+use super::{abandoned, budget::Purpose, lease::Lease};
 use crate::{net::Transport, route::Download, telemetry::METRICS};
 
 /// An answer up to this size fits into the buffers towards its caller.
 const SMALL: u64 = 64 << 10;
-/// While the long share is full, an answer that ends within these needs no place in it.
+/// When no long connection is free, we read this far and this long. An answer that ends by then
+/// needs none.
 const READ_AHEAD: usize = 256 << 10;
 const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
 
@@ -36,7 +37,7 @@ pub struct Answer {
 /// What a discarded body amounted to.
 pub struct Discarded {
     pub bytes: u64,
-    /// Where gzip keeps the size before compression.
+    /// The body's last bytes, where gzip keeps the size before compression.
     pub last_four: [u8; 4],
 }
 
@@ -50,34 +51,36 @@ impl Answer {
     }
 
     /// Whether its connection now counts as long.
-    pub fn try_lengthen(&mut self, need: Need) -> bool {
-        let Some(Lease { pool, slot: Some(slot), .. }) = &mut self.lease else { return true };
-        pool.budget.try_lengthen(slot, need)
+    pub fn try_make_long(&mut self, purpose: Purpose) -> bool {
+        let Some(Lease { pool, permit: Some(permit), .. }) = &mut self.lease else { return true };
+        pool.budget.try_make_long(permit, purpose)
     }
 
     /// Whether a slow reader would keep no short request waiting: it is small, has ended, or now has a long connection.
     pub async fn may_wait_for_its_reader(&mut self) -> bool {
-        if self.is_small() || self.try_lengthen(Need::Transfer) {
+        if self.is_small() || self.try_make_long(Purpose::Transfer) {
             return true;
         }
         // A body that has ended holds no connection.
         _ = Box::pin(tokio::time::timeout(READ_AHEAD_TIME, self.read_ahead())).await;
-        self.try_lengthen(Need::Transfer)
+        self.try_make_long(Purpose::Transfer)
     }
 
     /// Reads a download whose caller has left, to the point where it may be closed.
     async fn finish(mut self, download: Download) {
         if !abandoned::read_to_the_end(&mut self, download).await
             && let Some(lease) = &mut self.lease
-            && let Some(slot) = lease.slot.take()
+            && let Some(permit) = lease.permit.take()
         {
-            abandoned::count_as_lost(&lease.pool, slot);
+            abandoned::count_as_lost(&lease.pool, permit);
         }
     }
 
-    /// For a connection that Nomad has stopped counting.
+    /// Gives the permit back, for a connection that Nomad has stopped counting.
     pub fn leave_budget(&mut self) {
-        self.lease.iter_mut().for_each(|lease| lease.slot = None);
+        if let Some(lease) = &mut self.lease {
+            lease.permit = None;
+        }
     }
 
     /// For a body that goes on unread. One that is scanned or inflated would only take more memory.
@@ -131,9 +134,10 @@ impl Answer {
             }
             self.lease = None;
         }
-        Poll::Ready(
-            item.map(|item| item.inspect_err(|_| _ = METRICS.upstream_failures.inc()).map_err(io::Error::other)),
-        )
+        if matches!(item, Some(Err(_))) {
+            METRICS.upstream_failures.inc();
+        }
+        Poll::Ready(item.map(|item| item.map_err(io::Error::other)))
     }
 }
 

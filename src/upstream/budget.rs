@@ -1,6 +1,7 @@
 //! Shares out the connections that Nomad allows one address. All of the budget's numbers are here.
 //!
-//! The figures in the comments are for the default cap of 90.
+//! Short connections are for requests that end at once. Long ones are for anything that a caller
+//! can hold open. The figures in the comments are for the default cap of 90.
 
 use std::sync::Arc;
 
@@ -8,22 +9,32 @@ use parking_lot::Mutex;
 
 use crate::{
     error::Error,
-    limit::{CallerId, Claim, Limiter, Permit, Rule, USUAL_HELD_PER_FREE, Use},
+    limit::{CallerId, Limiter, Permit, PermitRequest, Rule, USUAL_HELD_PER_FREE, Use},
     telemetry::{Load, METRICS},
 };
 
 /// Ten below Nomad's default, for connections that it has not yet seen close and for other clients.
 pub const DEFAULT_CAP: usize = 90;
-/// A watcher, a short request and a lookup.
+/// Enough for one watcher, one short request and one lookup.
 pub const MIN_CAP: usize = 3;
 /// Far above any number of file descriptors.
 pub const MAX_CAP: usize = 1_000_000;
+
+// How the cap is divided. `Limits` says what each part is for.
+const NEVER_LONG_ONE_IN: usize = 9;
+const RESERVED_PERCENT_OF_NEVER_LONG: usize = 40;
+// These are parts of the long connections.
+const CLOSED_TO_ENDLESS_ONE_IN: usize = 40;
+const CLOSED_TO_ONE_CALLER_ONE_IN: usize = 20;
+const CLOSED_TO_WATCHERS_ONE_IN: usize = 10;
+const AS_SENT_ONE_IN: usize = 4;
+const MAY_BE_LOST_ONE_IN: usize = 4;
 
 const SHORTAGE: &str = "a connection to Nomad; Nomad is slow, or --max-upstream-connections is too low for this load";
 
 /// What a connection is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Need {
+pub enum Purpose {
     /// The proxy's own health check.
     Check,
     /// A read that a response waits for, perhaps while it holds a connection itself.
@@ -37,23 +48,23 @@ pub enum Need {
     Watch,
 }
 
-const CHECK: Use = Need::Check as Use;
-const LOOKUP: Use = Need::Lookup as Use;
-const SHORT: Use = Need::Short as Use;
-const TRANSFER: Use = Need::Transfer as Use;
-const STREAM: Use = Need::Stream as Use;
-const LONG: &[Use] = &[TRANSFER, STREAM, Need::Watch as Use];
+const CHECK: Use = Purpose::Check as Use;
+const LOOKUP: Use = Purpose::Lookup as Use;
+const SHORT: Use = Purpose::Short as Use;
+const TRANSFER: Use = Purpose::Transfer as Use;
+const STREAM: Use = Purpose::Stream as Use;
+const LONG: &[Use] = &[TRANSFER, STREAM, Purpose::Watch as Use];
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// 90.
+    /// 90 in all.
     cap: usize,
     /// 1 where there are several upstreams, so that no load keeps a check from running.
     for_checks: usize,
     /// 10 are closed to long uses, so that no crowd of slow readers stops a short request.
     never_long: usize,
-    /// 4 of those are for short requests alone, and as many for lookups. A lookup waits for no other
-    /// connection, so a full house cannot deadlock.
+    /// 4 of those are for short requests alone, and 4 for lookups. A list may hold its connection
+    /// while it waits for lookups, so without their reserve it could deadlock.
     reserved: usize,
     /// 80 are open to long uses.
     long: usize,
@@ -73,23 +84,23 @@ impl Limits {
     fn new(cap: usize, is_checked: bool) -> Self {
         let cap = cap.clamp(MIN_CAP, MAX_CAP);
         let for_checks = usize::from(is_checked && cap > MIN_CAP);
-        let never_long = cap.div_ceil(9).max(2);
+        let never_long = cap.div_ceil(NEVER_LONG_ONE_IN).max(2);
         let long = cap - for_checks - never_long;
         Self {
             cap,
             for_checks,
             never_long,
-            reserved: (never_long * 2 / 5).max(1),
+            reserved: (never_long * RESERVED_PERCENT_OF_NEVER_LONG / 100).max(1),
             long,
-            endless: long - long / 40,
-            endless_per_caller: long - long / 20,
-            watchers: long - long / 10,
-            as_sent: long / 4,
-            max_lost: long.div_ceil(4),
+            endless: long - long / CLOSED_TO_ENDLESS_ONE_IN,
+            endless_per_caller: long - long / CLOSED_TO_ONE_CALLER_ONE_IN,
+            watchers: long - long / CLOSED_TO_WATCHERS_ONE_IN,
+            as_sent: long / AS_SENT_ONE_IN,
+            max_lost: long.div_ceil(MAY_BE_LOST_ONE_IN),
         }
     }
 
-    /// In the order of [`Need`].
+    /// In the order of [`Purpose`].
     fn rules(&self) -> [Rule; 6] {
         let rule =
             |counted, limit| Rule { counted, limit, reserved: 0, max_held_per_free: USUAL_HELD_PER_FREE, allowance: 1 };
@@ -110,28 +121,30 @@ pub struct Budget {
     pub limits: Limits,
     pub is_capped: bool,
     connections: Arc<Limiter>,
-    /// Streams, and queries as they were sent. Waiting for one of them to end is no use.
+    /// Limits streams, and queries that go as they were sent. Nothing queues for it, because they
+    /// may not end for minutes.
     endless: Arc<Limiter>,
-    /// Watchers' turns on short connections. It keeps a crowd out of the queue of short requests.
-    glances: Arc<Limiter>,
-    /// Those that Nomad still counts for downloads that were cut.
+    /// Limits polls, which are watchers' turns on short connections. Without it, a crowd of
+    /// watchers would fill the queue of short requests.
+    polls: Arc<Limiter>,
+    /// The connections that Nomad still counts for downloads that were cut.
     lost: Mutex<Vec<Permit>>,
 }
 
 /// The right to one connection.
-pub struct Slot {
+pub struct ConnectionPermit {
     connection: Permit,
-    /// That of the narrower limit which it also counts against.
-    narrower: Option<Permit>,
+    /// The permit of `endless` or `polls`, where it counts against one of those too.
+    extra: Option<Permit>,
 }
 
-fn claim(need: Need, caller: CallerId) -> Claim {
-    Claim { usage: need as Use, caller, amount: 1 }
+fn one_connection(purpose: Purpose, caller: CallerId) -> PermitRequest {
+    PermitRequest { usage: purpose as Use, caller, amount: 1 }
 }
 
-impl Slot {
+impl ConnectionPermit {
     pub fn is_long(&self) -> bool {
-        LONG.contains(&self.connection.claim().usage)
+        LONG.contains(&self.connection.request().usage)
     }
 }
 
@@ -145,77 +158,84 @@ impl Budget {
             connections: Limiter::new(limits.cap, limits.rules(), SHORTAGE),
             endless: Limiter::new(
                 limits.endless,
-                [Rule { allowance: limits.endless_per_caller, ..Rule::SOLE }],
+                [Rule { allowance: limits.endless_per_caller, ..Rule::SINGLE_USE }],
                 SHORTAGE,
             ),
-            glances: Limiter::new(limits.never_long, [Rule::SOLE_WITHOUT_SHARES], SHORTAGE),
+            polls: Limiter::new(limits.never_long, [Rule::SINGLE_USE_WITHOUT_SHARES], SHORTAGE),
             lost: Mutex::default(),
         }
     }
 
-    pub fn has_room(&self, need: Need, caller: CallerId) -> bool {
-        self.connections.has_room(claim(need, caller))
-            && (need != Need::Stream || self.endless.has_room(Claim::of(1, caller)))
+    pub fn has_room(&self, purpose: Purpose, caller: CallerId) -> bool {
+        self.connections.has_room(one_connection(purpose, caller))
+            && (purpose != Purpose::Stream || self.endless.has_room(PermitRequest::of(1, caller)))
     }
 
-    pub async fn take(&self, need: Need, caller: CallerId) -> Result<Slot, Error> {
-        let mut narrower = None;
-        if need == Need::Stream {
-            narrower = Some(self.endless.try_acquire(Claim::of(1, caller)).ok_or_else(|| {
+    pub async fn take(&self, purpose: Purpose, caller: CallerId) -> Result<ConnectionPermit, Error> {
+        let mut extra = None;
+        if purpose == Purpose::Stream {
+            extra = Some(self.endless.try_acquire(PermitRequest::of(1, caller)).ok_or_else(|| {
                 METRICS.watchers_refused.inc();
                 Error::TooManyStreams(self.limits.endless)
             })?);
         }
-        Ok(Slot { connection: self.connections.acquire(claim(need, caller)).await?, narrower })
+        Ok(ConnectionPermit { connection: self.connections.acquire(one_connection(purpose, caller)).await?, extra })
     }
 
-    /// Whether the slot is now long, for a transfer or a stream, so that it may stay for any time.
-    pub fn try_lengthen(&self, slot: &mut Slot, need: Need) -> bool {
-        if slot.is_long() {
+    /// Turns a short connection into a long one, for a transfer or a stream. Returns whether it is
+    /// long now.
+    pub fn try_make_long(&self, permit: &mut ConnectionPermit, purpose: Purpose) -> bool {
+        if permit.is_long() {
             return true;
         }
-        let caller = slot.connection.claim().caller;
-        let mut narrower = None;
-        if need == Need::Stream {
-            let Some(permit) = self.endless.try_acquire(Claim::of(1, caller)) else { return false };
-            narrower = Some(permit);
+        let caller = permit.connection.request().caller;
+        let mut extra = None;
+        if purpose == Purpose::Stream {
+            let Some(permit) = self.endless.try_acquire(PermitRequest::of(1, caller)) else { return false };
+            extra = Some(permit);
         }
-        let has_changed = slot.connection.try_change(claim(need, caller));
+        let has_changed = permit.connection.try_change(one_connection(purpose, caller));
         if has_changed {
-            slot.narrower = narrower;
+            permit.extra = extra;
         }
         has_changed
     }
 
     /// For a query that Nomad may hold for its whole wait.
-    pub fn try_take_as_sent(&self, caller: CallerId) -> Option<Slot> {
+    pub fn try_take_as_sent(&self, caller: CallerId) -> Option<ConnectionPermit> {
         if self.connections.used(LONG) >= self.limits.as_sent {
             return None;
         }
-        let narrower = Some(self.endless.try_acquire(Claim::of(1, caller))?);
-        Some(Slot { narrower, ..self.try_take_for_slice(caller)? })
+        let extra = Some(self.endless.try_acquire(PermitRequest::of(1, caller))?);
+        Some(ConnectionPermit { extra, ..self.try_take_for_slice(caller)? })
     }
 
     /// For a turn that Nomad may hold for some seconds.
-    pub fn try_take_for_slice(&self, caller: CallerId) -> Option<Slot> {
-        Some(Slot { connection: self.connections.try_acquire(claim(Need::Watch, caller))?, narrower: None })
+    pub fn try_take_for_slice(&self, caller: CallerId) -> Option<ConnectionPermit> {
+        Some(ConnectionPermit {
+            connection: self.connections.try_acquire(one_connection(Purpose::Watch, caller))?,
+            extra: None,
+        })
     }
 
     /// For a turn that hardly waits.
-    pub async fn wait_for_glance(&self, caller: CallerId) -> Slot {
-        let narrower = Some(self.glances.wait(Claim::of(1, caller)).await);
-        Slot { connection: self.connections.wait(claim(Need::Short, caller)).await, narrower }
+    pub async fn wait_for_poll(&self, caller: CallerId) -> ConnectionPermit {
+        let extra = Some(self.polls.wait(PermitRequest::of(1, caller)).await);
+        ConnectionPermit { connection: self.connections.wait(one_connection(Purpose::Short, caller)).await, extra }
     }
 
     /// For a watcher whose answer is large.
-    pub async fn wait_for_transfer(&self, caller: CallerId) -> Slot {
-        Slot { connection: self.connections.wait(claim(Need::Transfer, caller)).await, narrower: None }
+    pub async fn wait_for_transfer(&self, caller: CallerId) -> ConnectionPermit {
+        ConnectionPermit {
+            connection: self.connections.wait(one_connection(Purpose::Transfer, caller)).await,
+            extra: None,
+        }
     }
 
     /// For a watcher's last turn, which has no deadline left but the queue's.
-    pub async fn take_for_glance(&self, caller: CallerId) -> Result<Slot, Error> {
-        let narrower = Some(self.glances.acquire(Claim::of(1, caller)).await?);
-        Ok(Slot { narrower, ..self.take(Need::Short, caller).await? })
+    pub async fn take_for_poll(&self, caller: CallerId) -> Result<ConnectionPermit, Error> {
+        let extra = Some(self.polls.acquire(PermitRequest::of(1, caller)).await?);
+        Ok(ConnectionPermit { extra, ..self.take(Purpose::Short, caller).await? })
     }
 
     /// How many watchers can hold a connection at once.
@@ -223,10 +243,10 @@ impl Budget {
         self.limits.watchers.saturating_sub(self.connections.used(&[TRANSFER, STREAM]))
     }
 
-    /// Counts a slot for as long as the agent runs. Returns how many are lost.
-    pub fn lose(&self, slot: Slot) -> usize {
+    /// Keeps the permit until the agent restarts. Returns how many are lost.
+    pub fn lose(&self, permit: ConnectionPermit) -> usize {
         let mut lost = self.lost.lock();
-        lost.push(slot.connection);
+        lost.push(permit.connection);
         lost.len()
     }
 
@@ -238,7 +258,7 @@ impl Budget {
         self.lost() >= self.limits.max_lost
     }
 
-    /// The agent has restarted.
+    /// Call this when the agent has restarted.
     pub fn regain_lost(&self) {
         self.lost.lock().clear();
     }
@@ -262,42 +282,49 @@ mod tests {
     use super::*;
 
     /// Takes slots until none comes at once, for so many callers in turn.
-    fn fill(budget: &Budget, need: Need, callers: u64) -> Vec<Slot> {
-        (0..).map_while(|number| budget.take(need, number % callers).now_or_never()?.ok()).collect()
+    fn fill(budget: &Budget, purpose: Purpose, callers: u64) -> Vec<ConnectionPermit> {
+        (0..).map_while(|number| budget.take(purpose, number % callers).now_or_never()?.ok()).collect()
     }
 
-    fn counts<const N: usize>(budget: &Budget, needs: [Need; N], callers: u64) -> [usize; N] {
-        needs.map(|need| fill(budget, need, callers)).each_ref().map(Vec::len)
+    fn counts<const N: usize>(budget: &Budget, purposes: [Purpose; N], callers: u64) -> [usize; N] {
+        purposes.map(|purpose| fill(budget, purpose, callers)).each_ref().map(Vec::len)
     }
 
     #[tokio::test]
     async fn every_use_has_room_of_its_own() {
         for (cap, expected) in [(90, [80, 6, 4]), (3, [1, 1, 1]), (10, [8, 1, 1])] {
-            for order in [[Need::Transfer, Need::Short, Need::Lookup], [Need::Transfer, Need::Lookup, Need::Short]] {
+            for order in [
+                [Purpose::Transfer, Purpose::Short, Purpose::Lookup],
+                [Purpose::Transfer, Purpose::Lookup, Purpose::Short],
+            ] {
                 assert_eq!(counts(&Budget::new(cap, false), order, 100), expected);
             }
         }
-        assert_eq!(counts(&Budget::new(90, true), [Need::Short, Need::Lookup, Need::Check], 100), [85, 4, 1]);
-        assert_eq!(counts(&Budget::new(90, false), [Need::Watch, Need::Stream], 1), [72, 8]);
+        assert_eq!(counts(&Budget::new(90, true), [Purpose::Short, Purpose::Lookup, Purpose::Check], 100), [85, 4, 1]);
+        assert_eq!(counts(&Budget::new(90, false), [Purpose::Watch, Purpose::Stream], 1), [72, 8]);
     }
 
     #[tokio::test]
     async fn one_caller_leaves_room_for_the_next() {
-        for (need, beyond) in [(Need::Stream, 1), (Need::Transfer, 0)] {
+        for (purpose, beyond) in [(Purpose::Stream, 1), (Purpose::Transfer, 0)] {
             let budget = Budget::new(90, false);
-            let held = [need, Need::Transfer, Need::Short].map(|need| fill(&budget, need, 1));
+            let held = [purpose, Purpose::Transfer, Purpose::Short].map(|purpose| fill(&budget, purpose, 1));
             assert_eq!(held.each_ref().map(Vec::len), [76, beyond, 5 - beyond]);
-            assert!([Need::Stream, Need::Transfer, Need::Short].into_iter().all(|need| budget.has_room(need, 1)));
+            assert!(
+                [Purpose::Stream, Purpose::Transfer, Purpose::Short]
+                    .into_iter()
+                    .all(|purpose| budget.has_room(purpose, 1))
+            );
         }
     }
 
     #[tokio::test]
     async fn streams_and_queries_as_sent_leave_room_for_large_answers() {
         let budget = Budget::new(90, false);
-        let as_sent: Vec<Slot> = std::iter::from_fn(|| budget.try_take_as_sent(0)).collect();
-        let streams = fill(&budget, Need::Stream, 100);
-        assert_eq!([as_sent.len(), streams.len(), fill(&budget, Need::Transfer, 100).len()], [20, 58, 2]);
-        assert!(matches!(budget.take(Need::Stream, 0).await, Err(Error::TooManyStreams(78))));
+        let as_sent: Vec<ConnectionPermit> = std::iter::from_fn(|| budget.try_take_as_sent(0)).collect();
+        let streams = fill(&budget, Purpose::Stream, 100);
+        assert_eq!([as_sent.len(), streams.len(), fill(&budget, Purpose::Transfer, 100).len()], [20, 58, 2]);
+        assert!(matches!(budget.take(Purpose::Stream, 0).await, Err(Error::TooManyStreams(78))));
     }
 
     #[test]
@@ -305,8 +332,15 @@ mod tests {
         for cap in MIN_CAP..200 {
             for is_checked in [false, true] {
                 let budget = Budget::new(cap, is_checked);
-                let needs = [Need::Check, Need::Lookup, Need::Short, Need::Transfer, Need::Stream, Need::Watch];
-                assert!(needs.into_iter().all(|need| budget.has_room(need, 0)), "{cap} {is_checked}");
+                let purposes = [
+                    Purpose::Check,
+                    Purpose::Lookup,
+                    Purpose::Short,
+                    Purpose::Transfer,
+                    Purpose::Stream,
+                    Purpose::Watch,
+                ];
+                assert!(purposes.into_iter().all(|purpose| budget.has_room(purpose, 0)), "{cap} {is_checked}");
             }
         }
     }

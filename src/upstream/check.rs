@@ -1,4 +1,4 @@
-//! Asks an upstream whether it is well. A check carries no credentials.
+//! Asks an upstream whether it is healthy. A check carries no credentials.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,8 +7,8 @@ use http_body_util::{BodyExt, Limited};
 
 use super::{
     answer::Answer,
-    budget::Need,
-    health::{Sign, State},
+    budget::Purpose,
+    health::{Observation, State},
     lease::{Delivery, Failure, Lease},
     pool::Pool,
 };
@@ -17,7 +17,8 @@ use crate::{
     error::with_causes,
 };
 
-/// Together, less than the three seconds that an impatient caller gives a request.
+/// The pause between checks, and the time after which one is late. Together they are under three
+/// seconds, so that a caller with that timeout is failed over in time.
 const INTERVAL: Duration = Duration::from_millis(500);
 const LATE: Duration = Duration::from_millis(1500);
 /// Longer than the five seconds for which a server without a leader holds a request.
@@ -28,7 +29,8 @@ const MAX_BODY: usize = 64 << 10;
 pub const HEALTH: &str = "/v1/agent/health";
 const LEADER: &str = "/v1/status/leader";
 
-/// What is wrong with an upstream that answers, if anything is. `send` takes a request for one of the two paths.
+/// What is wrong with an upstream that answers, if anything is. `send` sends each of the two
+/// requests.
 pub async fn fault<E, Sending>(mut send: impl FnMut(Request<Body>) -> Sending) -> Result<Option<String>, E>
 where
     Sending: Future<Output = Result<Response<Answer>, E>>,
@@ -36,11 +38,13 @@ where
     let (status, _) = read(send(request(HEALTH)).await?).await;
     match status.as_u16() {
         200..=299 => {}
-        // The Task API socket and gateways want credentials even for this, and that is all that they tell.
+        // The Task API socket and gateways want credentials even for this route, so a refusal
+        // counts as healthy.
         300..=399 | 401 | 403 => return Ok(None),
         _ => return Ok(Some(format!("it answers {status} to agent/health"))),
     }
-    // A client agent is healthy for as long as it knows a server's address, but this needs a path to the leader.
+    // A client agent calls itself healthy for as long as it knows a server's address. This route
+    // shows whether it can reach one.
     let (status, is_leaderless) = read(send(request(LEADER)).await?).await;
     Ok(match status {
         _ if status.is_server_error() => Some(format!("it answers {status} to status/leader")),
@@ -67,11 +71,12 @@ async fn read(response: Response<Answer>) -> (StatusCode, bool) {
 pub async fn run_health_checks(pool: &Arc<Pool>) {
     loop {
         let state = pool.state();
-        if pool.is_checked || matches!(state, State::Ailing | State::Silent) {
+        if pool.is_checked || matches!(state, State::Degraded | State::Unresponsive) {
             check_in_time(pool).await;
         } else if state == State::Down || pool.budget.lost() > 0 {
-            // A lone upstream gets every request in any case. This only notices that it has gone, or is back.
-            if let Ok(_slot) = pool.budget.take(Need::Check, 0).await {
+            // A lone upstream gets every request in any case. Connecting shows whether it is back,
+            // or has restarted.
+            if let Ok(_permit) = pool.budget.take(Purpose::Check, 0).await {
                 drop(pool.take_idle());
                 _ = pool.connect().await;
             }
@@ -81,7 +86,8 @@ pub async fn run_health_checks(pool: &Arc<Pool>) {
 }
 
 async fn check_in_time(pool: &Arc<Pool>) {
-    // A late check is not abandoned: Nomad would go on counting it, and its answer still tells.
+    // A late check goes on. Nomad would count its connection in any case, and a late answer is
+    // better than none.
     let mut checking = std::pin::pin!(tokio::time::timeout(TIMEOUT, check(pool)));
     let mut is_late = false;
     let outcome = match tokio::time::timeout(LATE, &mut checking).await {
@@ -91,23 +97,25 @@ async fn check_in_time(pool: &Arc<Pool>) {
             let cause = format!(
                 "no answer to agent/health and status/leader within {LATE:?}; it is silent, cut off, or has no leader"
             );
-            pool.note(Sign::Late, &cause);
+            pool.record_health(Observation::Late, &cause);
             checking.await
         }
     };
     match outcome {
-        Ok(Ok(None)) if is_late => pool.note(Sign::Failed(State::Ailing), ""),
-        Ok(Ok(None)) => pool.note(Sign::Passed, ""),
-        Ok(Ok(Some(fault))) => pool.note(Sign::Failed(State::Ailing), &fault),
-        Ok(Err(failure @ Failure::Unsent(_))) => pool.note(Sign::Failed(State::Down), &with_causes(&failure)),
-        Ok(Err(failure)) => pool.note(Sign::Failed(State::Silent), &with_causes(&failure)),
-        Err(_) => pool.note(Sign::Failed(State::Silent), ""),
+        Ok(Ok(None)) if is_late => pool.record_health(Observation::Failed(State::Degraded), ""),
+        Ok(Ok(None)) => pool.record_health(Observation::Passed, ""),
+        Ok(Ok(Some(fault))) => pool.record_health(Observation::Failed(State::Degraded), &fault),
+        Ok(Err(failure @ Failure::Unsent(_))) => {
+            pool.record_health(Observation::Failed(State::Down), &with_causes(&failure))
+        }
+        Ok(Err(failure)) => pool.record_health(Observation::Failed(State::Unresponsive), &with_causes(&failure)),
+        Err(_) => pool.record_health(Observation::Failed(State::Unresponsive), ""),
     }
 }
 
 async fn check(pool: &Arc<Pool>) -> Result<Option<String>, Failure> {
     fault(|mut request| async move {
-        let lease = Lease::take(pool, Need::Check, 0).await;
+        let lease = Lease::take(pool, Purpose::Check, 0).await;
         let lease = lease.map_err(|error| Failure::Unanswered(std::io::Error::other(error)))?;
         // An open connection may work while new ones hang.
         let is_first = request.uri() == HEALTH;

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{body::Body, route::Download};
 
-/// Sends in a task of its own, which outlives the caller. An answer that nobody takes reads itself to its end.
+/// Sends in a task of its own, which outlives the caller. If the caller has left, the answer is
+/// dropped, and that reads it to its end.
 pub async fn send(
     mut lease: Lease,
     request: &mut Request<Body>,

@@ -1,4 +1,4 @@
-//! How well each upstream is, and when one that was not may be trusted again.
+//! The health of each upstream, and when one that failed may be used again.
 
 use std::time::Duration;
 
@@ -12,20 +12,20 @@ const RELAPSE: Duration = Duration::from_secs(60);
 /// From best to worst. Requests go to the best that there is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
-    Well,
-    /// It answers, but has no leader or has not been well for long.
-    Ailing,
-    Silent,
+    Healthy,
+    /// It answers, but has no leader, or has not yet passed enough checks since a failure.
+    Degraded,
+    Unresponsive,
     /// It cannot be connected to.
     Down,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sign {
-    /// It brings back a lone upstream that could not be connected to.
+pub enum Observation {
+    /// A connection was made. This is enough to bring back a lone upstream that was down.
     Connected,
     Passed,
-    /// A check is overdue, which a server without a leader makes every one.
+    /// A check is overdue. On a server without a leader, every check is.
     Late,
     Failed(State),
 }
@@ -39,25 +39,25 @@ pub struct Health {
 }
 
 impl Health {
-    const NEW: Self = Self { state: State::Well, passes: 0, passes_needed: FEWEST_PASSES, back_since: None };
+    const NEW: Self = Self { state: State::Healthy, passes: 0, passes_needed: FEWEST_PASSES, back_since: None };
 
-    fn note(&mut self, sign: Sign, now: Instant) {
-        let was_well = self.state == State::Well;
-        self.passes = match sign {
-            Sign::Passed => self.passes.saturating_add(1),
-            Sign::Connected => self.passes,
-            Sign::Late | Sign::Failed(_) => 0,
+    fn record(&mut self, observation: Observation, now: Instant) {
+        let was_healthy = self.state == State::Healthy;
+        self.passes = match observation {
+            Observation::Passed => self.passes.saturating_add(1),
+            Observation::Connected => self.passes,
+            Observation::Late | Observation::Failed(_) => 0,
         };
-        self.state = match sign {
-            Sign::Connected if self.state == State::Down => State::Well,
-            Sign::Connected => self.state,
-            Sign::Passed if was_well || self.passes >= self.passes_needed => State::Well,
-            Sign::Passed => State::Ailing,
-            Sign::Late if was_well => State::Silent,
-            Sign::Late => self.state,
-            Sign::Failed(state) => state,
+        self.state = match observation {
+            Observation::Connected if self.state == State::Down => State::Healthy,
+            Observation::Connected => self.state,
+            Observation::Passed if was_healthy || self.passes >= self.passes_needed => State::Healthy,
+            Observation::Passed => State::Degraded,
+            Observation::Late if was_healthy => State::Unresponsive,
+            Observation::Late => self.state,
+            Observation::Failed(state) => state,
         };
-        match (was_well, self.state == State::Well) {
+        match (was_healthy, self.state == State::Healthy) {
             (false, true) => self.back_since = Some(now),
             (true, false) if self.back_since.is_some_and(|since| now - since < RELAPSE) => {
                 self.passes_needed = (self.passes_needed * 2).min(MOST_PASSES);
@@ -69,9 +69,9 @@ impl Health {
 }
 
 /// The health of all upstreams, by position.
-pub struct Board(watch::Sender<Vec<Health>>);
+pub struct HealthTable(watch::Sender<Vec<Health>>);
 
-impl Board {
+impl HealthTable {
     pub fn new(count: usize) -> Self {
         Self(watch::Sender::new(vec![Health::NEW; count]))
     }
@@ -80,15 +80,15 @@ impl Board {
         self.0.borrow()[position].state
     }
 
-    /// Returns whether it is well, if that has changed.
-    pub fn note(&self, position: usize, sign: Sign) -> Option<bool> {
+    /// Returns whether it is healthy now, or `None` if that has not changed.
+    pub fn record(&self, position: usize, observation: Observation) -> Option<bool> {
         let mut change = None;
         self.0.send_if_modified(|all| {
             let health = &mut all[position];
             let old = health.state;
-            health.note(sign, Instant::now());
-            let is_well = health.state == State::Well;
-            change = (is_well != (old == State::Well)).then_some(is_well);
+            health.record(observation, Instant::now());
+            let is_healthy = health.state == State::Healthy;
+            change = (is_healthy != (old == State::Healthy)).then_some(is_healthy);
             old != health.state
         });
         change
@@ -113,9 +113,9 @@ mod tests {
         let (mut health, start) = (Health::NEW, Instant::now());
         let mut passes_after_a_fault = |seconds| {
             let now = start + Duration::from_secs(seconds);
-            health.note(Sign::Late, now);
-            assert_eq!(health.state, State::Silent);
-            (1..).find(|_| (health.note(Sign::Passed, now), health.state).1 == State::Well).unwrap()
+            health.record(Observation::Late, now);
+            assert_eq!(health.state, State::Unresponsive);
+            (1..).find(|_| (health.record(Observation::Passed, now), health.state).1 == State::Healthy).unwrap()
         };
         assert_eq!([0, 10, 20, 30, 40, 50, 200].map(&mut passes_after_a_fault), [4, 8, 16, 32, 64, 64, 4]);
     }
@@ -123,9 +123,9 @@ mod tests {
     #[test]
     fn one_that_answers_late_stays_ahead_of_one_that_never_does() {
         let mut health = Health::NEW;
-        [Sign::Late, Sign::Failed(State::Ailing), Sign::Late]
+        [Observation::Late, Observation::Failed(State::Degraded), Observation::Late]
             .into_iter()
-            .for_each(|sign| health.note(sign, Instant::now()));
-        assert_eq!(health.state, State::Ailing);
+            .for_each(|observation| health.record(observation, Instant::now()));
+        assert_eq!(health.state, State::Degraded);
     }
 }

@@ -16,7 +16,7 @@ use std::{
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 
 use crate::{
-    limit::{Claim, Permit},
+    limit::{Permit, PermitRequest},
     memory::MEMORY,
     net::Transport,
 };
@@ -62,7 +62,7 @@ impl AsyncRead for Intake {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let allowed = self.allowance.0.load(Relaxed);
         if allowed > 0 && self.received > DOWNLOAD && self.large_reads.is_none() {
-            self.large_reads = MEMORY.fast_downloads.try_acquire(Claim::of(1, 0));
+            self.large_reads = MEMORY.fast_downloads.try_acquire(PermitRequest::of(1, 0));
         }
         let limit = if self.large_reads.is_some() { allowed } else { USUAL_READ };
         self.stream.set_limit(limit);

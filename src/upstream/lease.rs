@@ -1,4 +1,4 @@
-//! A slot and its connection, from the request's first byte to the answer's last.
+//! A permit and its connection, from the request's first byte to the answer's last.
 
 use std::{
     future::poll_fn,
@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    budget::{Need, Slot},
+    budget::{ConnectionPermit, Purpose},
     connection::{Connection, Spelling},
     pool::Pool,
 };
@@ -24,19 +24,20 @@ use crate::{
     limit::CallerId,
     net::Transport,
     route::Download,
-    telemetry::{METRICS, Raised},
+    telemetry::{GaugeGuard, METRICS},
 };
 
-/// How long an abandoned request may keep its slot: past Nomad's longest wait, with its jitter.
+/// How long an abandoned request may keep its permit. The long time is past Nomad's longest wait,
+/// with its jitter.
 const LONG_LINGER: Duration = Duration::from_secs(330);
 const SHORT_LINGER: Duration = Duration::from_secs(10);
 
 pub struct Lease {
     pub(super) pool: Arc<Pool>,
     /// `None` once Nomad no longer counts the connection.
-    pub(super) slot: Option<Slot>,
+    pub(super) permit: Option<ConnectionPermit>,
     pub(super) connection: Option<Box<Connection>>,
-    /// Its answer has yet to be read to a point where it may be closed.
+    /// Set for a download, whose answer must be read to its end before the connection is closed.
     pub(super) download: Option<Download>,
     awaits_answer: bool,
 }
@@ -76,12 +77,12 @@ pub enum Failure {
 }
 
 impl Lease {
-    pub(super) async fn take(pool: &Arc<Pool>, need: Need, caller: CallerId) -> Result<Self, Error> {
-        Ok(Self::new(pool, pool.budget.take(need, caller).await?))
+    pub(super) async fn take(pool: &Arc<Pool>, purpose: Purpose, caller: CallerId) -> Result<Self, Error> {
+        Ok(Self::new(pool, pool.budget.take(purpose, caller).await?))
     }
 
-    pub(super) fn new(pool: &Arc<Pool>, slot: Slot) -> Self {
-        Self { pool: pool.clone(), slot: Some(slot), connection: None, download: None, awaits_answer: false }
+    pub(super) fn new(pool: &Arc<Pool>, permit: ConnectionPermit) -> Self {
+        Self { pool: pool.clone(), permit: Some(permit), connection: None, download: None, awaits_answer: false }
     }
 
     /// Sends a request to this upstream. `request` is emptied only if it may not be sent again.
@@ -155,8 +156,8 @@ async fn connect(pool: &Pool, delivery: Delivery) -> io::Result<Box<Connection>>
     }
 }
 
-/// Ends the work once an upstream that has not been tried is in a better state than this one.
-/// The work comes pinned, because an `async fn` would hold it twice in every request.
+/// Ends the work once an upstream that has not been tried is healthier than this one. The work
+/// comes pinned, because an `async fn` would store it twice in every request's future.
 pub(super) fn unless_outranked<T>(
     pool: &Pool,
     tried: Option<&[usize]>,
@@ -165,7 +166,7 @@ pub(super) fn unless_outranked<T>(
     let mut outranked = None;
     poll_fn(move |cx| match (work.as_mut().poll(cx), tried) {
         (Poll::Pending, Some(tried)) if pool.is_checked => {
-            let watch = || Box::pin(pool.board.outranked(pool.position, move |other| !tried.contains(&other)));
+            let watch = || Box::pin(pool.health.outranked(pool.position, move |other| !tried.contains(&other)));
             outranked.get_or_insert_with(watch).as_mut().poll(cx).map(|()| Err(io::Error::other("it is not well")))
         }
         (progress, _) => progress.map(Ok),
@@ -177,11 +178,11 @@ fn outgoing(request: &mut Request<Body>, is_repeatable: bool, has_host: bool, po
     if !has_host {
         outgoing.headers_mut().insert(header::HOST, pool.address.host_header());
     }
-    if let Some(detour) = &pool.detour
+    if let Some(forward_proxy) = &pool.forward_proxy
         && !pool.address.uses_tls()
         && outgoing.uri().scheme().is_none()
     {
-        detour.address(&mut outgoing, &pool.address);
+        forward_proxy.address(&mut outgoing, &pool.address);
     }
     outgoing
 }
@@ -198,7 +199,7 @@ pub(super) fn copy_head(request: &Request<Body>) -> Request<Body> {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (Some(connection), Some(slot)) = (self.connection.take(), self.slot.take()) else { return };
+        let (Some(connection), Some(permit)) = (self.connection.take(), self.permit.take()) else { return };
         if !self.awaits_answer {
             if connection.is_reusable() {
                 self.pool.put_idle(connection);
@@ -207,16 +208,16 @@ impl Drop for Lease {
             && let Some((transport, _)) = connection.into_transport()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(linger(transport, slot));
+            runtime.spawn(linger(transport, permit));
         }
     }
 }
 
 /// Nomad goes on counting an abandoned request until it has answered, so we do too. Closing our
 /// half tells it that the caller has left, and the open half tells us when it is done.
-async fn linger(mut transport: Transport, slot: Slot) {
-    let limit = if slot.is_long() { LONG_LINGER } else { SHORT_LINGER };
-    let _abandoned = Raised::new(&METRICS.abandoned);
+async fn linger(mut transport: Transport, permit: ConnectionPermit) {
+    let limit = if permit.is_long() { LONG_LINGER } else { SHORT_LINGER };
+    let _abandoned = GaugeGuard::new(&METRICS.abandoned);
     let answered = async {
         transport.shutdown().await?;
         transport.read_u8().await

@@ -6,9 +6,9 @@ mod answer;
 mod budget;
 mod check;
 mod connection;
-mod detour;
 mod dial;
 mod download;
+mod forward_proxy;
 mod health;
 mod intake;
 mod lease;
@@ -27,17 +27,17 @@ use tokio_util::task::TaskTracker;
 pub use self::{
     address::Address,
     answer::Answer,
-    budget::{MAX_CAP, MIN_CAP, Need},
-    detour::DetourSettings,
+    budget::{ConnectionPermit, MAX_CAP, MIN_CAP, Purpose},
+    forward_proxy::ForwardProxySettings,
     lease::{Delivery, Failure},
     tls::TlsSettings,
-    turns::{Subject, Timing, Turn},
+    turns::{QueryInfo, Timing, Turn},
     watcher::Watcher,
 };
 use self::{
     budget::{Budget, DEFAULT_CAP},
-    detour::Detour,
-    health::{Board, Sign, State},
+    forward_proxy::ForwardProxy,
+    health::{HealthTable, Observation, State},
     lease::{Lease, unless_outranked},
     pool::Pool,
     tls::Tls,
@@ -45,13 +45,14 @@ use self::{
 };
 use crate::{
     body::Body,
-    error::{Cause, Error, Unreached, cause},
+    error::{Cause, Error, FailedAttempts, cause},
     limit::CallerId,
     memory::Scale,
     telemetry::Load,
 };
 
-/// Longer than a health check takes to pass a sick upstream over, and within the three seconds that a prober gives us.
+/// Longer than it takes to fail over from a sick upstream, and shorter than the three seconds that
+/// a readiness probe usually waits.
 const READY_TIMEOUT: Duration = Duration::from_millis(2500);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -64,7 +65,7 @@ pub struct Settings {
     pub max_connections: Option<usize>,
     /// What a gateway between us and Nomad takes for credentials, besides the usual.
     pub credential_headers: Vec<HeaderName>,
-    pub detours: DetourSettings,
+    pub forward_proxies: ForwardProxySettings,
 }
 
 pub struct Upstreams {
@@ -78,10 +79,10 @@ pub struct Upstreams {
 
 impl Upstreams {
     pub fn new(settings: Settings) -> Result<Arc<Self>, String> {
-        let Settings { addresses, tls, max_connections, credential_headers, detours } = settings;
+        let Settings { addresses, tls, max_connections, credential_headers, forward_proxies } = settings;
         let tls = addresses.iter().any(Address::uses_tls).then(|| Tls::new(tls)).transpose()?.map(Arc::new);
         let are_local = addresses.iter().all(Address::is_local);
-        let (board, is_checked) = (Arc::new(Board::new(addresses.len())), addresses.len() > 1);
+        let (health, is_checked) = (Arc::new(HealthTable::new(addresses.len())), addresses.len() > 1);
         let tasks = TaskTracker::new();
         let affordable = Scale::current().max_connections() / addresses.len().max(1);
         let pool = |(position, address): (usize, Address)| {
@@ -90,13 +91,13 @@ impl Upstreams {
             let default_cap = default_cap.min(affordable);
             let budget = Arc::new(Budget::new(max_connections.unwrap_or(default_cap), is_checked));
             Ok(Arc::new(Pool {
-                detour: Detour::to(&address, &detours)?,
+                forward_proxy: ForwardProxy::to(&address, &forward_proxies)?,
                 address,
                 turns: Turns::new(budget.clone()),
                 budget,
                 tasks: tasks.clone(),
                 position,
-                board: board.clone(),
+                health: health.clone(),
                 is_checked,
                 tls: tls.clone(),
                 idle: Default::default(),
@@ -132,7 +133,7 @@ impl Upstreams {
     }
 
     /// Closes idle connections and checks health. Never returns.
-    pub async fn keep_up(self: Arc<Self>) {
+    pub async fn run_maintenance(self: Arc<Self>) {
         join_all(self.pools.iter().map(async |pool| {
             let closing = async {
                 loop {
@@ -145,12 +146,10 @@ impl Upstreams {
         .await;
     }
 
-    /// Whether a request, sent as any caller's would be, reaches an upstream that is well.
+    /// Whether a request, sent as any caller's would be, reaches a healthy upstream.
     pub async fn ready(&self) -> Result<(), Cause> {
-        let asking =
-            check::fault(
-                |mut request| async move { self.send(Need::Short, 0, &mut request, Delivery::Repeatable).await },
-            );
+        let send = |mut request| async move { self.send(Purpose::Short, 0, &mut request, Delivery::Repeatable).await };
+        let asking = check::fault(send);
         let fault = match tokio::time::timeout(READY_TIMEOUT, asking).await {
             Ok(Ok(None)) => return Ok(()),
             Ok(Ok(Some(fault))) => fault,
@@ -158,9 +157,10 @@ impl Upstreams {
             Err(_) => format!("it did not answer agent/health and status/leader within {READY_TIMEOUT:?}"),
         };
         let pool = self.best();
-        // A lone upstream is checked only while it is not well, so this is how its log and metric hear of it.
+        // A lone upstream is checked only while it is unhealthy, so this is how the log and the
+        // metric learn of its fault.
         if !pool.is_checked {
-            pool.note(Sign::Failed(State::Ailing), &fault);
+            pool.record_health(Observation::Failed(State::Degraded), &fault);
         }
         Err(cause(format!("{}: {fault}", pool.address)))
     }
@@ -174,36 +174,36 @@ impl Upstreams {
     }
 
     /// Of those in the best state, the first that has room, or else the first.
-    fn choose(&self, need: Need, caller: CallerId, tried: &[usize]) -> Option<&Arc<Pool>> {
+    fn choose(&self, purpose: Purpose, caller: CallerId, tried: &[usize]) -> Option<&Arc<Pool>> {
         let mut untried = self.pools.iter().filter(|pool| !tried.contains(&pool.position));
         match self.pools.len() {
             1 => untried.next(),
-            _ => untried.min_by_key(|pool| (pool.state(), !pool.budget.has_room(need, caller))),
+            _ => untried.min_by_key(|pool| (pool.state(), !pool.budget.has_room(purpose, caller))),
         }
     }
 
     pub fn send(
         &self,
-        need: Need,
+        purpose: Purpose,
         caller: CallerId,
         request: &mut Request<Body>,
         delivery: Delivery,
     ) -> impl Future<Output = Result<Response<Answer>, Error>> {
-        self.send_reporting(need, caller, request, delivery, |_| {})
+        self.send_reporting(purpose, caller, request, delivery, |_| {})
     }
 
     /// Tries one upstream after another, for as long as that cannot repeat a write.
     /// `report` hears when the request starts to wait for Nomad (true), and for us again (false).
     pub async fn send_reporting(
         &self,
-        need: Need,
+        purpose: Purpose,
         caller: CallerId,
         request: &mut Request<Body>,
         delivery: Delivery,
         report: impl Fn(bool),
     ) -> Result<Response<Answer>, Error> {
-        let (mut tried, mut unreached) = (Vec::new(), Unreached::default());
-        while let Some(pool) = self.choose(need, caller, &tried) {
+        let (mut tried, mut attempts) = (Vec::new(), FailedAttempts::default());
+        while let Some(pool) = self.choose(purpose, caller, &tried) {
             if matches!(delivery, Delivery::Download(_)) && pool.budget.refuses_downloads() {
                 tried.push(pool.position);
                 if tried.len() == self.pools.len() {
@@ -211,7 +211,7 @@ impl Upstreams {
                 }
                 continue;
             }
-            let taken = unless_outranked(pool, Some(&tried), pin!(Lease::take(pool, need, caller))).await;
+            let taken = unless_outranked(pool, Some(&tried), pin!(Lease::take(pool, purpose, caller))).await;
             let failure = match taken {
                 Ok(lease) => {
                     let lease = lease?;
@@ -236,11 +236,11 @@ impl Upstreams {
                 Failure::Unanswered(_) => !delivery.is_repeatable(),
                 Failure::Unsent(_) => false,
             };
-            unreached.0.push((pool.address.to_string(), cause(failure)));
+            attempts.0.push((pool.address.to_string(), cause(failure)));
             if is_final {
                 break;
             }
         }
-        Err(Error::Unreachable(unreached))
+        Err(Error::Unreachable(attempts))
     }
 }

@@ -14,7 +14,7 @@ pub const USUAL_REST: Duration = Duration::from_secs(1);
 /// Most watchers that leave do so early, and Nomad holds their connection to the slice's end.
 const FIRST_SLICE: Duration = Duration::from_secs(2);
 const LONGEST_SLICE: Duration = Duration::from_secs(8);
-/// Long enough to notice a route that never blocks.
+/// A slice must be long enough to tell a route that waits from one that answers at once.
 pub const SHORTEST_SLICE: Duration = Duration::from_millis(25);
 
 /// What one watcher's turns have been so far.
@@ -42,8 +42,9 @@ impl Pace {
         history.weight = bytes.isqrt();
     }
 
-    /// The least time from one turn's start to the next. Over all watchers, cost divided by this
-    /// adds up to the limit; the square root makes the sum of their delays the smallest.
+    /// The least time from one turn's start to the next. All watchers together then stay within
+    /// [`BYTES_PER_SECOND`]. Making each period proportional to the square root of its cost gives
+    /// the smallest total delay.
     pub fn period(&self, history: History) -> Duration {
         let seconds = history.weight as f64 * self.total_weight as f64 / BYTES_PER_SECOND;
         Duration::try_from_secs_f64(seconds).unwrap_or_default()
@@ -54,7 +55,8 @@ impl Pace {
         let wanted = match self.watchers.saturating_sub(room) {
             // With a connection for each, waiting at Nomad costs no more than resting here.
             0 => (FIRST_SLICE * 2_u32.pow(history.slices.min(2))).max(self.period(history)),
-            // It is just so long that all others have had their rest meanwhile.
+            // The slice is chosen so that the watchers without a connection wait for about
+            // [`USUAL_REST`].
             others => USUAL_REST.mul_f64(room as f64 / others as f64).clamp(SHORTEST_SLICE, LONGEST_SLICE),
         };
         let at_the_limit_of_turns = Duration::from_secs(self.watchers.min(room) as u64) / TURNS_PER_SECOND;

@@ -1,7 +1,7 @@
 //! One upstream: its idle connections, its budget and whether it is up.
 //!
-//! Idle connections hold no slot. They still stay within the cap, because a connection is opened
-//! only by the holder of a slot, when none is idle or in place of one.
+//! Idle connections hold no permit. They still stay within the cap, because a connection is opened
+//! only by the holder of a permit, when none is idle or in place of an idle one.
 
 use std::{io, sync::Arc};
 
@@ -12,9 +12,9 @@ use super::{
     address::Address,
     budget::Budget,
     connection::Connection,
-    detour::Detour,
     dial,
-    health::{Board, Sign, State},
+    forward_proxy::ForwardProxy,
+    health::{HealthTable, Observation, State},
     tls::Tls,
     turns::Turns,
 };
@@ -24,20 +24,21 @@ use crate::{
     telemetry::{Load, METRICS},
 };
 
-/// Nomad counts idle connections and never closes them. Others may share our address.
+/// Nomad counts idle connections and never closes them, so we close ours to leave room for other
+/// clients at our address.
 const MAX_IDLE_SECONDS: u8 = 10;
-/// Matters only without a cap, after thousands of watchers have woken.
+/// This limit matters only without a cap, after thousands of watchers have woken.
 const MAX_IDLE: usize = 256;
 
 pub struct Pool {
     pub address: Address,
-    pub detour: Option<Detour>,
+    pub forward_proxy: Option<ForwardProxy>,
     pub budget: Arc<Budget>,
     pub turns: Arc<Turns>,
     pub tasks: TaskTracker,
-    /// In the order of preference, and on the board.
+    /// Its position in the order of preference, and in `health`.
     pub position: usize,
-    pub board: Arc<Board>,
+    pub health: Arc<HealthTable>,
     /// It is one of several, and so has its health checked.
     pub is_checked: bool,
     pub tls: Option<Arc<Tls>>,
@@ -47,14 +48,14 @@ pub struct Pool {
 
 impl Pool {
     pub fn state(&self) -> State {
-        self.board.state(self.position)
+        self.health.state(self.position)
     }
 
     pub fn add_load(&self, load: &mut Load) {
         self.budget.add_load(load);
         load.watchers += self.turns.watchers();
         load.idle += self.idle.lock().len();
-        load.upstreams.push((self.address.to_string(), self.state() == State::Well));
+        load.upstreams.push((self.address.to_string(), self.state() == State::Healthy));
     }
 
     /// The most recently used connection, so that the others can time out. If it has closed
@@ -78,26 +79,27 @@ impl Pool {
         idle.drain(..expired);
     }
 
-    /// Connects, and notes the outcome as a sign of this upstream's health.
+    /// Connects, and records the outcome in this upstream's health.
     pub async fn connect(&self) -> io::Result<Transport> {
-        let result = dial::connect(&self.address, self.tls.as_deref(), self.detour.as_ref()).await;
+        let result = dial::connect(&self.address, self.tls.as_deref(), self.forward_proxy.as_ref()).await;
         match &result {
             Err(error) => {
                 METRICS.upstream_failures.inc();
-                // Nothing listens there, so the agent that counted them is gone.
+                // A refused connection means that the agent has stopped, and has forgotten the lost
+                // connections.
                 if error.kind() == io::ErrorKind::ConnectionRefused {
                     self.budget.regain_lost();
                 }
-                self.note(Sign::Failed(State::Down), &with_causes(error));
+                self.record_health(Observation::Failed(State::Down), &with_causes(error));
             }
-            Ok(_) if !self.is_checked => self.note(Sign::Connected, ""),
+            Ok(_) if !self.is_checked => self.record_health(Observation::Connected, ""),
             Ok(_) => {}
         }
         result
     }
 
-    pub fn note(&self, sign: Sign, cause: &str) {
-        match self.board.note(self.position, sign) {
+    pub fn record_health(&self, observation: Observation, cause: &str) {
+        match self.health.record(self.position, observation) {
             Some(false) => tracing::warn!(upstream = %self.address, cause, "upstream is down"),
             Some(true) => tracing::info!(upstream = %self.address, "upstream is back"),
             None => {}

@@ -7,10 +7,10 @@ use http::{Request, Response};
 use super::{
     Answer, Delivery, Upstreams,
     answer::Discarded,
-    budget::Slot,
+    budget::ConnectionPermit,
     lease::{Failure, Lease, unless_outranked},
     pool::Pool,
-    turns::{Schedule, Subject, Timing, Turn},
+    turns::{QueryInfo, Schedule, Timing, Turn},
 };
 use crate::{body::Body, error::Error};
 
@@ -21,9 +21,9 @@ pub struct Watcher {
 
 impl Upstreams {
     /// All watchers go to the best upstream, so that the limits on their cost hold for the cluster.
-    pub fn watcher(&self, subject: Subject) -> Watcher {
+    pub fn watcher(&self, info: QueryInfo) -> Watcher {
         let pool = self.best().clone();
-        Watcher { schedule: pool.turns.schedule(subject), pool }
+        Watcher { schedule: pool.turns.schedule(info), pool }
     }
 
     pub fn is_best(&self, watcher: &Watcher) -> bool {
@@ -37,18 +37,18 @@ impl Watcher {
     }
 
     /// The inner error is final. After the outer one, another upstream may do.
-    pub async fn turn(&mut self, timing: Timing) -> Result<Result<Turn, Error>, Failure> {
+    pub async fn turn(&mut self, timing: Timing) -> Result<Result<(ConnectionPermit, Turn), Error>, Failure> {
         unless_outranked(&self.pool, Some(&[]), pin!(self.schedule.turn(timing))).await.map_err(Failure::Unsent)
     }
 
     /// A blocking query changes nothing, whatever its method, so it may be given up after it was sent.
     pub async fn send(
         &self,
-        slot: Slot,
+        permit: ConnectionPermit,
         request: &mut Request<Body>,
         delivery: Delivery,
     ) -> Result<Response<Answer>, Failure> {
-        let sending = pin!(Lease::new(&self.pool, slot).send(request, delivery, None));
+        let sending = pin!(Lease::new(&self.pool, permit).send(request, delivery, None));
         unless_outranked(&self.pool, Some(&[]), sending).await.map_err(Failure::Unanswered)?.map(Answer::wrap)
     }
 

@@ -1,5 +1,7 @@
 //! Several upstreams and stale connections: a write is never sent twice.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use lab::{Cluster, Gate, Mock, Proxy, Wire, WireServer, crowd, free_port, reply};
 
 use crate::{assert_holds, proxy, proxy_with};
@@ -161,17 +163,27 @@ async fn a_write_leaves_an_upstream_that_drops_connection_attempts_but_not_one_t
     assert_eq!((proxy.get("/v1/jobs", "").await.text(), write(&proxy).await), ("second".into(), "second".into()));
 
     let (release, released) = tokio::sync::watch::channel(false);
-    let slow = Mock::start(move |_| {
+    let has_write = AtomicBool::new(false);
+    // It passes its health checks until it has the write, and from then on answers nothing.
+    let slow = Mock::start(move |request| {
+        let is_slow = has_write.fetch_or(request.method == "PUT", Relaxed) || request.method == "PUT";
         let mut released = released.clone();
-        async move { released.wait_for(|is_released| *is_released).await.map(|_| reply(200, &[], "slow")).unwrap() }
+        async move {
+            released.wait_for(|is_released| *is_released || !is_slow).await.unwrap();
+            reply(200, &[], "slow")
+        }
     })
     .await;
     let proxy = proxy_with(&slow.url, &["--upstream", &second.url]).await;
     second.take_seen();
-    let (answer, _) =
-        tokio::join!(write(&proxy), async { (health_becomes(&proxy, &slow.url, 0.0).await, release.send(true)) });
+    let (answer, ()) = tokio::join!(write(&proxy), async {
+        health_becomes(&proxy, &slow.url, 0.0).await;
+        assert_eq!(proxy.get("/v1/jobs", "").await.text(), "second");
+        release.send(true).unwrap();
+    });
     let writes = |mock: &Mock| mock.take_seen().iter().filter(|seen| seen.method == "PUT").count();
-    assert_eq!([writes(&slow), writes(&second)], if answer == "slow" { [1, 0] } else { [0, 1] });
+    assert_eq!(answer, "slow");
+    assert_eq!([writes(&slow), writes(&second)], [1, 0]);
 }
 
 #[tokio::test]

@@ -286,7 +286,8 @@ async fn stalled_readers_share_one_budget_hold_no_lookup_and_get_their_whole_lis
         (calm == 5).then_some(())
     })
     .await;
-    assert!(peak < 42e6, "{peak}");
+    // Without the budget they would hold 96 MiB.
+    assert!((f64::from(14 << 20)..=f64::from(28 << 20)).contains(&peak), "{peak}");
     for reader in readers {
         assert_all_right(cluster, &Reply::read(reader).await);
     }

@@ -30,10 +30,10 @@ fn waits(nomad: &Mock) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn slices_grow_to_eight_seconds_and_end_with_the_callers_wait() {
+async fn each_slice_repeats_the_query_and_the_last_ends_with_the_callers_wait() {
     let nomad = patient_nomad().await;
     let proxy = proxy_with(&nomad.url, &SCARCE).await;
-    let request = lab::client().post(format!("{}/v1/jobs/statuses?index=7&wait=25s&a=%20", proxy.url)).body("jobs");
+    let request = lab::client().post(format!("{}/v1/jobs/statuses?index=7&wait=3s&a=%20", proxy.url)).body("jobs");
     assert_eq!(lab::send(request).await.status, 404);
     let seen = nomad.take_seen();
     assert!(
@@ -42,8 +42,7 @@ async fn slices_grow_to_eight_seconds_and_end_with_the_callers_wait() {
     );
     let waits: Vec<u64> =
         seen.iter().map(|request| request.parameter("wait").unwrap().trim_end_matches("ms").parse().unwrap()).collect();
-    assert_eq!(waits[..4], [2000, 4000, 8000, 8000]);
-    assert!(waits.iter().sum::<u64>() <= 25_000, "{waits:?}");
+    assert!(matches!(waits[..], [2000, 1..=1000]), "{waits:?}");
 }
 
 #[tokio::test]
@@ -112,7 +111,7 @@ async fn half_a_turn(is_cut: bool) -> Mock {
 async fn a_turn_that_freezes_in_its_body_ends_with_the_callers_wait() {
     let nomad = half_a_turn(false).await;
     let proxy = proxy_with(&nomad.url, &SCARCE).await;
-    assert_eq!(proxy.get("/v1/jobs?index=7&wait=6s", "").await.text(), "news");
+    assert_eq!(proxy.get("/v1/jobs?index=7&wait=4s", "").await.text(), "news");
     assert_eq!(waits(&nomad), ["2000ms", "1ms"]);
 }
 

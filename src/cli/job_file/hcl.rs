@@ -98,11 +98,11 @@ pub async fn to_json(
                 }
                 Err(error) => error,
             };
-        let complaint = error.complaint().map_or("", |complaint| &complaint.text);
-        if let Some(name) = variable_that_takes_no_text(complaint).filter(|name| !structured.contains(name)) {
+        let error_answer = error.error_answer().map_or("", |error_answer| &error_answer.text);
+        if let Some(name) = variable_that_takes_no_text(error_answer).filter(|name| !structured.contains(name)) {
             structured.push(name);
             file = variables.to_file(job, &structured)?;
-        } else if set_aside_weaker(&mut file, complaint).is_none() {
+        } else if set_aside_weaker(&mut file, error_answer).is_none() {
             break error.cause("parse-job");
         }
     };
@@ -121,14 +121,14 @@ pub async fn to_json(
 }
 
 /// The `nomad` CLI reads a value as HCL only for a variable whose type is not text, and only Nomad knows the types.
-fn variable_that_takes_no_text(complaint: &str) -> Option<String> {
-    let (before, _) = complaint.split_once(" is not compatible with the variable's type constraint")?;
+fn variable_that_takes_no_text(error_answer: &str) -> Option<String> {
+    let (before, _) = error_answer.split_once(" is not compatible with the variable's type constraint")?;
     Some(before.rsplit(' ').next()?.into())
 }
 
 /// One file may not set a variable twice. Nomad says where the first setting is, and ignores it under another name.
-fn set_aside_weaker(file: &mut String, complaint: &str) -> Option<()> {
-    let (before, place) = complaint.split_once("\" was already set at ")?;
+fn set_aside_weaker(file: &mut String, error_answer: &str) -> Option<()> {
+    let (before, place) = error_answer.split_once("\" was already set at ")?;
     let name = before.rsplit('"').next()?;
     let line: usize = place.split_once(':')?.1.split_once(',')?.0.parse().ok()?;
     let start: usize = file.split_inclusive('\n').take(line.checked_sub(1)?).map(str::len).sum();

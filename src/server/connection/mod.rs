@@ -24,8 +24,8 @@ use super::{
 use crate::{net::Transport, route::Route};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a drain waits for a connection that has brought no request yet. Its caller could not tell
-/// a close from a failure, as one who reuses a connection can.
+/// How long a drain waits for a new connection's first request. Callers retry when a reused
+/// connection closes, but report a failure when a new one does.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(5);
 /// Limits a request's head, and how far we run ahead of a slow reader.
 const MAX_BUFFER: usize = 256 << 10;
@@ -104,7 +104,7 @@ async fn supervise<C: Future>(
     activity: &Arc<Activity>,
     draining: CancellationToken,
 ) {
-    // In a task of its own, its timer and token are not polled along with every request.
+    // The watchdog has its own task, so that its timer and token are not polled with every request.
     let watched = activity.clone();
     let watchdog = tokio::spawn(async move {
         let overdue = draining.run_until_cancelled(watched.overdue()).await;

@@ -9,37 +9,40 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{
-    budget::{Budget, Need, Slot},
+    budget::{Budget, ConnectionPermit, Purpose},
     pace::{History, LARGE_ANSWER, Pace, SHORTEST_SLICE, TURNS_PER_SECOND, USUAL_REST},
 };
 use crate::{
     cache::Cache,
     error::Error,
-    limit::{CallerId, Claim, Limiter, Rule},
+    limit::{CallerId, Limiter, PermitRequest, Rule},
     route::Probing,
 };
 
 /// The limit on turns is a limiter whose permits come back after this time.
-const TURN_WINDOW: Duration = Duration::from_millis(200);
-const TURNS_PER_WINDOW: u32 = TURNS_PER_SECOND / 5;
-/// A first or last turn is never held back, and later turns make room for so many of them.
+const TURN_WINDOW: Duration = Duration::from_millis(1000 / WINDOWS_PER_SECOND as u64);
+const WINDOWS_PER_SECOND: u32 = 5;
+const TURNS_PER_WINDOW: u32 = TURNS_PER_SECOND / WINDOWS_PER_SECOND;
+/// First and last turns are never held back. Those beyond the limit are a debt, up to this many,
+/// which slows later turns.
 const MAX_DEBT: u32 = 100;
-/// A query that returns within this time after it ended without news goes on with the same watch.
+/// A query that is sent again within this time after it ended without news counts as the same
+/// watcher.
 const RETURN_TIME: Duration = Duration::from_secs(2);
-/// A probe costs Nomad about a tenth of a large list. At one and a half times as many turns, the
-/// news comes sooner and most of the saving remains.
+/// A probe costs Nomad about a tenth of a large list. Probing 1.5 times as often as whole lists
+/// would be read brings news sooner, and still keeps most of that saving.
 const PROBES_PER_TWO_TURNS: u64 = 3;
 /// Where a probe misses some changes until its wait ends, it waits no longer than this.
 const BRIEF_PROBE: Duration = Duration::from_millis(500);
-/// The wait of a turn that only asks what is there.
+/// The wait of a poll, which is a turn that only asks for the present state.
 const NO_WAIT: Duration = Duration::from_millis(1);
 const ADVICE_AFTER: Duration = Duration::from_secs(60);
 /// Longer than any slice, so a pause of this length means that watchers have stopped taking turns.
 const END_OF_TURNS: Duration = Duration::from_secs(20);
-const MEMO_BYTES: u64 = 2 << 20;
+const CACHE_BYTES: u64 = 2 << 20;
 
 pub struct Turns {
     budget: Arc<Budget>,
@@ -50,14 +53,14 @@ pub struct Turns {
     sizes: Cache<u64, u64>,
     /// By query, when it last ended without news.
     endings: Cache<u64, Instant>,
-    /// The first and the latest quiet turn of the present spell.
-    spell: Mutex<Option<(Instant, Instant)>>,
+    /// When the current period of turn-taking began, and its latest turn without news.
+    busy_period: Mutex<Option<(Instant, Instant)>>,
     has_advised: AtomicBool,
 }
 
 /// What the schedule needs to know of a blocking query.
 #[derive(Clone, Copy)]
-pub struct Subject {
+pub struct QueryInfo {
     pub caller: CallerId,
     /// A hash of what it asks for, without its index and wait.
     pub target: u64,
@@ -68,7 +71,7 @@ pub struct Subject {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timing {
-    /// At once: it may be behind, or not allowed.
+    /// At once, because there may be news already, or the query may be refused.
     First,
     /// After its rest.
     Next,
@@ -80,20 +83,24 @@ pub enum Timing {
     Last { is_large: bool },
 }
 
+/// One request to Nomad for a watcher.
+#[derive(Clone, Copy)]
 pub struct Turn {
-    pub slot: Slot,
-    /// How long Nomad may hold it. `None` is for the rest of the caller's wait.
-    pub wait: Option<Duration>,
+    pub timing: Timing,
+    /// How long Nomad may hold it.
+    pub wait: Duration,
+    /// Its wait ends before the caller's does.
+    is_slice: bool,
     /// It asks for one entry of the list, only to see the index.
     pub is_probe: bool,
-    /// It has not waited, so the caller's own `wait` is still right.
-    pub is_prompt: bool,
+    /// It is the first turn, began at once and may take the whole wait, so the caller's own `wait` is still right.
+    pub may_go_as_sent: bool,
 }
 
 /// One watcher's schedule.
 pub struct Schedule {
     turns: Arc<Turns>,
-    subject: Subject,
+    info: QueryInfo,
     history: History,
     /// Of its whole answer, before compression. Zero while that is not known.
     size: u64,
@@ -107,11 +114,11 @@ impl Turns {
         Arc::new(Self {
             budget,
             pace: Mutex::default(),
-            rate: Limiter::new(TURNS_PER_WINDOW as usize, [Rule::SOLE_WITHOUT_SHARES], "a turn"),
+            rate: Limiter::new(TURNS_PER_WINDOW as usize, [Rule::SINGLE_USE_WITHOUT_SHARES], "a turn"),
             debt: AtomicU32::new(0),
-            sizes: Cache::new(MEMO_BYTES),
-            endings: Cache::new(MEMO_BYTES),
-            spell: Mutex::new(None),
+            sizes: Cache::new(CACHE_BYTES),
+            endings: Cache::new(CACHE_BYTES),
+            busy_period: Mutex::new(None),
             has_advised: AtomicBool::new(false),
         })
     }
@@ -120,13 +127,13 @@ impl Turns {
         self.pace.lock().watchers
     }
 
-    pub fn schedule(self: &Arc<Self>, subject: Subject) -> Schedule {
+    pub fn schedule(self: &Arc<Self>, info: QueryInfo) -> Schedule {
         let now = Instant::now();
-        let ending = self.endings.get(&subject.query(), now);
+        let ending = self.endings.get(&info.query(), now);
         self.pace.lock().watchers += 1;
         let mut schedule = Schedule {
             turns: self.clone(),
-            subject,
+            info,
             history: History::default(),
             size: 0,
             is_returning: ending.is_some_and(|ending| now - ending < RETURN_TIME),
@@ -145,8 +152,9 @@ impl Turns {
     }
 
     async fn wait_for_rate(&self, caller: CallerId) {
-        let permit = self.rate.wait(Claim::of(1, caller)).await;
-        // Paying one debt at a time halves the pace at worst, so newcomers cannot stop it.
+        let permit = self.rate.wait(PermitRequest::of(1, caller)).await;
+        // Each turn pays at most one debt, so a flood of new watchers can halve the pace but not
+        // stop it.
         let pays_debt = self.debt.fetch_update(Relaxed, Relaxed, |debt| debt.checked_sub(1)).is_ok();
         let window = if pays_debt { 2 * TURN_WINDOW } else { TURN_WINDOW };
         tokio::spawn(async move {
@@ -156,77 +164,124 @@ impl Turns {
     }
 
     fn count_urgent_turn(&self, caller: CallerId) {
-        if !self.rate.has_room(Claim::of(1, caller)) {
+        if !self.rate.has_room(PermitRequest::of(1, caller)) {
             _ = self.debt.fetch_update(Relaxed, Relaxed, |debt| Some(MAX_DEBT.min(debt + 1)));
         }
     }
 
     /// True once: when watchers have first taken turns for a minute.
     fn is_time_for_advice(&self, now: Instant) -> bool {
-        let mut spell = self.spell.lock();
-        let start = spell.filter(|&(_, latest)| now - latest < END_OF_TURNS).map_or(now, |(start, _)| start);
-        *spell = Some((start, now));
+        let mut busy_period = self.busy_period.lock();
+        let start = busy_period.filter(|&(_, latest)| now - latest < END_OF_TURNS).map_or(now, |(start, _)| start);
+        *busy_period = Some((start, now));
         now - start >= ADVICE_AFTER && !self.has_advised.swap(true, Relaxed)
     }
 }
 
-impl Subject {
+impl QueryInfo {
     fn query(&self) -> u64 {
         self.target ^ self.caller.rotate_left(32) ^ self.index
     }
 }
 
 impl Schedule {
-    /// Only a last turn can fail: any other waits until it is dropped.
-    pub async fn turn(&mut self, timing: Timing) -> Result<Turn, Error> {
+    /// Waits for a turn. If the caller's wait ends first, it gets its last turn instead, and only that can fail.
+    pub async fn turn(&mut self, mut timing: Timing) -> Result<(ConnectionPermit, Turn), Error> {
+        if !matches!(timing, Timing::Last { .. }) {
+            if let Ok(turn) = timeout_at(self.info.deadline, self.wait_for_turn(timing)).await {
+                return turn;
+            }
+            timing = Timing::Last { is_large: timing == Timing::ForLargeAnswer };
+        }
+        self.wait_for_turn(timing).await
+    }
+
+    /// The next turn's timing, or `None` if this turn's answer is the caller's.
+    pub fn after_answer(&self, turn: Turn, has_news: bool, is_ok: bool) -> Option<Timing> {
+        // An answer that comes early without news is from a route that doesn't block.
+        let is_quiet = turn.is_slice && !has_news && self.last_start.elapsed() >= turn.wait;
+        if turn.is_probe {
+            return Some(if is_quiet && is_ok { Timing::Next } else { Timing::ForNews });
+        }
+        if !self.is_last(turn) {
+            return is_quiet.then_some(Timing::Next);
+        }
+        if !has_news && self.size > 0 {
+            // The caller will probably ask the same again, and that query is then paced from its start.
+            self.turns.endings.insert(self.info.query(), Instant::now(), 0);
+        }
+        None
+    }
+
+    /// The next turn's timing, when this turn's answer is too large for its connection.
+    pub fn after_large_answer(&self, turn: Turn) -> Timing {
+        if self.is_last(turn) { Timing::Last { is_large: true } } else { Timing::ForLargeAnswer }
+    }
+
+    fn is_last(&self, turn: Turn) -> bool {
+        matches!(turn.timing, Timing::Last { .. }) || Instant::now() >= self.info.deadline
+    }
+
+    async fn wait_for_turn(&mut self, timing: Timing) -> Result<(ConnectionPermit, Turn), Error> {
         let turns = self.turns.clone();
-        let (budget, caller) = (&turns.budget, self.subject.caller);
-        // With a short wait, each return would cost Nomad a first turn beyond all limits.
+        let budget = &turns.budget;
+        let caller = self.info.caller;
+        // A caller with a short `wait` sends many first turns. They are paced too, or they would
+        // escape the limits.
         let is_paced = timing == Timing::Next || (timing == Timing::First && self.is_returning && turns.is_crowded());
         if is_paced {
             self.rest().await;
         } else {
             turns.count_urgent_turn(caller);
         }
-        let brief = |slot| (slot, Some(NO_WAIT));
-        let (slot, wait) = match timing {
-            Timing::Last { is_large: true } => brief(budget.take(Need::Transfer, caller).await?),
-            Timing::Last { is_large: false } => brief(budget.take_for_glance(caller).await?),
+        let brief = |permit| (permit, Some(NO_WAIT));
+        let (permit, wait) = match timing {
+            Timing::Last { is_large: true } => brief(budget.take(Purpose::Transfer, caller).await?),
+            Timing::Last { is_large: false } => brief(budget.take_for_poll(caller).await?),
             Timing::ForLargeAnswer => brief(budget.wait_for_transfer(caller).await),
             _ => match self.try_hold(timing, is_paced) {
                 Some(held) => held,
-                None if is_paced => (budget.wait_for_glance(caller).await, Some(SHORTEST_SLICE)),
-                None => brief(budget.wait_for_glance(caller).await),
+                None if is_paced => (budget.wait_for_poll(caller).await, Some(SHORTEST_SLICE)),
+                None => brief(budget.wait_for_poll(caller).await),
             },
         };
-        self.holds_slice = slot.is_long() && wait != Some(NO_WAIT);
+        self.holds_slice = permit.is_long() && wait != Some(NO_WAIT);
         self.last_start = Instant::now();
         self.recall_size();
-        let is_probe = matches!(timing, Timing::First | Timing::Next) && self.may_probe(wait);
-        Ok(Turn { is_prompt: timing == Timing::First && !is_paced && slot.is_long(), slot, wait, is_probe })
+        let remaining = self.info.deadline.saturating_duration_since(self.last_start);
+        // Nomad is told whole milliseconds.
+        let slice = wait.filter(|&wait| wait < remaining).map(|wait| Duration::from_millis(wait.as_millis() as u64));
+        let turn = Turn {
+            timing,
+            wait: slice.unwrap_or(remaining),
+            is_slice: slice.is_some(),
+            is_probe: matches!(timing, Timing::First | Timing::Next)
+                && slice.is_some_and(|slice| self.may_probe(slice)),
+            may_go_as_sent: timing == Timing::First && !is_paced && permit.is_long() && slice.is_none(),
+        };
+        Ok((permit, turn))
     }
 
     /// A long connection and its wait, if one is free and this turn may have it.
-    fn try_hold(&self, timing: Timing, is_paced: bool) -> Option<(Slot, Option<Duration>)> {
-        let (budget, caller) = (&self.turns.budget, self.subject.caller);
+    fn try_hold(&self, timing: Timing, is_paced: bool) -> Option<(ConnectionPermit, Option<Duration>)> {
+        let (budget, caller) = (&self.turns.budget, self.info.caller);
         if timing == Timing::First
             && self.turns.watchers() <= budget.limits.as_sent
-            && let Some(slot) = budget.try_take_as_sent(caller)
+            && let Some(permit) = budget.try_take_as_sent(caller)
         {
-            return Some((slot, None));
+            return Some((permit, None));
         }
         // In a crowd, an urgent turn would take the connection of one that has waited.
         if !is_paced && self.turns.is_crowded() {
             return None;
         }
-        let slot = budget.try_take_for_slice(caller)?;
+        let permit = budget.try_take_for_slice(caller)?;
         let room = budget.room_for_watchers();
         let pace = self.turns.pace.lock();
         let slice = pace.slice(self.history, room);
         // The last slice goes to the deadline, unless a whole period remains for another.
-        let is_last =
-            pace.watchers <= room && Instant::now() + slice + pace.period(self.history) >= self.subject.deadline;
-        Some((slot, if is_last { None } else { Some(slice) }))
+        let is_last = pace.watchers <= room && Instant::now() + slice + pace.period(self.history) >= self.info.deadline;
+        Some((permit, if is_last { None } else { Some(slice) }))
     }
 
     async fn rest(&self) {
@@ -236,18 +291,17 @@ impl Schedule {
         }
         let period = self.turns.pace.lock().period(self.history);
         let due = (Instant::now() + USUAL_REST).max(self.last_start + period);
-        // The last turn costs Nomad as much as any, so it needs its period too.
-        if period > USUAL_REST && due + period > self.subject.deadline {
+        // The last turn costs Nomad as much as any. If no whole period would be left before it,
+        // this turn is skipped.
+        if period > USUAL_REST && due + period > self.info.deadline {
             std::future::pending::<()>().await;
         }
         sleep_until(due).await;
-        self.turns.wait_for_rate(self.subject.caller).await;
+        self.turns.wait_for_rate(self.info.caller).await;
     }
 
-    fn may_probe(&self, wait: Option<Duration>) -> bool {
-        // A turn that runs to the deadline is the caller's answer.
-        let Some(wait) = wait.filter(|&wait| self.last_start + wait < self.subject.deadline) else { return false };
-        let hears_in_time = match self.subject.probing {
+    fn may_probe(&self, wait: Duration) -> bool {
+        let hears_in_time = match self.info.probing {
             Probing::Never => false,
             Probing::Briefly => wait <= BRIEF_PROBE,
             Probing::Always => true,
@@ -257,7 +311,7 @@ impl Schedule {
 
     fn recall_size(&mut self) {
         if self.size == 0 {
-            self.size = self.turns.sizes.get(&self.subject.target, Instant::now()).unwrap_or(0);
+            self.size = self.turns.sizes.get(&self.info.target, Instant::now()).unwrap_or(0);
         }
     }
 
@@ -266,13 +320,13 @@ impl Schedule {
         self.turns.pace.lock().set_cost(&mut self.history, cost);
     }
 
-    /// After a turn without news. `size` is that of its answer, unless it was a probe.
-    pub fn note_quiet_turn(&mut self, size: Option<u64>) {
-        if let Some(size) = size.filter(|&size| size != self.size) {
+    /// After a turn without news, whose answer had this size.
+    pub fn note_quiet_turn(&mut self, turn: Turn, size: u64) {
+        if !turn.is_probe && size != self.size {
             self.size = size;
-            self.turns.sizes.insert(self.subject.target, size, 0);
+            self.turns.sizes.insert(self.info.target, size, 0);
         }
-        self.set_cost(size.is_none());
+        self.set_cost(turn.is_probe);
         self.history.slices = self.history.slices.saturating_add(self.holds_slice.into());
         if self.turns.is_time_for_advice(Instant::now()) {
             tracing::warn!(
@@ -280,13 +334,6 @@ impl Schedule {
                 "blocking queries have taken turns for a minute, which costs Nomad a request for each; to end that, \
                  raise Nomad's limits.http_max_conns_per_client, then --max-upstream-connections"
             );
-        }
-    }
-
-    /// The wait has ended without news, so the caller will probably ask the same again.
-    pub fn note_quiet_ending(&self) {
-        if self.size > 0 {
-            self.turns.endings.insert(self.subject.query(), Instant::now(), 0);
         }
     }
 }

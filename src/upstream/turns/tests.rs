@@ -1,7 +1,7 @@
 //! The schedule of quiet watchers, on a paused clock. Nomad is a sleep.
 
 use futures_util::FutureExt;
-use tokio::{task::JoinSet, time::timeout_at};
+use tokio::task::JoinSet;
 
 use super::*;
 
@@ -26,44 +26,49 @@ struct Cost {
     turns_per_second: f64,
     bytes_per_second: f64,
     /// That a watcher went without a connection, in seconds.
-    longest_gap: f64,
+    longest_rest: f64,
 }
 
-fn subject(crowd: Crowd) -> Subject {
+fn info(crowd: Crowd) -> QueryInfo {
     let Crowd { caller, size, probing, wait, .. } = crowd;
-    Subject { caller, target: size, index: 1, deadline: Instant::now() + wait, probing }
+    QueryInfo { caller, target: size, index: 1, deadline: Instant::now() + wait, probing }
+}
+
+/// One query to a Nomad that has no news. The schedule decides when each turn comes, how long it
+/// waits and which is the last. `report` hears each turn, and how long it was waited for.
+async fn quiet_query(turns: &Arc<Turns>, crowd: Crowd, mut report: impl FnMut(Turn, Duration)) {
+    let mut schedule = turns.schedule(info(crowd));
+    let mut timing = Timing::First;
+    loop {
+        let since = Instant::now();
+        let (_permit, turn) = schedule.turn(timing).await.unwrap();
+        report(turn, since.elapsed());
+        sleep(turn.wait).await;
+        let Some(next) = schedule.after_answer(turn, false, true) else { return };
+        schedule.note_quiet_turn(turn, crowd.size);
+        timing = next;
+    }
 }
 
 /// Asks again whenever its wait has ended, for ever.
 async fn watch(turns: Arc<Turns>, crowd: Crowd, measured_from: Instant, cost: Arc<Mutex<Cost>>) {
-    loop {
-        let subject = subject(crowd);
-        let mut schedule = turns.schedule(subject);
-        let mut timing = Timing::First;
-        while Instant::now() < subject.deadline {
-            let since = Instant::now();
-            let turn = match timeout_at(subject.deadline, schedule.turn(timing)).await {
-                Ok(turn) => turn.unwrap(),
-                Err(_) => schedule.turn(Timing::Last { is_large: false }).await.unwrap(),
-            };
-            if Instant::now() > measured_from {
-                let mut cost = cost.lock();
-                cost.turns_per_second += 1.0 / 60.0;
-                cost.bytes_per_second += if turn.is_probe { 0.0 } else { crowd.size as f64 / 60.0 };
-                cost.longest_gap = cost.longest_gap.max(since.elapsed().as_secs_f64());
-            }
-            sleep_until(turn.wait.map_or(subject.deadline, |wait| subject.deadline.min(Instant::now() + wait))).await;
-            schedule.note_quiet_turn((!turn.is_probe).then_some(crowd.size));
-            timing = Timing::Next;
+    let measure = |turn: Turn, waited: Duration| {
+        if Instant::now() > measured_from {
+            let mut cost = cost.lock();
+            cost.turns_per_second += 1.0 / 60.0;
+            cost.bytes_per_second += if turn.is_probe { 0.0 } else { crowd.size as f64 / 60.0 };
+            cost.longest_rest = cost.longest_rest.max(waited.as_secs_f64());
         }
-        schedule.note_quiet_ending();
+    };
+    loop {
+        quiet_query(&turns, crowd, measure).await;
     }
 }
 
 async fn simulate<const N: usize>(crowds: [Crowd; N], streams: u64) -> [Cost; N] {
     let budget = Arc::new(Budget::new(90, false));
-    let _streams: Vec<Slot> =
-        (0..streams).map(|caller| budget.take(Need::Stream, caller).now_or_never().unwrap().unwrap()).collect();
+    let _streams: Vec<ConnectionPermit> =
+        (0..streams).map(|caller| budget.take(Purpose::Stream, caller).now_or_never().unwrap().unwrap()).collect();
     let turns = Turns::new(budget);
     let costs = crowds.map(|_| Arc::new(Mutex::new(Cost::default())));
     let mut watchers = JoinSet::new();
@@ -79,7 +84,7 @@ async fn simulate<const N: usize>(crowds: [Crowd; N], streams: u64) -> [Cost; N]
 
 #[tokio::test(start_paused = true)]
 async fn a_crowd_is_served_in_time_at_a_bounded_cost() {
-    for (count, size, streams, longest_gap) in [
+    for (count, size, streams, longest_rest) in [
         (60, 1000, 0, 0.0),
         (200, 1000, 0, 1.5),
         (1000, 1000, 0, 4.5),
@@ -90,7 +95,7 @@ async fn a_crowd_is_served_in_time_at_a_bounded_cost() {
     ] {
         let [cost] = simulate([crowd(count, size)], streams).await;
         assert!(cost.turns_per_second <= 275.0 && cost.bytes_per_second <= 25e6, "{count} of {size}: {cost:?}");
-        assert!(cost.turns_per_second > 0.0 && cost.longest_gap <= longest_gap, "{count} of {size}: {cost:?}");
+        assert!(cost.turns_per_second > 0.0 && cost.longest_rest <= longest_rest, "{count} of {size}: {cost:?}");
     }
 }
 
@@ -111,11 +116,11 @@ async fn the_bound_holds_for_short_waits_too() {
 async fn neither_large_lists_nor_another_callers_crowd_slow_the_rest() {
     let [small, large] = simulate([crowd(100, 1000), crowd(100, 2_000_000)], 0).await;
     assert!(
-        small.longest_gap < 2.0 && large.longest_gap > 5.0 && large.bytes_per_second <= 25e6,
+        small.longest_rest < 2.0 && large.longest_rest > 5.0 && large.bytes_per_second <= 25e6,
         "{small:?} {large:?}"
     );
     let [_, few] = simulate([crowd(3000, 1000), Crowd { caller: 1, ..crowd(5, 1000) }], 0).await;
-    assert!(few.longest_gap < 2.0, "{few:?}");
+    assert!(few.longest_rest < 2.0, "{few:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,24 +128,34 @@ async fn probes_take_the_place_of_large_lists_and_come_sooner() {
     let [whole] = simulate([crowd(300, 477_000)], 0).await;
     for probing in [Probing::Briefly, Probing::Always] {
         let [probed] = simulate([Crowd { probing, ..crowd(300, 477_000) }], 0).await;
-        assert!(probed.bytes_per_second == 0.0 && probed.longest_gap < whole.longest_gap, "{probed:?} {whole:?}");
+        assert!(probed.bytes_per_second == 0.0 && probed.longest_rest < whole.longest_rest, "{probed:?} {whole:?}");
     }
     let [held_for_long] = simulate([Crowd { probing: Probing::Briefly, ..crowd(60, 477_000) }], 0).await;
     assert!(held_for_long.bytes_per_second > 0.0);
 }
 
 #[tokio::test(start_paused = true)]
-async fn first_turns_go_as_sent_then_as_slices_then_as_glances() {
+async fn first_turns_go_as_sent_then_as_slices_then_as_polls() {
     let turns = Turns::new(Arc::new(Budget::new(90, false)));
     let mut taken = Vec::new();
     loop {
-        let mut schedule = turns.schedule(subject(crowd(1, 1000)));
+        let mut schedule = turns.schedule(info(crowd(1, 1000)));
         let Some(turn) = schedule.turn(Timing::First).now_or_never() else { break };
         taken.push((schedule, turn.unwrap()));
     }
-    let runs = taken.chunk_by(|(_, one), (_, next)| one.wait == next.wait).map(|run| (run[0].1.wait, run.len()));
-    assert_eq!(runs.collect::<Vec<_>>(), [(None, 20), (Some(Duration::from_secs(2)), 52), (Some(NO_WAIT), 10)]);
-    assert!(turns.budget.has_room(Need::Short, 0));
+    let waits: Vec<Duration> = taken.iter().map(|(_, (_, turn))| turn.wait).collect();
+    let runs: Vec<_> = waits.chunk_by(|one, next| one == next).map(|run| (run[0], run.len())).collect();
+    assert_eq!(runs, [(5 * MINUTE, 20), (Duration::from_secs(2), 52), (NO_WAIT, 10)]);
+    assert!(turns.budget.has_room(Purpose::Short, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn slices_grow_to_eight_seconds_and_end_with_the_callers_wait() {
+    let turns = Turns::new(Arc::new(Budget::new(3, false)));
+    let watcher = Crowd { wait: Duration::from_secs(25), ..crowd(1, 1000) };
+    let mut waits = Vec::new();
+    quiet_query(&turns, watcher, |turn, _| waits.push(turn.wait.as_secs_f64())).await;
+    assert_eq!(waits, [2.0, 4.0, 8.0, 8.0, 3.0]);
 }
 
 #[test]

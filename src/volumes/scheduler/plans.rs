@@ -164,13 +164,13 @@ async fn plan(client: &Client, namespace: &str, id: &str, mut job: Document) -> 
         Ok(plan) => return Ok(Outcome::Planned(plan)),
         Err(error) => error,
     };
-    let code = match (&error, error.complaint()) {
-        (_, Some(complaint)) if complaint.blames_the_request() => {
-            return Ok(Outcome::Rejected(complaint.text.split_whitespace().collect::<Vec<_>>().join(" ")));
+    let code = match (&error, error.error_answer()) {
+        (_, Some(error_answer)) if error_answer.blames_the_request() => {
+            return Ok(Outcome::Rejected(error_answer.text.split_whitespace().collect::<Vec<_>>().join(" ")));
         }
         (ReadError::Denied(_) | ReadError::NotFound, _) => Code::NotPlanned,
         // A gateway may let only GET through.
-        (_, Some(complaint)) if complaint.status == 405 => Code::NotPlanned,
+        (_, Some(error_answer)) if error_answer.status == 405 => Code::NotPlanned,
         _ => Code::ProblemsUnreadable,
     };
     let cause = error.cause(&format!("plan-job (or submit-job) in namespace {namespace:?}"));

@@ -46,8 +46,8 @@ impl Agent {
         let nomad = options.nomad.clone().unwrap_or_else(|| crate::nomad(crate::CURRENT));
         // Not under TMPDIR, which may be too long for the unix sockets inside.
         let directory = tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap().keep();
-        let doomed = directory.clone();
-        let clean_up = Some(Chore::new(move || reaper::remove_all(&doomed)));
+        let owned = directory.clone();
+        let clean_up = Some(Chore::new(move || reaper::remove_all(&owned)));
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
         let ports = Ports { http: free_port(), rpc: free_port(), serf: free_port() };
         configure(&directory, name, role, ports, options);

@@ -51,9 +51,9 @@ impl Proxy {
             }
         });
         let (pid, child) = (child.id(), Arc::new(Mutex::new(child)));
-        let doomed = child.clone();
+        let owned = child.clone();
         let clean_up = Chore::new(move || {
-            let mut child = doomed.lock().unwrap();
+            let mut child = owned.lock().unwrap();
             let _ = child.kill().and_then(|()| child.wait());
         });
         let proxy = Self { url, pid, child, log, _clean_up: clean_up };

@@ -21,15 +21,15 @@ use crate::{
 pub type Fetched = Result<Arc<Allocation>, ReadError>;
 type Fetch = BoxFuture<'static, Fetched>;
 
-/// It is cancelled when nobody waits for it any more.
-pub struct Flight {
+/// A read of one allocation. It is cancelled when nobody waits for it any more.
+pub struct PendingLookup {
     fetch: Shared<Fetch>,
-    /// Whether it waits for Nomad, and not for us.
+    /// True while it waits for Nomad, and false while it waits in one of our queues.
     progress: watch::Receiver<bool>,
-    /// As last reported.
+    /// The last value of `progress` that [`Self::next_event`] reported.
     pub is_at_nomad: bool,
     /// Another response started it.
-    pub is_borrowed: bool,
+    pub is_joined: bool,
 }
 
 /// The credentials, the allocation and its state, and whether the read is stale.
@@ -38,29 +38,29 @@ type Key = (Scope, String, Revision, bool);
 type Joinable = (WeakShared<Fetch>, watch::Receiver<bool>);
 
 #[derive(Default)]
-pub struct Flights(Mutex<HashMap<Key, Joinable>>);
+pub struct InFlight(Mutex<HashMap<Key, Joinable>>);
 
-impl Flights {
+impl InFlight {
     /// Joins the same lookup if it is under way, or else starts it for others to join.
-    pub fn join_or_start(&self, client: &Client, scope: Scope, stub: &Stub) -> Flight {
+    pub fn join_or_start(&self, client: &Client, scope: Scope, stub: &Stub) -> PendingLookup {
         let key = (scope, stub.id.clone(), stub.revision, client.caller.stale);
-        let mut flights = self.0.lock();
-        if let Some((fetch, progress)) = flights.get(&key)
+        let mut in_flight = self.0.lock();
+        if let Some((fetch, progress)) = in_flight.get(&key)
             && let Some(fetch) = fetch.upgrade().filter(|fetch| fetch.peek().is_none())
         {
-            return Flight { fetch, progress: progress.clone(), is_at_nomad: false, is_borrowed: true };
+            return PendingLookup { fetch, progress: progress.clone(), is_at_nomad: false, is_joined: true };
         }
-        if flights.len() == flights.capacity() {
-            // A flight's sender ends with it.
-            flights.retain(|_, (_, progress)| progress.has_changed().is_ok());
+        if in_flight.len() == in_flight.capacity() {
+            // Before the map grows, finished lookups are removed. Their progress channel is closed.
+            in_flight.retain(|_, (_, progress)| progress.has_changed().is_ok());
         }
-        let flight = Flight::start(client, stub);
-        flights.extend(flight.fetch.downgrade().map(|fetch| (key, (fetch, flight.progress.clone()))));
-        flight
+        let pending = PendingLookup::start(client, stub);
+        in_flight.extend(pending.fetch.downgrade().map(|fetch| (key, (fetch, pending.progress.clone()))));
+        pending
     }
 }
 
-impl Flight {
+impl PendingLookup {
     pub fn start(client: &Client, stub: &Stub) -> Self {
         let (report, progress) = watch::channel(false);
         let announced_at = match stub.revision {
@@ -69,7 +69,7 @@ impl Flight {
         };
         let fetch = fetch(client.clone(), stub.id.clone(), stub.namespace.clone(), announced_at, report);
         let fetch = fetch.instrument(tracing::debug_span!("lookup", allocation = stub.id));
-        Self { fetch: fetch.boxed().shared(), progress, is_at_nomad: false, is_borrowed: false }
+        Self { fetch: fetch.boxed().shared(), progress, is_at_nomad: false, is_joined: false }
     }
 
     /// Waits for its end, or until it starts or ceases to wait for Nomad.
@@ -78,7 +78,7 @@ impl Flight {
         tokio::select! {
             biased;
             fetched = &mut self.fetch => Some(fetched),
-            true = self.progress.wait_for(|now| *now != was_at_nomad).map(|moved| moved.is_ok()) => {
+            true = self.progress.wait_for(|now| *now != was_at_nomad).map(|changed| changed.is_ok()) => {
                 self.is_at_nomad = !was_at_nomad;
                 None
             }

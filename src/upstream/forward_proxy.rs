@@ -16,25 +16,31 @@ use crate::{
 
 /// The values of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. No `Debug` of them: they may hold a password.
 #[derive(Clone, Default)]
-pub struct DetourSettings(pub [String; 3]);
+pub struct ForwardProxySettings(pub [String; 3]);
 
-impl std::fmt::Debug for DetourSettings {
+impl std::fmt::Debug for ForwardProxySettings {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("DetourSettings")
+        f.write_str("ForwardProxySettings")
     }
 }
 
-pub struct Detour {
+pub struct ForwardProxy {
     pub host: String,
     pub port: u16,
     authorization: Option<HeaderValue>,
 }
 
-impl Detour {
-    /// As in Go, there is none to this machine.
-    pub fn to(address: &Address, DetourSettings([http, https, no]): &DetourSettings) -> Result<Option<Self>, String> {
+impl ForwardProxy {
+    /// As in Go, an address on this machine is never reached through a proxy.
+    pub fn to(
+        address: &Address,
+        ForwardProxySettings([http, https, no]): &ForwardProxySettings,
+    ) -> Result<Option<Self>, String> {
+        if address.is_local() {
+            return Ok(None);
+        }
         let matcher = Matcher::builder().http(http).https(https).no(no).build();
-        let target = address.to_string().parse::<Uri>().ok().filter(|_| !address.is_local());
+        let target = address.to_string().parse::<Uri>().ok();
         let Some(proxy) = target.and_then(|target| matcher.intercept(&target)) else { return Ok(None) };
         if proxy.uri().scheme_str() != Some("http") {
             return Err(format!(
@@ -65,9 +71,9 @@ impl Detour {
         let mut connection = Connection::over(to_proxy, Spelling::TitleCase).await?;
         let status =
             connection.exchange(request).await.map_err(|failure| io::Error::other(failure.into_error()))?.status();
-        let tunnel = connection.into_transport().filter(|_| status.is_success());
-        tunnel
-            .map(|(transport, _)| transport)
-            .ok_or_else(|| io::Error::other(format!("the proxy in HTTPS_PROXY answered {status}")))
+        match connection.into_transport() {
+            Some((transport, _)) if status.is_success() => Ok(transport),
+            _ => Err(io::Error::other(format!("the proxy in HTTPS_PROXY answered {status}"))),
+        }
     }
 }

@@ -37,12 +37,12 @@ struct Proof {
     groups: Weak<[Arc<Group>]>,
 }
 
-pub struct Knowledge {
+pub struct LookupCache {
     proofs: Cache<Key, Arc<[Proof]>>,
     groups: Interner<[Arc<Group>]>,
 }
 
-impl Knowledge {
+impl LookupCache {
     pub fn new() -> Self {
         Self { proofs: Cache::new(PROOF_BYTES), groups: Interner::new(GROUP_BYTES) }
     }
@@ -58,10 +58,10 @@ impl Knowledge {
         let mut proofs = vec![Proof { covers: sample.covers.clone(), groups }];
         if let Some(known) = self.proofs.get(&Key(scope, family), Instant::now()) {
             // A younger sibling with the same job covers all that an older one did.
-            let is_outdone = |proof: &Proof| {
+            let is_covered = |proof: &Proof| {
                 sample.covers.contains(proof.covers.start()) && sample.covers.contains(proof.covers.end())
             };
-            proofs.extend(known.iter().filter(|proof| !is_outdone(proof)).take(MAX_PROOFS - 1).cloned());
+            proofs.extend(known.iter().filter(|proof| !is_covered(proof)).take(MAX_PROOFS - 1).cloned());
         }
         let bytes = family.weight() + size_of_val(&proofs[..]);
         self.proofs.insert(Key(scope, family.owned()), proofs.into(), bytes);
