@@ -6,6 +6,18 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 PATH=$PATH:/usr/sbin
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 
+# Says what is about to be installed. On a terminal, it asks first.
+confirm_installing() {
+  echo "About to install $*" >&2
+  [[ -t 0 && -t 2 ]] || return 0
+  local answer
+  read -r -p "Go on? [y/N] " answer || true
+  [[ $answer == [yY]* ]] || {
+    echo "Nothing was installed." >&2
+    exit 1
+  }
+}
+
 # Installs these Debian packages, or says how.
 debian_packages() {
   local package missing=() as_root=()
@@ -13,7 +25,12 @@ debian_packages() {
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  ((EUID == 0)) || as_root=(sudo -n)
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    # Without a terminal, nobody could type a password.
+    [[ -t 0 ]] || as_root+=(-n)
+  fi
+  confirm_installing "with ${as_root[0]:+sudo }apt-get: ${missing[*]}"
   if ! "${as_root[@]}" apt-get update -qq ||
     ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null; then
     echo "Please install these, as Debian names them: ${missing[*]}" >&2
@@ -40,6 +57,7 @@ install_node() {
     echo "Please install Node.js 20.19 or later with npm, or micromamba so that conda-forge's build can be fetched." >&2
     exit 1
   fi
+  confirm_installing "Node.js from conda-forge into $prefix"
   rm -rf "$prefix"
   "$installer" create -y -q --override-channels -c conda-forge 'nodejs>=22' -p "$prefix" >/dev/null
 }
@@ -49,6 +67,7 @@ prometheus_tools() {
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-enrich/prometheus
   PATH=$PATH:$prefix/usr/bin
   ! { command -v promtool && command -v prometheus; } >/dev/null || return 0
+  confirm_installing "Debian's Prometheus into $prefix"
   mkdir -p "$prefix"
   ((EUID != 0)) || apt-get update -qq
   if ! (cd "$prefix" && apt-get download -qq prometheus && { apt-get download -qq promtool || true; }) 2>/dev/null; then
@@ -61,6 +80,7 @@ prometheus_tools() {
 javascript_tools() {
   has_node || install_node
   if [[ ! tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]]; then
+    echo "Installing the JavaScript tools into tests/browser/node_modules" >&2
     npm ci --prefix tests/browser --loglevel=error
   fi
 }

@@ -1,7 +1,7 @@
 //! The three shapes of an allocation in Nomad's answers, and what the field needs from each. Pure.
 
 use crate::{
-    resolve::{self, Placement, Requests},
+    resolve::{self, AllocationInfo, Requests},
     splice::{Members, Node, Object, Target},
 };
 
@@ -74,11 +74,11 @@ pub fn write_own_field(allocation: &Object, region: Option<&str>, field: &mut Ve
         "" | "null" => Requests::new(),
         json => serde_json::from_str(json).ok()?,
     };
-    let placement = Placement {
+    let allocation_info = AllocationInfo {
         name: &values.text(capture::NAME)?,
         namespace: &values.text(capture::NAMESPACE)?,
         node_id: &values.text(capture::NODE_ID)?,
     };
-    resolve::write_field(&requests, &placement, region, field);
+    resolve::write_field(&requests, &allocation_info, region, field);
     Some(())
 }

@@ -31,7 +31,8 @@ pub fn splice<'a>(
     framing: Framing,
     chunks: impl IntoIterator<Item = &'a [u8]>,
 ) -> (Vec<u8>, bool) {
-    let (mut splicer, mut output) = (Splicer::new(root, framing), Vec::new());
+    let mut splicer = Splicer::new(root, framing);
+    let mut output = Vec::new();
     let mut drain = |splicer: &mut Splicer| {
         std::iter::repeat_with(|| splicer.take())
             .take_while(|part| !part.is_empty())

@@ -58,7 +58,7 @@ pub fn split_index(name: &str) -> (&str, Option<u64>) {
 }
 
 /// What the field takes from the allocation itself.
-pub struct Placement<'a> {
+pub struct AllocationInfo<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
     pub node_id: &'a str,
@@ -89,10 +89,11 @@ pub struct ResolvedVolume {
 pub const UNKNOWN: &[u8] = b"null";
 
 /// Writes the value of `ResolvedVolumes`, as compact JSON. By hand, because a list has thousands.
-pub fn write_field(requests: &Requests, placement: &Placement, region: Option<&str>, json: &mut Vec<u8>) {
+pub fn write_field(requests: &Requests, allocation_info: &AllocationInfo, region: Option<&str>, json: &mut Vec<u8>) {
     json.push(b'{');
     for (position, (alias, request)) in requests.iter().enumerate() {
-        let (source, suffix) = (request.source.as_str(), request.suffix(placement.name));
+        let source = request.source.as_str();
+        let suffix = request.suffix(allocation_info.name);
         let text = |json: &mut Vec<u8>, before: &[u8], text: &str| {
             json.extend_from_slice(before);
             write_inside_quotes(text, json);
@@ -104,10 +105,10 @@ pub fn write_field(requests: &Requests, placement: &Placement, region: Option<&s
         text(json, br#"","Type":""#, &request.kind);
         json.extend_from_slice(if request.per_alloc { br#"","PerAlloc":true"# } else { br#"","PerAlloc":false"# });
         json.extend_from_slice(if request.read_only { br#","ReadOnly":true"# } else { br#","ReadOnly":false"# });
-        text(json, br#","Namespace":""#, placement.namespace);
+        text(json, br#","Namespace":""#, allocation_info.namespace);
         let page = match request.kind.as_str() {
-            CSI => Page::Csi { id: [source, suffix], namespace: placement.namespace },
-            HOST => Page::Node { id: placement.node_id },
+            CSI => Page::Csi { id: [source, suffix], namespace: allocation_info.namespace },
+            HOST => Page::Node { id: allocation_info.node_id },
             _ => {
                 json.extend_from_slice(br#"","UIPath":null}"#);
                 continue;
@@ -203,10 +204,10 @@ mod tests {
     #[test]
     fn the_field_has_the_documented_members_in_order() {
         let requests = Requests::from([("d".into(), request(CSI, "web/é?", true))]);
-        let placement = Placement { name: "web.app[0]", namespace: "prod", node_id: "n" };
+        let allocation_info = AllocationInfo { name: "web.app[0]", namespace: "prod", node_id: "n" };
         let field = |requests: &Requests| {
             let mut json = Vec::new();
-            write_field(requests, &placement, Some("eu&1"), &mut json);
+            write_field(requests, &allocation_info, Some("eu&1"), &mut json);
             String::from_utf8(json).unwrap()
         };
         assert_eq!(

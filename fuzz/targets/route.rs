@@ -17,12 +17,15 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [method, target @ ..] = data else { return };
     let method = &METHODS[usize::from(*method) % METHODS.len()];
     let Some(original) = request(method, target) else { return };
-    let (route, path) = (Route::of(&original), original.uri().path());
+    let route = Route::of(&original);
+    let path = original.uri().path();
     assert!(!route.is_read || method.is_safe(), "a write could be repeated");
 
     // Nomad decodes the path, so no spelling of it may get past the guard or the table.
     let respelled = format!("{}?{}", path.replace('o', "%6F"), original.uri().query().unwrap_or_default());
-    if let Some(respelled) = request(method, respelled.as_bytes()).filter(|_| !path.contains('%')) {
+    if !path.contains('%')
+        && let Some(respelled) = request(method, respelled.as_bytes())
+    {
         assert_eq!(format!("{:?}", Route::of(&respelled)), format!("{route:?}"));
     }
 

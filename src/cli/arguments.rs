@@ -61,7 +61,7 @@ fn takes_next_word(command: &Command, name: &str) -> bool {
     find(command, name).is_some_and(|flag| flag.get_action().takes_values() && !flag.is_require_equals_set())
 }
 
-/// In `--job $EMPTY --check`, the value was forgotten.
+/// Such a word is not taken as a value: in `--job $EMPTY --check`, the value is missing.
 fn is_flag_with_two_dashes(command: &Command, word: &OsString) -> bool {
     let flag = word.to_str().and_then(|word| word.strip_prefix("--"));
     flag.and_then(|flag| find(command, flag.split('=').next()?)).is_some()

@@ -13,7 +13,7 @@ pub fn run(map: &VolumeMap, is_proposal: bool, is_strict: bool) -> Result<ExitCo
     table::problems(&map.volumes).for_each(|problem| report(&format!("warning: {problem}")));
     // What a job file leaves behind is shown, and not judged.
     let is_judged =
-        |row: &&Row| !is_proposal || row.wanted_by.iter().any(|want| want.ask.is_proposed && !want.is_standby());
+        |row: &&Row| !is_proposal || row.wanted_by.iter().any(|want| want.requester.is_proposed && !want.is_standby());
     let count = |test: &dyn Fn(&Row) -> bool| {
         map.volumes.iter().filter(is_judged).filter(|row| !row.is_forgotten() && test(row)).count()
     };

@@ -11,21 +11,21 @@ use super::{Failure, flags, settings, sources::Sources};
 use crate::{
     body,
     error::{Error, with_causes},
-    upstream::{self, Address, Delivery, Need, TlsSettings, Upstreams},
+    upstream::{self, Address, Delivery, Purpose, TlsSettings, Upstreams},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(mut sources: Sources) -> Result<(), Failure> {
     let mut address = settings::listen_address(&mut sources);
-    let (uses_tls, demands_certificate) =
-        (sources.is_set(&flags::LISTEN_CERT), sources.is_set(&flags::LISTEN_CLIENT_CA));
+    let uses_tls = sources.is_set(&flags::LISTEN_CERT);
+    let demands_certificate = sources.is_set(&flags::LISTEN_CLIENT_CA);
     sources.finish(())?;
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
     }
     let result = if demands_certificate {
-        // We have none to show, so an open port is all that can be checked.
+        // This command has no client certificate, so it can only check that the port is open.
         std::net::TcpStream::connect_timeout(&address, TIMEOUT).map(drop).map_err(|error| error.to_string())
     } else {
         let asking = async { tokio::time::timeout(TIMEOUT, ask(address, uses_tls)).await };
@@ -45,7 +45,7 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
     })?;
     let mut request = Request::new(body::empty());
     *request.uri_mut() = Uri::from_static("/_enrich/health");
-    match proxy.send(Need::Short, 0, &mut request, Delivery::Once).await {
+    match proxy.send(Purpose::Short, 0, &mut request, Delivery::Once).await {
         Ok(response) if response.status() == StatusCode::OK => Ok(()),
         Ok(response) => Err(format!("it answered {}", response.status())),
         Err(Error::Unreachable(cause)) => Err(format!("cannot reach {cause}")),

@@ -51,7 +51,8 @@ pub fn run() -> ExitCode {
     let variables =
         std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let words: Vec<OsString> = std::env::args_os().collect();
-    // In a pipe only the shell's status counts, and an empty script succeeds.
+    // With `--commands | sh`, only the shell's status counts, and an empty script would succeed. So
+    // a failure prints a script that fails.
     let fail_the_script = |status: u8| {
         if arguments::asks_for_script(&words) {
             _ = print(&format!("exit {status}\n"));

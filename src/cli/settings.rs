@@ -39,7 +39,8 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(mut sources: Sources) -> Result<Self, Vec<String>> {
-        let (listen, upstream) = (listen_address(&mut sources), upstream_settings(&mut sources, str::to_owned));
+        let listen = listen_address(&mut sources);
+        let upstream = upstream_settings(&mut sources, str::to_owned);
         let client_ca = sources.value(&flags::LISTEN_CLIENT_CA);
         if client_ca.is_some() && !sources.is_set(&flags::LISTEN_CERT) {
             sources.complain("--listen-client-ca needs --listen-cert and --listen-key");
@@ -86,7 +87,7 @@ pub fn listen_address(sources: &mut Sources) -> SocketAddr {
     sources.parsed(&flags::LISTEN, socket_address).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into())
 }
 
-/// `prepare` may take from an address what the server would refuse.
+/// `prepare` is applied to each address first. The `volumes` command uses it to remove a password.
 pub fn upstream_settings(sources: &mut Sources, prepare: fn(&str) -> String) -> upstream::Settings {
     let parse = |text: &str| {
         let text = prepare(text);

@@ -38,10 +38,8 @@ impl<'a> Sources<'a> {
             // The parser's own report quotes the line, which may hold an address with a password.
             text.parse::<toml::Table>().map_err(|error| {
                 let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-                let (line, key) = (
-                    before.matches('\n').count() + 1,
-                    before.rsplit('\n').next().and_then(|line| line.split_once('=')),
-                );
+                let line = before.matches('\n').count() + 1;
+                let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
                 let key = key.map(|(key, _)| format!(" ({})", key.trim())).unwrap_or_default();
                 format!("{name}, line {line}{key}, is not valid TOML: {}", error.message())
             })

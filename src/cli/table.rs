@@ -32,9 +32,9 @@ pub fn table(map: &VolumeMap, colour: bool) -> String {
                 Some(row) if colour && column == STATUS_COLUMN => style(row),
                 _ => Style::new(),
             };
-            let gap =
+            let padding =
                 if column + 1 == line.len() { "\n".into() } else { " ".repeat(widths[column] - cell.width() + 2) };
-            text += &format!("{style}{cell}{style:#}{gap}");
+            text += &format!("{style}{cell}{style:#}{padding}");
         }
     }
     text
@@ -110,7 +110,8 @@ pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
         .filter_map(|row| Some(format!("kept: {}: {}", row.volume_name, row.kept_because.as_ref()?)))
         .collect();
     kept.dedup();
-    let problems = problems(&map.volumes).filter(|_| with_problems).map(|problem| format!("problem: {problem}"));
+    let rows_with_problems = if with_problems { map.volumes.as_slice() } else { &[] };
+    let problems = problems(rows_with_problems).map(|problem| format!("problem: {problem}"));
     let hidden = map.volumes.iter().any(|row| map.may_have_hidden_user(row)).then(|| format!("* {HIDDEN_NAMESPACES}"));
     let lines: String =
         hints.chain(kept).chain(problems).chain(hidden).map(|line| format!("{}\n", printable(&line))).collect();
@@ -119,7 +120,9 @@ pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
 
 pub fn details(row: &Row) -> String {
     let mut facts: Vec<(&str, String)> = Vec::new();
-    facts.extend(row.volume_id.clone().filter(|_| row.kind == Kind::Host).map(|id| ("ID", id.into())));
+    if row.kind == Kind::Host {
+        facts.extend(row.volume_id.clone().map(|id| ("ID", id.into())));
+    }
     facts.extend(row.node_id.clone().map(|id| ("Node", id.into())));
     facts.extend(row.host_path.clone().map(|path| ("Host path", path)));
     facts.extend(row.name.clone().map(|name| ("Name", name.into())));
@@ -148,9 +151,9 @@ pub fn details(row: &Row) -> String {
         ("Last user", format!("{} ({}, {}) until {}", user.name, user.id, user.client_status, user.ended_at))
     }));
 
-    let place = row.namespace.as_ref().map_or(String::new(), |namespace| format!(" in {namespace}"));
+    let namespace = row.namespace.as_ref().map_or(String::new(), |namespace| format!(" in {namespace}"));
     let lines: String = facts.iter().map(|(label, value)| format!("  {label:<12} {}\n", printable(value))).collect();
-    format!("\n{}{}\n{lines}", printable(&row.volume_name), printable(&place))
+    format!("\n{}{}\n{lines}", printable(&row.volume_name), printable(&namespace))
 }
 
 #[cfg(test)]

@@ -22,8 +22,8 @@ fn upstreams(arguments: &str, variables: &[(&str, &str)], file: &str) -> String 
 
 #[test]
 fn a_flag_beats_its_variable_the_file_nomads_variable_and_the_default() {
-    let (variables, file) =
-        ([("NOMAD_ADDR", "nomad:1"), ("NOMAD_ENRICH_UPSTREAM", "a:1, b:1,a:1")], "upstream = ['file:1']");
+    let variables = [("NOMAD_ADDR", "nomad:1"), ("NOMAD_ENRICH_UPSTREAM", "a:1, b:1,a:1")];
+    let file = "upstream = ['file:1']";
     assert_eq!(upstreams("serve --upstream flag:1 --upstream flag:2", &variables, file), "http://flag:1 http://flag:2");
     assert_eq!(upstreams("--upstream flag:1 serve", &variables, file), "http://flag:1");
     assert_eq!(upstreams("", &variables, file), "http://a:1 http://b:1");

@@ -53,9 +53,10 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
     let mut proposal = None;
     if let Some(name) = arguments.get_one::<String>("job-file") {
         let file = runtime.block_on(job_file::read(name, &variables, &client, &selection.namespace))?;
-        proposal = Some(aim_at(file, &mut selection, &mut client.caller)?);
+        proposal = Some(select_job_of(file, &mut selection, &mut client.caller)?);
     }
-    let (is_proposal, mapper) = (proposal.is_some(), Mapper::new(Lookups::new()));
+    let is_proposal = proposal.is_some();
+    let mapper = Mapper::new(Lookups::new());
     let map =
         runtime.block_on(with_progress(mapper.map(&client, &selection, proposal))).map_err(|error| match error {
             Error::Forbidden(_) if !client.caller.has_token() => format!("{error}; set NOMAD_TOKEN"),
@@ -67,12 +68,16 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
     let (unmatched, warnings): (Vec<_>, Vec<_>) =
         map.warnings.iter().partition(|warning| warning.code == Code::NoMatch);
     if unmatched.is_empty() {
-        print(&match () {
-            () if arguments.get_flag("json") => json(&map),
-            () if arguments.get_flag("prometheus") => prometheus::encode(&map),
-            () if selection.has_commands => volumes::script(&map),
-            () => text(&map, &selection, colour, !arguments.get_flag("check")),
-        })?;
+        let output = if arguments.get_flag("json") {
+            json(&map)
+        } else if arguments.get_flag("prometheus") {
+            prometheus::encode(&map)
+        } else if selection.has_commands {
+            volumes::script(&map)
+        } else {
+            text(&map, &selection, colour, !arguments.get_flag("check"))
+        };
+        print(&output)?;
     }
     warnings.iter().for_each(|warning| report(&format!("warning: {}", warning.message)));
     if let Some(expected) = expected {
@@ -105,7 +110,7 @@ fn selection(sources: &mut Sources, arguments: &ArgMatches, credentials: &Creden
         },
         statuses: statuses.map_err(|problem| sources.complain(format!("--status: {problem}"))).unwrap_or_default(),
         has_commands: arguments.get_flag("commands"),
-        // Metrics are written again and again, and a plan is dear to Nomad.
+        // Metrics are written again and again, and a plan is too costly for that.
         asks_scheduler: arguments.get_flag("strict")
             || (arguments.contains_id("drain") && !arguments.get_flag("prometheus")),
         ..Selection::default()
@@ -161,9 +166,10 @@ fn tls_flags(sources: &Sources) -> Vec<String> {
     words
 }
 
-/// Turns the view to the file's job, namespace and region, and says which they are.
-fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Caller) -> Result<Proposal, String> {
-    let (id, mut others) = (file.id.clone(), file.regions.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>());
+/// Selects the file's job, namespace and region, and reports which they are.
+fn select_job_of(file: job_file::JobFile, selection: &mut Selection, caller: &mut Caller) -> Result<Proposal, String> {
+    let id = file.id.clone();
+    let mut others = file.regions.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>();
     selection.namespace = file.namespace.clone().unwrap_or(selection.namespace.clone());
     if selection.namespace == "*" {
         return Err("the job names no namespace, and * is none; give --namespace".into());
@@ -175,13 +181,14 @@ fn aim_at(file: job_file::JobFile, selection: &mut Selection, caller: &mut Calle
     }
     let document = file.document.clone();
     let (region, job) = file.in_region(caller.region.take());
-    let place = region.as_ref().map_or("the agent's own region".into(), |name| format!("region {name:?}"));
-    report(&format!("checking job {id:?} in namespace {:?} of {place}", selection.namespace));
+    let region_name = region.as_ref().map_or("the agent's own region".into(), |name| format!("region {name:?}"));
+    report(&format!("checking job {id:?} in namespace {:?} of {region_name}", selection.namespace));
     others.retain(|name| Some(name) != region.as_ref());
     if !others.is_empty() {
         report(&format!("warning: the job also runs in {}; check each with --region", others.join(", ")));
     }
-    (selection.job, caller.region) = (Some(id), region);
+    selection.job = Some(id);
+    caller.region = region;
     Ok(Proposal { job, document })
 }
 
@@ -214,6 +221,9 @@ fn text(map: &VolumeMap, selection: &Selection, colour: bool, with_problems: boo
     if map.volumes.is_empty() {
         return format!("No volumes to show in namespace {:?}.\n", selection.namespace);
     }
-    let details: String = map.volumes.iter().filter(|_| selection.wants_details()).map(table::details).collect();
-    table::table(map, colour) + &details + &table::footnotes(map, with_problems)
+    let mut text = table::table(map, colour);
+    if selection.wants_details() {
+        text.extend(map.volumes.iter().map(table::details));
+    }
+    text + &table::footnotes(map, with_problems)
 }

@@ -90,7 +90,9 @@ impl HttpBody for Inflating {
 /// Returns the whole body, and whether its start is valid gzip. This has to be known before the
 /// head is sent, because a bad body is passed through with Nomad's own `Content-Encoding`.
 pub async fn check_start(mut source: Body) -> (Body, bool) {
-    let (mut start, mut failure, mut ended) = (Vec::new(), None, false);
+    let mut start = Vec::new();
+    let mut failure = None;
+    let mut ended = false;
     while start.len() < TRIAL && !ended && failure.is_none() {
         match tokio::time::timeout(TRIAL_PAUSE, source.frame()).await {
             Ok(Some(Ok(frame))) => start.extend(frame.into_data().unwrap_or_default()),

@@ -24,7 +24,8 @@ struct Listed {
 /// Job versions by allocation ID. It leaves out evaluations that it cannot read, and those with so
 /// few allocations that all their lookups can run at once.
 pub async fn job_versions(client: &Client, stubs: &[Stub]) -> HashMap<String, u64> {
-    let (mut sizes, mut versions) = (HashMap::<_, usize>::new(), HashMap::new());
+    let mut sizes = HashMap::<_, usize>::new();
+    let mut versions = HashMap::new();
     // A follower that lags may list a version from before the event.
     if client.caller.stale {
         return versions;

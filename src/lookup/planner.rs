@@ -113,7 +113,8 @@ impl Planner {
 
     /// Returns the other members that the answer serves. `serves` is `None` if the allocation has changed since.
     pub fn succeeded(&mut self, lookup: Lookup, serves: Option<impl Fn(Member) -> bool>, now: Instant) -> Vec<Member> {
-        (self.stalled, self.since) = (Duration::ZERO, now);
+        self.stalled = Duration::ZERO;
+        self.since = now;
         let family = self.end(lookup);
         let mut served = Vec::new();
         match serves {
@@ -164,15 +165,18 @@ mod tests {
     /// lookups, and how often each member was told something.
     fn run(families: Vec<Vec<Member>>, fates: &[u8]) -> (usize, usize, Vec<usize>) {
         let now = Instant::now();
-        let (mut planner, mut told) = (Planner::new(families, TIMEOUT, Duration::ZERO, now), vec![0; fates.len()]);
-        let (mut rounds, mut lookups) = (0, 0);
+        let mut planner = Planner::new(families, TIMEOUT, Duration::ZERO, now);
+        let mut told = vec![0; fates.len()];
+        let mut rounds = 0;
+        let mut lookups = 0;
         loop {
             let round: Vec<Lookup> = std::iter::from_fn(|| planner.next()).collect();
             if round.is_empty() {
                 return (rounds, lookups, told);
             }
             assert!(round.len() <= MAX_AT_ONCE);
-            (rounds, lookups) = (rounds + 1, lookups + round.len());
+            rounds += 1;
+            lookups += round.len();
             for lookup in round {
                 let members = match fates[lookup.member] {
                     fate @ 0..2 => {
@@ -217,7 +221,8 @@ mod tests {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let mut planner = Planner::new(families(2, 2), TIMEOUT, Duration::ZERO, start);
-        let (first, _) = (planner.next().unwrap(), planner.next());
+        let first = planner.next().unwrap();
+        let _ = planner.next();
         assert_eq!(planner.deadline(), None);
         planner.note_progress(true, at(10));
         planner.note_progress(false, at(11));

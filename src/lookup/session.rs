@@ -62,7 +62,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(lookups: Arc<Lookups>, client: Client, source: Source, stubs_prove_access: bool) -> Self {
-        let (scope, learned) = (client.caller.scope(), HashMap::new());
+        let scope = client.caller.scope();
+        let learned = HashMap::new();
         Self {
             lookups,
             client,
@@ -103,7 +104,8 @@ impl Session {
     }
 
     pub fn forget(&mut self) {
-        (self.learned, self.learned_bytes) = (HashMap::new(), 0);
+        self.learned = HashMap::new();
+        self.learned_bytes = 0;
     }
 
     fn learn(&mut self, stub: &Stub, sample: &Sample) {
@@ -173,7 +175,9 @@ impl Session {
 
     /// Answers what is already known, and groups the rest in the order of first appearance.
     fn families(&mut self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
-        let (mut families, mut positions, now) = (Vec::<Vec<Member>>::new(), HashMap::new(), Instant::now());
+        let mut families = Vec::<Vec<Member>>::new();
+        let mut positions = HashMap::new();
+        let now = Instant::now();
         for (member, stub) in stubs.iter().enumerate() {
             if let Some(groups) = self.known(stub, now) {
                 outcomes[member] = outcome(stub, groups);
@@ -229,7 +233,8 @@ impl Session {
                 return;
             }
         };
-        let (stub, sample) = (&stubs[lookup.member], Sample::of(&full));
+        let stub = &stubs[lookup.member];
+        let sample = Sample::of(&full);
         let order = stub.compare(&full);
         outcomes[lookup.member] = match order {
             // A follower that lags may show volumes that the allocation no longer has.

@@ -5,7 +5,7 @@ use std::{borrow::Cow, cmp::Ordering, ops::RangeInclusive, sync::Arc};
 use crate::{
     allocation::{self, capture},
     nomad::{self, AllocationStub, Group},
-    resolve::{self, Placement},
+    resolve::{self, AllocationInfo},
     splice::Object,
 };
 
@@ -170,8 +170,11 @@ impl<Text: AsRef<str>> Stub<Text> {
     }
 
     pub fn write_field(&self, group: &Group, region: Option<&str>, field: &mut Vec<u8>) {
-        let placement =
-            Placement { name: self.name.as_ref(), namespace: self.namespace.as_ref(), node_id: self.node_id.as_ref() };
-        resolve::write_field(&group.volumes, &placement, region, field);
+        let allocation_info = AllocationInfo {
+            name: self.name.as_ref(),
+            namespace: self.namespace.as_ref(),
+            node_id: self.node_id.as_ref(),
+        };
+        resolve::write_field(&group.volumes, &allocation_info, region, field);
     }
 }

@@ -255,7 +255,8 @@ impl Client {
         let reading = async {
             let sending = self.upstreams.send_reporting(purpose, self.caller.id, &mut request, delivery, report);
             let (head, mut answer) = sending.await?.into_parts();
-            let (mut body, mut large_permit) = (Vec::new(), None);
+            let mut body = Vec::new();
+            let mut large_permit = None;
             while let Some(frame) = answer.frame().await {
                 let data = frame.map_err(|error| failed(path, error))?.into_data().unwrap_or_default();
                 let limit = match fetch {

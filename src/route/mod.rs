@@ -89,7 +89,8 @@ impl Hold {
 
 impl Route {
     pub fn of<B>(request: &Request<B>) -> Self {
-        let (method, raw_path) = (request.method(), request.uri().path());
+        let method = request.method();
+        let raw_path = request.uri().path();
         if raw_path.strip_prefix("/_enrich").is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
             return Self { treatment: Treatment::Own, hold: Hold::Brief, is_read: false };
         }

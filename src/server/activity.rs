@@ -62,11 +62,13 @@ impl Activity {
 
     /// Never returns while a request is open, however quiet it is.
     pub async fn overdue(&self) -> Overdue {
-        let (mut idle, mut in_head) = (Duration::ZERO, Duration::ZERO);
+        let mut idle = Duration::ZERO;
+        let mut in_head = Duration::ZERO;
         loop {
             tokio::time::sleep(TICK).await;
             if self.had_request.swap(false, Relaxed) || self.open_requests.load(Relaxed) > 0 {
-                (idle, in_head) = (Duration::ZERO, Duration::ZERO);
+                idle = Duration::ZERO;
+                in_head = Duration::ZERO;
             } else if self.head_begun.load(Relaxed) {
                 in_head += TICK;
             } else {

@@ -184,7 +184,8 @@ async fn on_own_thread<T: Send + 'static>(
 ) -> Result<T, Error> {
     let cancellation = CancellationToken::new();
     let _cancel_on_drop = cancellation.clone().drop_guard();
-    let (runtime, work) = (Handle::current(), Box::pin(work));
+    let runtime = Handle::current();
+    let work = Box::pin(work);
     let thread = tokio::task::spawn_blocking(move || {
         let outcome = runtime.block_on(cancellation.run_until_cancelled(work));
         // The allocator reuses only part of what a map has freed, so the next one would raise the peak by half.

@@ -92,7 +92,8 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     let (listener, address) =
         listen(settings.listen).map_err(|error| format!("cannot listen on {}: {error}", settings.listen))?;
 
-    let (tasks, draining) = (upstreams.tasks.clone(), CancellationToken::new());
+    let tasks = upstreams.tasks.clone();
+    let draining = CancellationToken::new();
     let lookups = Lookups::new();
     let maps = Arc::new(Maps::new(Mapper::new(lookups.clone())));
     tokio::spawn(upstreams.clone().run_maintenance());

@@ -149,10 +149,10 @@ fn shape(node: &Node) -> Value {
         Node::Target(_) => json!({ "$ref": "#/components/schemas/Allocation" }),
         Node::Array(element) => json!({ "type": ["array", "null"], "items": shape(element) }),
         Node::Object(members) => {
-            let properties: Value = members.places.iter().map(|(name, node)| (*name, shape(node))).collect();
+            let properties: Value = members.nodes.iter().map(|(name, node)| (*name, shape(node))).collect();
             json!({ "type": ["object", "null"], "properties": properties })
         }
-        Node::Record(..) | Node::Value(_) | Node::Added => json!({}),
+        Node::Record(..) | Node::Capture(_) | Node::Added => json!({}),
     }
 }
 

@@ -32,7 +32,8 @@ pub struct Socket {
 impl Socket {
     /// Waits for the first line, which tells the protocol and may need mending.
     pub async fn open(mut stream: Transport, activity: Arc<Activity>) -> io::Result<Self> {
-        let (mut start, mut searched) = (Vec::with_capacity(1024), 0);
+        let mut start = Vec::with_capacity(1024);
+        let mut searched = 0;
         while start.len() < MAX_FIRST_LINE && !start[searched..].contains(&b'\n') && !is_tls_hello(&start) {
             searched = start.len();
             if stream.read_buf(&mut start).await? == 0 {

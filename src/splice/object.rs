@@ -25,7 +25,9 @@ impl Object {
         self.json.reserve(1024);
         self.records.clear();
         self.captures = Default::default();
-        (self.target, self.has_member, self.is_too_large) = (Some(target), false, false);
+        self.target = Some(target);
+        self.has_member = false;
+        self.is_too_large = false;
     }
 
     #[inline]

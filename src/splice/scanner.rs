@@ -244,7 +244,8 @@ impl Scanner {
         value: &'a [u8],
         rest: &'a [u8],
     ) -> (State, &'a [u8]) {
-        let (mut unfinished, mut valid) = (state, true);
+        let mut unfinished = state;
+        let mut valid = true;
         let length = match state {
             State::InString => self.skip.string(simd, rest),
             State::InContainer { closer } => {

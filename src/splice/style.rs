@@ -36,7 +36,9 @@ fn new_line(indent: usize, output: &mut BytesMut) {
 
 /// As Go indents, with an empty object or array on one line.
 fn write_pretty(value: &[u8], mut indent: usize, output: &mut BytesMut) {
-    let (mut in_string, mut is_escaped, mut has_opened) = (false, false, false);
+    let mut in_string = false;
+    let mut is_escaped = false;
+    let mut has_opened = false;
     output.extend_from_slice(b" ");
     for &byte in value {
         let is_closing = !in_string && matches!(byte, b'}' | b']');

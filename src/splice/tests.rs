@@ -191,7 +191,8 @@ proptest! {
 #[test]
 fn text_behind_a_gap_comes_out_in_small_pieces_and_counts_until_then() {
     let (root, framing) = layout_of("/v1/allocations").unwrap();
-    let (mut splicer, input) = (Splicer::new(root, framing), format!(r#"[{{"ID":"a"}},"{}"]"#, "x".repeat(2 << 20)));
+    let mut splicer = Splicer::new(root, framing);
+    let input = format!(r#"[{{"ID":"a"}},"{}"]"#, "x".repeat(2 << 20));
     input.as_bytes().chunks(10_000).for_each(|chunk| _ = splicer.push(chunk, |_, _| {}));
     splicer.fill([b"null".to_vec()]);
     let mut output = splicer.take().to_vec();

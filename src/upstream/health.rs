@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn an_upstream_that_keeps_failing_takes_ever_longer_to_be_trusted() {
-        let (mut health, start) = (Health::NEW, Instant::now());
+        let mut health = Health::NEW;
+        let start = Instant::now();
         let mut passes_after_a_fault = |seconds| {
             let now = start + Duration::from_secs(seconds);
             health.record(Observation::Late, now);

@@ -74,7 +74,8 @@ impl AsyncRead for Intake {
 
 impl AsyncWrite for Intake {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        (self.received, self.large_reads) = (0, None);
+        self.received = 0;
+        self.large_reads = None;
         self.allowance.0.store(0, Relaxed);
         Pin::new(self.stream.get_mut()).poll_write(cx, bytes)
     }

@@ -127,7 +127,8 @@ impl Lease {
                 Err(failure) => failure,
             };
             self.connection = None;
-            let (unsent, error) = (failure.take_message(), failure.into_error());
+            let unsent = failure.take_message();
+            let error = failure.into_error();
             match unsent {
                 Some(mut unsent) if is_reused && !is_repeatable => {
                     if !has_host {

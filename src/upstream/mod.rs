@@ -82,7 +82,8 @@ impl Upstreams {
         let Settings { addresses, tls, max_connections, credential_headers, forward_proxies } = settings;
         let tls = addresses.iter().any(Address::uses_tls).then(|| Tls::new(tls)).transpose()?.map(Arc::new);
         let are_local = addresses.iter().all(Address::is_local);
-        let (health, is_checked) = (Arc::new(HealthTable::new(addresses.len())), addresses.len() > 1);
+        let health = Arc::new(HealthTable::new(addresses.len()));
+        let is_checked = addresses.len() > 1;
         let tasks = TaskTracker::new();
         let affordable = Scale::current().max_connections() / addresses.len().max(1);
         let pool = |(position, address): (usize, Address)| {
@@ -202,7 +203,8 @@ impl Upstreams {
         delivery: Delivery,
         report: impl Fn(bool),
     ) -> Result<Response<Answer>, Error> {
-        let (mut tried, mut attempts) = (Vec::new(), FailedAttempts::default());
+        let mut tried = Vec::new();
+        let mut attempts = FailedAttempts::default();
         while let Some(pool) = self.choose(purpose, caller, &tried) {
             if matches!(delivery, Delivery::Download(_)) && pool.budget.refuses_downloads() {
                 tried.push(pool.position);

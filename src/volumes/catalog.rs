@@ -16,7 +16,7 @@ type Index<Key> = HashMap<Key, Vec<usize>>;
 
 #[derive(Default)]
 pub struct Catalog {
-    /// Rows for volumes that don't exist may be added. No index holds those.
+    /// Rows for volumes that don't exist may be added, and are not in the three indexes below.
     pub rows: Vec<Row>,
     by_name: Index<SmolStr>,
     by_source: Index<SmolStr>,
@@ -54,7 +54,8 @@ pub fn forgotten(inventory: &Inventory, region: Option<&str>) -> Vec<Row> {
 
 impl Catalog {
     pub fn new(inventory: &Inventory, region: Option<&str>) -> Self {
-        let (mut catalog, node_names) = (Self::default(), inventory.node_names());
+        let mut catalog = Self::default();
+        let node_names = inventory.node_names();
         catalog.rows.reserve(inventory.csi.len() + inventory.dynamic.len());
         for volume in &inventory.csi {
             catalog.add(Row {

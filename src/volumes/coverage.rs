@@ -33,7 +33,7 @@ pub struct Coverage {
     /// The token's policies show that Nomad hides no namespace from it.
     pub knows_every_namespace: bool,
     pub has_nodes: bool,
-    /// Where there is a live allocation whose volumes could not be read.
+    /// The namespaces and nodes that have a live allocation whose volumes could not be read.
     unresolved_namespaces: HashSet<SmolStr>,
     unresolved_nodes: HashSet<SmolStr>,
 }

@@ -33,7 +33,7 @@ pub struct VolumeMap {
     /// About how many bytes it took to make.
     #[serde(skip)]
     pub weight: usize,
-    /// Those in view.
+    /// The namespaces that the map was asked for.
     #[serde(skip)]
     pub namespaces: Vec<String>,
 }
@@ -186,7 +186,8 @@ pub struct Row {
 /// What a row's status and problems depend on, and what is not published.
 #[derive(Debug, Default)]
 pub struct Notes {
-    /// The filters keep it. Another row stays for a while if it can explain the problems of one that they keep.
+    /// The filters keep it. A row without this stays only until it has helped to explain the
+    /// problems of the others.
     pub is_selected: bool,
     /// How many users Nomad itself counts, in any namespace.
     pub claims: u64,
@@ -200,7 +201,7 @@ pub struct Notes {
     pub has_sole_writer: bool,
     /// A static host volume that its node offers read-only.
     pub is_read_only: bool,
-    /// It was not found, but a node has it.
+    /// It is in no list that the token can read, but a node has it.
     pub is_hidden: bool,
     /// The state of a dynamic host volume that is not `ready`.
     pub unready: Option<String>,
@@ -322,6 +323,10 @@ impl Row {
         self.volume_id.is_some() || self.node_id.is_some()
     }
 
+    pub fn gets_command(&self) -> bool {
+        self.notes.is_selected && matches!(self.status(), Status::Missing | Status::Unused)
+    }
+
     pub fn is_needed(&self) -> bool {
         self.wanted_by.iter().any(Want::is_needed)
     }
@@ -345,7 +350,8 @@ impl Row {
         self.notes.forgotten_id.is_some()
     }
 
-    /// The rows of such copies stand next to each other.
+    /// Whether both are the same index of a dynamic host volume, on two nodes. Such rows are sorted
+    /// next to each other.
     pub fn is_copy_of(&self, other: &Self) -> bool {
         let are_dynamic_indexes = self.is_dynamic() && other.is_dynamic() && self.index.is_some();
         are_dynamic_indexes && self.volume_name == other.volume_name && self.namespace == other.namespace
@@ -409,7 +415,7 @@ impl Warning {
     }
 }
 
-/// Nomad writes an empty text where it has none.
+/// `None` for the empty string, which Nomad writes where it has no value.
 pub fn known<'a, Text: From<&'a str>>(text: &'a str) -> Option<Text> {
     (!text.is_empty()).then(|| text.into())
 }

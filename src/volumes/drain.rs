@@ -8,7 +8,7 @@ use super::{
     coverage::List,
     document::{Code, Drain, DrainedNode, Kind, Row, Stranded, Warning},
     inventory::Inventory,
-    places::{Places, host_volumes, host_volumes_of},
+    locations::{Locations, host_volumes, host_volumes_of},
     relations::{GroupId, User, Want},
     scheduler::plans,
 };
@@ -27,18 +27,19 @@ pub struct Check<'a> {
 }
 
 /// Marks the rows whose node is known to strand a job if it is drained. It asks Nomad nothing.
-pub fn mark_known(rows: &mut [Row], places: &Places, inventory: &Inventory) {
+pub fn mark_known(rows: &mut [Row], locations: &Locations, inventory: &Inventory) {
     for row in rows.iter_mut().filter(|row| row.kind == Kind::Host && inventory.coverage.has_nodes) {
-        if !known_reasons(row, places).is_empty() {
+        if !known_reasons(row, locations).is_empty() {
             row.drain_strands = Some(true);
         }
     }
 }
 
-/// In a rollout, what runs on a volume can be of a version that its job no longer wants, so both count.
-fn known_reasons(row: &Row, places: &Places) -> Vec<(GroupId, String)> {
-    let lack = |namespace: &str, names: Vec<String>| {
-        let has_other_node = places.has_node_with(&names, namespace, row.node_id.as_deref());
+/// Why a drain of the volume's node would strand each group. Both users and wants count, because in
+/// a rollout an allocation can be of a version that its job no longer wants.
+fn known_reasons(row: &Row, locations: &Locations) -> Vec<(GroupId, String)> {
+    let lacking_volumes = |namespace: &str, names: Vec<String>| {
+        let has_other_node = locations.has_node_with(&names, namespace, row.node_id.as_deref());
         (!has_other_node).then(|| format!("no other usable node has {}", names.join(" together with ")))
     };
     let of_user = |user: &User| {
@@ -46,10 +47,12 @@ fn known_reasons(row: &Row, places: &Places) -> Vec<(GroupId, String)> {
         let request = user.group.volumes.get(&*user.alias)?;
         let own_data =
             format!("its data is in this node's {}, so on another node it would start on other data", row.volume_name);
-        let reason = lack(&user.namespace, names).or((request.sticky || request.per_alloc).then_some(own_data))?;
+        let reason =
+            lacking_volumes(&user.namespace, names).or((request.sticky || request.per_alloc).then_some(own_data))?;
         Some((GroupId::new(&user.namespace, &user.job_id, &user.task_group), reason))
     };
-    let of_want = |want: &Want| Some((want.ask.id.clone(), lack(&want.namespace, host_volumes(want))?));
+    let of_want =
+        |want: &Want| Some((want.requester.id.clone(), lacking_volumes(&want.namespace, host_volumes(want))?));
     let users = row.allocations.iter().filter(|user| !user.is_stopping).filter_map(of_user);
     users.chain(row.wanted_by.iter().filter(|want| want.is_needed()).filter_map(of_want)).collect()
 }
@@ -60,7 +63,7 @@ impl Check<'_> {
         &self,
         client: Option<&Client>,
         rows: &mut [Row],
-        places: &Places<'_>,
+        locations: &Locations<'_>,
         warnings: &mut Vec<Warning>,
     ) -> Drain {
         let mut reasons = Reasons::new();
@@ -69,7 +72,7 @@ impl Check<'_> {
             warnings.push(Warning::new(Code::NodesUnreadable, None, message));
         }
         for row in rows.iter().filter(|row| row.drain_strands == Some(true)) {
-            for (group, reason) in known_reasons(row, places) {
+            for (group, reason) in known_reasons(row, locations) {
                 reasons.entry((row.node_id.clone().unwrap_or_default(), group)).or_default().push(reason);
             }
         }
@@ -101,15 +104,15 @@ impl Check<'_> {
     ) -> bool {
         let mut is_complete = true;
         // One at a time, because a plan runs on Nomad's leader.
-        for (node, namespace, job) in self.jobs_to_move() {
-            if self.runs_an_earlier_version(node, namespace, job) {
+        for (node, namespace, job_id) in self.jobs_to_move() {
+            if self.runs_an_earlier_version(node, namespace, job_id) {
                 let message = format!(
-                    "Job {job:?} has an unfinished rollout, and a plan covers only its latest version; finish or revert it."
+                    "Job {job_id:?} has an unfinished rollout, and a plan covers only its latest version; finish or revert it."
                 );
                 warnings.push(Warning::new(Code::NotPlanned, Some(namespace), message));
                 is_complete = false;
             }
-            let outcome = match plans::of_drain(client, namespace, job, node).await {
+            let outcome = match plans::of_drain(client, namespace, job_id, node).await {
                 Ok(outcome) => outcome,
                 Err(warning) => {
                     warnings.push(warning);
@@ -117,10 +120,11 @@ impl Check<'_> {
                     continue;
                 }
             };
-            let groups: BTreeSet<&str> = self.allocations(node, namespace, job).map(|stub| &*stub.task_group).collect();
+            let groups: BTreeSet<&str> =
+                self.allocations(node, namespace, job_id).map(|stub| &*stub.task_group).collect();
             for name in groups {
                 let Some(reason) = outcome.refusal_of(name) else { continue };
-                let group = GroupId::new(namespace, job, name);
+                let group = GroupId::new(namespace, job_id, name);
                 let is_used_here =
                     |row: &Row| row.allocations.iter().any(|user| user.node_id == node && user.is_of(&group));
                 rows.iter_mut().filter(|row| is_used_here(row)).for_each(|row| row.drain_strands = Some(true));
@@ -135,43 +139,44 @@ impl Check<'_> {
 
     /// The node, namespace and ID of each job that has an allocation with volumes there.
     fn jobs_to_move(&self) -> BTreeSet<(&str, &str, &str)> {
-        let movable = self.inventory.jobs.iter().filter(|demand| demand.is_active() && !demand.is_system);
-        let movable: HashSet<(&str, &str)> = movable.map(|demand| (&*demand.namespace, &*demand.id)).collect();
-        let with_volumes = self.inventory.live.iter().filter(|placed| !placed.group.volumes.is_empty());
+        let movable = self.inventory.jobs.iter().filter(|job| job.is_active() && !job.is_system);
+        let movable: HashSet<(&str, &str)> = movable.map(|job| (&*job.namespace, &*job.id)).collect();
+        let with_volumes = self.inventory.live.iter().filter(|resolved| !resolved.group.volumes.is_empty());
         with_volumes
-            .map(|placed| &placed.stub)
+            .map(|resolved| &resolved.stub)
             .filter(|stub| stub.is_meant_to_run() && self.nodes.contains(&*stub.node_id))
             .filter(|stub| movable.contains(&(&*stub.namespace, &*stub.job_id)))
             .map(|stub| (&*stub.node_id, &*stub.namespace, &*stub.job_id))
             .collect()
     }
 
-    /// Beside canaries, Nomad replaces such an allocation by one of that version.
-    fn runs_an_earlier_version(&self, node: &str, namespace: &str, job: &str) -> bool {
-        let mut demands = self.inventory.jobs.iter().filter(|demand| demand.namespace == namespace && demand.id == job);
-        demands.any(|demand| {
-            let is_earlier = |stub: &AllocationStub| Some(stub.job_version) < demand.job.version;
-            !demand.earlier.is_empty()
-                && self.allocations(node, namespace, job).any(|stub| stub.is_meant_to_run() && is_earlier(stub))
+    /// While canaries wait, Nomad replaces an old allocation with one of the old version, which a
+    /// plan doesn't cover.
+    fn runs_an_earlier_version(&self, node: &str, namespace: &str, job_id: &str) -> bool {
+        let mut jobs = self.inventory.jobs.iter().filter(|job| job.namespace == namespace && job.id == job_id);
+        jobs.any(|job| {
+            let is_earlier = |stub: &AllocationStub| Some(stub.job_version) < job.spec.version;
+            !job.earlier.is_empty()
+                && self.allocations(node, namespace, job_id).any(|stub| stub.is_meant_to_run() && is_earlier(stub))
         })
     }
 
-    fn allocations(&self, node: &str, namespace: &str, job: &str) -> impl Iterator<Item = &AllocationStub> {
-        let live = self.inventory.live.iter().map(|placed| &*placed.stub);
-        live.filter(move |stub| stub.node_id == node && stub.namespace == namespace && stub.job_id == job)
+    fn allocations(&self, node: &str, namespace: &str, job_id: &str) -> impl Iterator<Item = &AllocationStub> {
+        let live = self.inventory.live.iter().map(|resolved| &*resolved.stub);
+        live.filter(move |stub| stub.node_id == node && stub.namespace == namespace && stub.job_id == job_id)
     }
 
     fn stranded(&self, node_id: SmolStr, group: GroupId, mut reasons: Vec<String>) -> Stranded {
         let of_job = self.allocations(&node_id, &group.namespace, &group.job_id);
-        let mut victims: Vec<_> = of_job.filter(|stub| stub.task_group == group.task_group).collect();
-        victims.sort_by_key(|stub| &stub.name);
-        let names: Vec<String> = victims.iter().map(|stub| format!("{} ({})", stub.name, stub.id)).collect();
+        let mut allocations: Vec<_> = of_job.filter(|stub| stub.task_group == group.task_group).collect();
+        allocations.sort_by_key(|stub| &stub.name);
+        let names: Vec<String> = allocations.iter().map(|stub| format!("{} ({})", stub.name, stub.id)).collect();
         let names = if names.is_empty() { "the next allocation".into() } else { names.join(", ") };
         reasons.sort();
         reasons.dedup();
         let node = self.inventory.node_label(&node_id);
         let message = format!("A drain of node {node} would strand {names} of {group}: {}.", reasons.join("; "));
-        let allocation_ids = victims.iter().map(|stub| stub.id.clone()).collect();
+        let allocation_ids = allocations.iter().map(|stub| stub.id.clone()).collect();
         Stranded { group, node_id, allocation_ids, message }
     }
 }

@@ -69,7 +69,8 @@ pub async fn guard_delete(
 
     let nodes = read::nodes(&client).await.map_err(cannot_tell)?;
     let mut inventory = Inventory { nodes, allocations: own, ..Inventory::default() };
-    // It serves no job there, and it has to go before one can start elsewhere for good.
+    // A volume on a node that is down or gone serves no job, and must be deleted before it can be
+    // replaced elsewhere.
     if inventory.nodes.is_some() && inventory.node(&volume.node_id).is_none_or(|node| node.status == "down") {
         return Ok(());
     }
@@ -83,12 +84,13 @@ pub async fn guard_delete(
     }
 }
 
-/// Also those that Nomad only may place on it.
+/// Includes groups that could come to need it by themselves, such as through autoscaling.
 fn groups_that_need(name: &str, inventory: &Inventory) -> Vec<String> {
-    let (wants, mut groups) = (Wants::new(inventory), Vec::new());
-    for demand in &inventory.jobs {
-        wants.each(demand, |kind, target, want| {
-            if kind == Kind::Host && target.covers(name) && (want.is_needed() || want.is_standby()) {
+    let wants = Wants::new(inventory);
+    let mut groups = Vec::new();
+    for job in &inventory.jobs {
+        wants.each(job, |kind, pattern, want| {
+            if kind == Kind::Host && pattern.covers(name) && (want.is_needed() || want.is_standby()) {
                 groups.push(format!("job {} (group {})", want.job_id, want.task_group));
             }
         });

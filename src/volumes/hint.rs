@@ -31,13 +31,16 @@ impl<'a> Hints<'a> {
 
     pub fn of(&self, missing: &Row) -> Option<String> {
         let namespace = missing.namespace.as_deref()?;
-        let (kind, name, source) = (missing.kind, missing.volume_name.as_str(), &missing.source);
+        let kind = missing.kind;
+        let name = missing.volume_name.as_str();
+        let source = &missing.source;
         let is_wanted = |per_alloc: bool| missing.wanted_by.iter().any(|want| want.index.is_some() == per_alloc);
         let is_here = |(_, row): &(usize, &Row)| row.is_open_to(namespace);
         let exists = |kind, name: &str| self.catalog.named(kind, name).any(|found| is_here(&found));
         let other_kind = if kind == Kind::Csi { Kind::Host } else { Kind::Csi };
 
-        // This comes first, because it keeps the script from creating the volume.
+        // This hint comes first, because it is the reason why the script will not create the
+        // volume.
         if let Some(node) = self.node_that_reports(missing) {
             let doubt = if self.inventory.coverage.has_everywhere(List::HostVolumes) {
                 ""
@@ -54,7 +57,9 @@ impl<'a> Hints<'a> {
                 "Nomad takes the ${{...}} in {name} literally; for a volume per allocation, write a plain source with per_alloc = true."
             ));
         }
-        if let Some(id) = self.csi_ids.get(&(namespace, name)).filter(|_| kind == Kind::Csi) {
+        if kind == Kind::Csi
+            && let Some(id) = self.csi_ids.get(&(namespace, name))
+        {
             return Some(format!(
                 "CSI volume {id} has the name {name}, but a job's source is a volume's ID; register it with that ID."
             ));

@@ -20,7 +20,7 @@ pub struct GroupState<'a> {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Indexes {
-    /// What the group runs on at full strength, if nothing else happens.
+    /// The indexes that the group has once all its allocations run, if nothing else happens.
     pub expected: BTreeSet<u64>,
     /// Other indexes that its allocations have, and could hand on.
     pub held: BTreeSet<u64>,
@@ -28,10 +28,10 @@ pub struct Indexes {
 
 /// How surely an allocation keeps its index. A scale-down takes the least sure first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Hold {
-    Firm,
+enum Certainty {
+    Sure,
     /// It is about to be replaced, and the replacement may find no place.
-    Loose,
+    Doubtful,
     /// Nomad no longer counts it, yet the index may come back.
     Past,
 }
@@ -39,14 +39,17 @@ enum Hold {
 /// `is_leaving` tells whether a node is losing its allocations.
 pub fn of(group: &GroupState, is_leaving: impl Fn(&str) -> bool) -> Indexes {
     let last_version = group.allocations.iter().map(|stub| stub.job_version).max();
-    let mut holders: Vec<(Hold, u64, &AllocationStub)> = (group.allocations.iter())
-        .filter_map(|&stub| Some((hold(group, stub, last_version, &is_leaving)?, split_index(&stub.name).1?, stub)))
+    let mut holders: Vec<(Certainty, u64, &AllocationStub)> = (group.allocations.iter())
+        .filter_map(|&stub| {
+            Some((certainty(group, stub, last_version, &is_leaving)?, split_index(&stub.name).1?, stub))
+        })
         .collect();
     // A scale-down takes those that are leaving, and then the highest.
-    holders.sort_by_key(|&(hold, index, stub)| (!stub.is_live(), hold, index));
+    holders.sort_by_key(|&(certainty, index, stub)| (!stub.is_live(), certainty, index));
 
-    // A disconnected allocation and its stand-in are one to the count.
-    let counted = holders.iter().filter(|(hold, _, stub)| *hold != Hold::Past && stub.next_allocation.is_empty());
+    // A disconnected allocation and its replacement count as one.
+    let counted =
+        holders.iter().filter(|(certainty, _, stub)| *certainty != Certainty::Past && stub.next_allocation.is_empty());
     let counted: Vec<u64> = counted.map(|&(_, index, _)| index).take(group.count as usize).collect();
     let lacking = group.count as usize - counted.len();
     let mut expected = BTreeSet::from_iter(counted);
@@ -57,35 +60,35 @@ pub fn of(group: &GroupState, is_leaving: impl Fn(&str) -> bool) -> Indexes {
     Indexes { expected, held }
 }
 
-fn hold(
+fn certainty(
     group: &GroupState,
     stub: &AllocationStub,
     last_version: Option<u64>,
     is_leaving: impl Fn(&str) -> bool,
-) -> Option<Hold> {
+) -> Option<Certainty> {
     let is_meant_to_run = stub.is_meant_to_run();
     let is_replaced = !stub.next_allocation.is_empty();
     if let Some(stopped_at) = group.stopped_at {
-        // A restart takes the lowest indexes, but the data is on those that it last ran on. And
-        // Nomad never stops a failed allocation, so that one is rescheduled under its old name.
-        // In the middle of a rollout, those are of several versions.
+        // A restart takes the lowest indexes, but the data is on those that the job last ran on,
+        // which may be of several versions in a rollout. Nomad never stops a failed allocation, so
+        // that one comes back under its old name.
         let is_last = Some(stub.job_version) == last_version || stub.modify_index >= stopped_at;
-        return (!is_replaced && (is_last || is_meant_to_run)).then_some(Hold::Past);
+        return (!is_replaced && (is_last || is_meant_to_run)).then_some(Certainty::Past);
     }
     if stub.is_live() {
         let is_told_to_move =
             [stub.desired_transition.migrate, stub.desired_transition.reschedule].contains(&Some(true));
-        let is_loose = is_told_to_move || stub.client_status == "unknown" || is_leaving(&stub.node_id);
-        return is_meant_to_run.then_some(if is_loose { Hold::Loose } else { Hold::Firm });
+        let is_doubtful = is_told_to_move || stub.client_status == "unknown" || is_leaving(&stub.node_id);
+        return is_meant_to_run.then_some(if is_doubtful { Certainty::Doubtful } else { Certainty::Sure });
     }
     if is_replaced || group.batch_version.is_some_and(|version| stub.job_version < version) {
         return None;
     }
     match stub.client_status.as_str() {
-        "failed" if is_meant_to_run => Some(Hold::Firm),
+        "failed" if is_meant_to_run => Some(Certainty::Sure),
         // Before 1.11, Nomad stops one whose replacement found no place, and tries it again later.
-        "failed" if stub.reschedule_tracker.last_reschedule == "no placement" => Some(Hold::Loose),
-        "complete" if is_meant_to_run && group.batch_version.is_some() => Some(Hold::Firm),
+        "failed" if stub.reschedule_tracker.last_reschedule == "no placement" => Some(Certainty::Doubtful),
+        "complete" if is_meant_to_run && group.batch_version.is_some() => Some(Certainty::Sure),
         _ => None,
     }
 }

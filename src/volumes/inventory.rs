@@ -19,19 +19,19 @@ use crate::{
 pub struct Inventory {
     pub coverage: Coverage,
     /// Every list in every selected namespace was refused.
-    pub is_blind: bool,
+    pub is_all_denied: bool,
     pub csi: Vec<CsiVolumeStub>,
     pub dynamic: Vec<DynamicHostVolume>,
     /// `None` without node read.
     pub nodes: Option<Nodes>,
-    pub jobs: Vec<Demand>,
+    pub jobs: Vec<JobState>,
     /// The registered job whose place a job file has taken.
-    pub replaced: Option<Demand>,
-    /// Placed or not, for telling a typo from an allocation without volumes.
+    pub replaced: Option<JobState>,
+    /// Every allocation that Nomad remembers, with or without volumes.
     pub allocations: Vec<Arc<AllocationStub>>,
-    pub live: Vec<Placed>,
+    pub live: Vec<ResolvedAllocation>,
     /// The ended allocations that the `alloc` filter names.
-    pub ended: Vec<Placed>,
+    pub ended: Vec<ResolvedAllocation>,
     pub warnings: Vec<Warning>,
 }
 
@@ -79,28 +79,29 @@ impl Inventory {
         }
     }
 
-    /// With the one that a job file has replaced.
-    pub fn each_job(&self) -> impl Iterator<Item = &Demand> {
+    /// Includes the registered job that a job file has replaced.
+    pub fn each_job(&self) -> impl Iterator<Item = &JobState> {
         self.jobs.iter().chain(&self.replaced)
     }
 
-    pub fn proposed(&self) -> Option<&Demand> {
-        self.jobs.first().filter(|demand| demand.is_proposed)
+    pub fn proposed(&self) -> Option<&JobState> {
+        self.jobs.first().filter(|job| job.is_proposed)
     }
 
     /// Puts a job that is about to be submitted in the place of the registered one.
-    pub fn propose(&mut self, namespace: &str, id: &str, job: Job) {
-        let registered = self.jobs.iter().position(|demand| demand.namespace == namespace && demand.id == id);
+    pub fn propose(&mut self, namespace: &str, id: &str, spec: Job) {
+        let registered = self.jobs.iter().position(|job| job.namespace == namespace && job.id == id);
         self.replaced = registered.map(|position| self.jobs.remove(position));
-        let (namespace, id) = (namespace.into(), id.into());
-        // First, so that no other job's rows can crowd its own out.
-        self.jobs.insert(0, Demand { namespace, id, is_proposed: true, job: Arc::new(job), ..Demand::default() });
+        let namespace = namespace.into();
+        let id = id.into();
+        // It goes first, so that its rows are made before the limit on rows can be reached.
+        self.jobs.insert(0, JobState { namespace, id, is_proposed: true, spec: Arc::new(spec), ..JobState::default() });
     }
 }
 
-/// A job's current version.
+/// A job as the map sees it: its current version, and its state.
 #[derive(Debug, Default)]
-pub struct Demand {
+pub struct JobState {
     pub namespace: SmolStr,
     pub id: SmolStr,
     /// Empty unless it is a run of a periodic or parameterized job.
@@ -116,12 +117,12 @@ pub struct Demand {
     pub queued: Vec<SmolStr>,
     /// It comes from a job file.
     pub is_proposed: bool,
-    pub job: Arc<Job>,
+    pub spec: Arc<Job>,
     /// While a rollout is not over: the versions before it, youngest first.
     pub earlier: Vec<Job>,
 }
 
-impl Demand {
+impl JobState {
     pub fn is_active(&self) -> bool {
         !self.is_stopped && !self.is_finished
     }
@@ -135,7 +136,7 @@ impl Demand {
     }
 
     pub fn requests(&self) -> impl Iterator<Item = (&Group, Kind, &VolumeRequest)> {
-        self.job.task_groups.iter().flat_map(|group| {
+        self.spec.task_groups.iter().flat_map(|group| {
             group.volumes.values().filter_map(|request| Some((&**group, Kind::parse(&request.kind)?, request)))
         })
     }
@@ -143,12 +144,12 @@ impl Demand {
 
 /// An allocation, with the group from its own job.
 #[derive(Debug)]
-pub struct Placed {
+pub struct ResolvedAllocation {
     pub stub: Arc<AllocationStub>,
     pub group: Arc<Group>,
 }
 
-impl Placed {
+impl ResolvedAllocation {
     /// The kind and name of each volume that it uses, and how.
     pub fn uses(&self) -> impl Iterator<Item = (Kind, String, User)> {
         self.group.volumes.iter().filter_map(|(alias, request)| {

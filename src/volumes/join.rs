@@ -13,7 +13,7 @@ use super::{
     judge,
     relations::{User, Want},
     status::Status,
-    wants::{MAX_COUNT, Target, Wants},
+    wants::{MAX_COUNT, Pattern, Wants},
 };
 use crate::{memory::Scale, resolve::split_index};
 
@@ -48,10 +48,10 @@ pub fn join(inventory: &Inventory, region: Option<&str>) -> Joined {
     }
     let wants = Wants::new(inventory);
     let mut cut_short = BTreeSet::new();
-    for demand in &inventory.jobs {
-        wants.each(demand, |kind, target, want| join.add_want(kind, target, want));
+    for job in &inventory.jobs {
+        wants.each(job, |kind, pattern, want| join.add_want(kind, pattern, want));
         if join.is_full() {
-            cut_short.insert(demand.namespace.clone());
+            cut_short.insert(job.namespace.clone());
         }
     }
     join.add_leftovers();
@@ -89,18 +89,19 @@ impl Join<'_> {
         }
     }
 
-    fn add_want(&mut self, kind: Kind, target: Target, want: Want) {
-        // A job that has mounted another namespace's host volume has evidently found it.
+    fn add_want(&mut self, kind: Kind, pattern: Pattern, want: Want) {
+        // A job that has mounted another namespace's host volume can evidently reach it.
         let is_mounted_by_job = |user: &User| user.job_id == want.job_id && user.namespace == want.namespace;
         let is_reachable = |row: &Row| row.is_open_to(&want.namespace) || row.allocations.iter().any(is_mounted_by_job);
-        let mut wanted = match &target {
-            Target::Name(name) => positions(self.catalog.named(kind, name), is_reachable),
-            Target::Indexes { source, below } => {
+        let mut wanted = match &pattern {
+            Pattern::Name(name) => positions(self.catalog.named(kind, name), is_reachable),
+            Pattern::Indexes { source, below } => {
                 positions(self.catalog.indexes_of(kind, source), |row| row.index < Some(*below) && is_reachable(row))
             }
         };
-        // A volume on standby is kept if it exists, and nobody misses it if it doesn't.
-        if let Target::Name(name) = &target
+        // A volume that is wanted only on standby gets no row if it doesn't exist, because it is
+        // not missing.
+        if let Pattern::Name(name) = &pattern
             && wanted.is_empty()
             && !want.is_standby()
             && !self.is_full()
@@ -111,20 +112,20 @@ impl Join<'_> {
         for (want, position) in repeat_n(want, wanted.len()).zip(wanted) {
             let row = &mut self.catalog.rows[position];
             let mut of_this_job = row.wanted_by.iter().rev().take_while(|other| other.job_id == want.job_id);
-            let is_repeat = !want.is_needed() && of_this_job.any(|other| other.ask.id == want.ask.id);
+            let is_repeat = !want.is_needed() && of_this_job.any(|other| other.requester.id == want.requester.id);
             if !is_repeat {
-                let index = if matches!(target, Target::Indexes { .. }) { row.index } else { want.index };
+                let index = if matches!(pattern, Pattern::Indexes { .. }) { row.index } else { want.index };
                 push_tightly(&mut row.wanted_by, Want { index, ..want });
             }
         }
     }
 
     fn add_leftovers(&mut self) {
-        for demand in self.inventory.each_job() {
-            for (group, kind, request) in demand.requests().filter(|(.., request)| request.per_alloc) {
-                let is_left = |row: &Row| row.wanted_by.is_empty() && row.is_open_to(&demand.namespace);
+        for job in self.inventory.each_job() {
+            for (group, kind, request) in job.requests().filter(|(.., request)| request.per_alloc) {
+                let is_left = |row: &Row| row.wanted_by.is_empty() && row.is_open_to(&job.namespace);
                 for position in positions(self.catalog.indexes_of(kind, &request.source), is_left) {
-                    self.catalog.rows[position].left_by.get_or_insert_with(|| demand.group_id(group));
+                    self.catalog.rows[position].left_by.get_or_insert_with(|| job.group_id(group));
                 }
             }
         }

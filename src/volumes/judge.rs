@@ -60,7 +60,7 @@ pub fn needs_document(row: &Row, coverage: &Coverage) -> bool {
         && coverage.has(row.namespace.as_deref().unwrap_or_default(), List::Jobs)
 }
 
-/// Why a row that has its status is less sure than it might be.
+/// The warnings that say what is uncertain about this row's status.
 pub fn warnings(row: &Row, coverage: &Coverage) -> Vec<Warning> {
     let name = &row.volume_name;
     let namespace = row.namespace.as_deref();

@@ -15,9 +15,9 @@ mod indexes;
 mod inventory;
 mod join;
 mod judge;
+mod locations;
 mod model;
 mod placement;
-mod places;
 mod problems;
 pub mod prometheus;
 mod proposal;
@@ -52,8 +52,8 @@ pub use self::{
 use self::{
     document::{CsiDetails, known},
     inventory::Inventory,
-    places::Places,
-    read::{evidence::Reader, history, jobs::JobCache},
+    locations::Locations,
+    read::{history, jobs::JobCache, reader::Reader},
     scheduler::{evaluations, plans::Document},
 };
 use crate::{
@@ -92,29 +92,30 @@ impl Mapper {
         let mut map = self.select(client, &inventory, selection).await;
         map.warnings.extend(proposal::moved_replicas(&inventory));
         history::add_last_users(client, &self.lookups, &inventory, &mut map.volumes, selection.is_narrow()).await;
-        let places = Places::new(&inventory);
-        investigate(client, &mut map, &inventory, &places, selection, document.as_ref()).await;
+        let locations = Locations::new(&inventory);
+        add_problems(client, &mut map, &inventory, &locations, selection, document.as_ref()).await;
         for row in &mut map.volumes {
             row.notes.is_selected &= selection.admits(row.status());
         }
         if selection.wants_commands() {
-            advice::add_commands(client, &mut map, &inventory, &places, selection, document.as_ref()).await?;
+            advice::add_commands(client, &mut map, &inventory, &locations, selection, document.as_ref()).await?;
         }
 
         let VolumeMap { volumes, warnings, drain, .. } = &mut map;
         volumes.retain(|row| row.notes.is_selected);
-        drain::mark_known(volumes, &places, &inventory);
+        drain::mark_known(volumes, &locations, &inventory);
         if selection.is_drain {
             let check = drain::Check { inventory: &inventory, nodes: view::nodes(selection, &inventory) };
             let may_plan = selection.asks_scheduler && warnings.iter().all(|warning| warning.code != Code::NoMatch);
-            *drain = Some(check.run(may_plan.then_some(client), volumes, &places, warnings).await);
+            *drain = Some(check.run(may_plan.then_some(client), volumes, &locations, warnings).await);
         }
         warnings.sort();
         warnings.dedup();
         Ok(map)
     }
 
-    /// Joins, and applies the filters. Two filters show rows that others don't.
+    /// Joins, and applies the filters. The `job` filter adds that job's former volumes, and `node`
+    /// the volumes that the servers have forgotten.
     async fn select(&self, client: &Client, inventory: &Inventory, selection: &Selection) -> VolumeMap {
         let region = client.caller.region.as_deref();
         let mut joined = join::join(inventory, region);
@@ -133,26 +134,27 @@ impl Mapper {
 }
 
 /// Adds the problems, and whatever else takes reads beyond the lists.
-async fn investigate(
+async fn add_problems(
     client: &Client,
     map: &mut VolumeMap,
     inventory: &Inventory,
-    places: &Places<'_>,
+    locations: &Locations<'_>,
     selection: &Selection,
     job_file: Option<&Document>,
 ) {
     let VolumeMap { volumes: rows, warnings, .. } = map;
     let tries = evaluations::read(client, rows, warnings).await;
     let mut refusals: Vec<_> = tries.iter().filter_map(evaluations::LatestTry::refusal).collect();
-    refusals.extend(proposal::without_a_node(rows, places, inventory));
+    refusals.extend(proposal::without_a_node(rows, locations, inventory));
     if selection.asks_scheduler
         && let Some(document) = job_file
-        && let Some(demand) = inventory.proposed()
+        && let Some(job) = inventory.proposed()
     {
-        match proposal::plan(client, demand, document, rows).await {
-            // The file may mend what keeps the registered job waiting.
+        match proposal::plan(client, job, document, rows).await {
+            // The file may fix what keeps the registered job waiting, so its plan replaces that
+            // job's refusals.
             Ok(planned) => {
-                refusals.retain(|refusal| !demand.owns(&refusal.group));
+                refusals.retain(|refusal| !job.owns(&refusal.group));
                 refusals.extend(planned);
             }
             Err(warning) => warnings.push(warning),
@@ -167,7 +169,7 @@ async fn investigate(
     for (&position, details) in &evidence.details {
         add_details(&mut rows[position], details, inventory, selection);
     }
-    problems::add(rows, inventory, places, &evidence, &refusals);
+    problems::add(rows, inventory, locations, &evidence, &refusals);
 }
 
 fn add_details(row: &mut Row, details: &VolumeDetails, inventory: &Inventory, selection: &Selection) {

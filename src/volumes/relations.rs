@@ -92,13 +92,13 @@ pub struct Want {
     #[serde(skip)]
     pub reason: Reason,
     #[serde(skip)]
-    pub ask: Arc<Ask>,
+    pub requester: Arc<Requester>,
 }
 
 /// Why a group wants a volume.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
-    /// It runs on it at full strength.
+    /// The group uses it when all its allocations run.
     Needed,
     /// Nomad can take it with no change to the job.
     Standby(Standby),
@@ -121,25 +121,26 @@ pub enum Pause {
     CountZero,
 }
 
-/// How one group asks for a volume. All indexes share it.
+/// A group, and how it asks for one source. The wants of all its indexes share this.
 #[derive(Debug)]
-pub struct Ask {
+pub struct Requester {
     pub id: GroupId,
     pub group: Arc<Group>,
     /// More than one where the group has the same source under several aliases.
     pub requests: Vec<VolumeRequest>,
     /// The job's ID or, for a run of a periodic or parameterized job, its parent's.
-    pub family: SmolStr,
+    pub root_job_id: SmolStr,
     pub is_proposed: bool,
-    /// Of the registered group. A job file that changes the source starts at `Full`.
-    pub strength: Strength,
+    /// Of the registered group. A job file that changes the source starts at `None`.
+    pub shortfall: Shortfall,
     /// The Raft index of the job's last change or of the group's last placement, whichever came later.
     pub changed_at: u64,
 }
 
+/// Whether a group lacks allocations, from the weakest sign to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Strength {
-    Full,
+pub enum Shortfall {
+    None,
     /// A periodic or parameterized job, which Nomad never places itself.
     Template,
     /// Fewer allocations of the current version than its count.
@@ -159,11 +160,11 @@ impl Want {
 
     /// It is needed by a group that has allocations yet to be placed.
     pub fn is_awaited(&self) -> bool {
-        self.is_needed() && (self.ask.is_proposed || self.ask.strength != Strength::Full)
+        self.is_needed() && (self.requester.is_proposed || self.requester.shortfall != Shortfall::None)
     }
 
     pub fn writes(&self) -> bool {
-        self.ask.requests.iter().any(|request| !request.read_only)
+        self.requester.requests.iter().any(|request| !request.read_only)
     }
 
     /// `None` for a volume that is plainly needed.

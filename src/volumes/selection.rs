@@ -147,8 +147,8 @@ impl Selection {
         self.includes(namespace) && self.job.as_ref().is_none_or(|selected| selected == id)
     }
 
-    /// The IDs that the `alloc` filter stands for. A name outlives its allocations, so it means the
-    /// live ones, or else the youngest.
+    /// The IDs that the `alloc` filter stands for. Many allocations have had the same name, so a
+    /// name means the live ones, or else the youngest.
     pub(super) fn allocations(&self, stubs: &[Arc<AllocationStub>]) -> HashSet<SmolStr> {
         let Some(wanted) = &self.alloc else { return HashSet::default() };
         let in_view = || stubs.iter().filter(|stub| self.includes(&stub.namespace));

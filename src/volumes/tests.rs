@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     coverage::List,
-    inventory::{Demand, Placed},
+    inventory::{JobState, ResolvedAllocation},
     problems::Evidence,
     *,
 };
@@ -46,12 +46,12 @@ impl Inventory {
 
     fn job(mut self, id: &str, is_active: bool, group: Value) -> Self {
         let job = serde_json::from_value(json!({ "TaskGroups": [group] })).unwrap();
-        self.jobs.push(Demand {
+        self.jobs.push(JobState {
             namespace: "ns".into(),
             id: id.into(),
             is_stopped: !is_active,
-            job,
-            ..Demand::default()
+            spec: job,
+            ..JobState::default()
         });
         self
     }
@@ -59,14 +59,14 @@ impl Inventory {
     fn user(mut self, namespace: &str, name: &str, node: &str, group: Value) -> Self {
         let [name, namespace, node_id, job_id] = [name, namespace, node, &name[..1]].map(Into::into);
         let stub = AllocationStub { name, namespace, node_id, job_id, ..Default::default() };
-        self.live.push(Placed { stub: stub.into(), group: serde_json::from_value(group).unwrap() });
+        self.live.push(ResolvedAllocation { stub: stub.into(), group: serde_json::from_value(group).unwrap() });
         self
     }
 
     fn map(&self) -> VolumeMap {
         let selection = Selection { namespace: "ns".into(), ..Selection::default() };
         let mut map = view::select(join::join(self, None), self, &selection);
-        problems::add(&mut map.volumes, self, &Places::new(self), &Evidence::default(), &[]);
+        problems::add(&mut map.volumes, self, &Locations::new(self), &Evidence::default(), &[]);
         map
     }
 
@@ -252,7 +252,7 @@ fn one_folder_under_two_names_is_a_problem_once_one_could_be_removed() {
             inventory = inventory.job(source, true, group(1, "host", source, false));
         }
         let mut rows = join::join(&inventory, None).rows;
-        problems::add(&mut rows, &inventory, &Places::new(&inventory), &Evidence::default(), &[]);
+        problems::add(&mut rows, &inventory, &Locations::new(&inventory), &Evidence::default(), &[]);
         rows.iter().map(|row| row.problems.first().map_or("", |problem| problem.code.name())).collect::<Vec<_>>()
     };
     assert_eq!([codes(&["a"]), codes(&["a", "b"])], [["", "same-disk", ""], ["", "", ""]]);

@@ -30,8 +30,8 @@ const LISTS: [(&str, &str); 8] = [
     ("evaluations", ""),
 ];
 
-/// Read it before the map. Then a change in between makes the tag too old, and never too new.
-/// It is empty if the indexes leave any doubt.
+/// The indexes of the lists behind a map, or `None` if they leave any doubt. It must be read before
+/// the map, so that a change in between makes the tag look outdated, never current.
 #[derive(Clone, Copy)]
 pub struct Version(Option<Hashes>);
 
@@ -98,13 +98,14 @@ impl fmt::Display for Tag {
 }
 
 async fn hashes(client: &Client, namespace: &str, question: &str) -> Option<Hashes> {
-    let read = async |(list, kind): (&str, &str)| match client
-        .index_of(list, &[("namespace", namespace), ("type", kind)])
-        .await
-    {
-        Ok(index) => Some(Ok(index)),
-        Err(ReadError::Failed(_)) => None,
-        Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied(_)))),
+    let read = async |(list, kind): (&str, &str)| {
+        let index = client.index_of(list, &[("namespace", namespace), ("type", kind)]).await;
+        match index {
+            Ok(index) => Some(Ok(index)),
+            Err(ReadError::Failed(_)) => None,
+            // A denial and a 404 are part of the version too, and must differ from each other.
+            Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied(_)))),
+        }
     };
     let indexes: Vec<_> = join_all(LISTS.map(&read)).await.into_iter().collect::<Option<_>>()?;
     // A gateway may drop the header, and then nothing would ever seem to change.

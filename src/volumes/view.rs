@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::{
     document::{Code, Kind, Row, VolumeMap, Warning},
-    inventory::{Demand, Inventory},
+    inventory::{Inventory, JobState},
     join::{BYTES_PER_ENTRY, Joined, max_absent},
     judge,
     relations::{GroupId, Want},
@@ -59,10 +59,11 @@ fn keep_selected_and_related(rows: &mut Vec<Row>) {
     let mut groups: HashSet<GroupId> = HashSet::new();
     for row in rows.iter().filter(|row| row.notes.is_selected) {
         let in_trouble = |want: &&Want| want.is_awaited() || (want.is_needed() && row.status() == Status::Missing);
-        groups.extend(row.wanted_by.iter().filter(in_trouble).map(|want| want.ask.id.clone()));
+        groups.extend(row.wanted_by.iter().filter(in_trouble).map(|want| want.requester.id.clone()));
     }
     let is_wanted = |row: &Row| {
-        row.notes.is_selected || row.wanted_by.iter().any(|want| want.is_needed() && groups.contains(&want.ask.id))
+        row.notes.is_selected
+            || row.wanted_by.iter().any(|want| want.is_needed() && groups.contains(&want.requester.id))
     };
     let stays: Vec<bool> = rows
         .chunk_by(Row::is_copy_of)
@@ -102,9 +103,9 @@ struct Filters<'a> {
 impl<'a> Filters<'a> {
     fn new(selection: &'a Selection, inventory: &'a Inventory) -> Self {
         let mut sources: HashMap<_, Vec<_>> = HashMap::default();
-        for demand in inventory.each_job().filter(|demand| selection.includes_job(&demand.namespace, &demand.id)) {
-            for (_, kind, request) in demand.requests() {
-                sources.entry((kind, &*request.source, request.per_alloc)).or_default().push(&*demand.namespace);
+        for job in inventory.each_job().filter(|job| selection.includes_job(&job.namespace, &job.id)) {
+            for (_, kind, request) in job.requests() {
+                sources.entry((kind, &*request.source, request.per_alloc)).or_default().push(&*job.namespace);
             }
         }
         let allocations = selection.allocations(&inventory.allocations);
@@ -140,7 +141,7 @@ impl<'a> Filters<'a> {
         let is_from_source = asks_for(&row.volume_name, false) || (row.index.is_some() && asks_for(&row.source, true));
         let is_wanted = |want: &Want| self.selection.includes_job(&want.namespace, &want.job_id);
         let is_used = row.allocations.iter().any(|user| self.selection.includes_job(&user.namespace, &user.job_id));
-        // That the running version misses a volume says nothing about a job file.
+        // Under a job file, a volume that only the running version misses is left out.
         let users_count = row.exists() || self.inventory.proposed().is_none();
         let is_left_over = (is_from_source && row.exists() && !row.is_forgotten()) || row.notes.was_of_selected_job;
         is_left_over || row.wanted_by.iter().any(is_wanted) || (is_used && users_count)
@@ -178,7 +179,7 @@ impl<'a> Filters<'a> {
     /// allocation or node that exists and has no volumes is no typo.
     fn unmatched(&self, has_rows: bool) -> Option<String> {
         let Self { selection, inventory, nodes, .. } = self;
-        if inventory.is_blind {
+        if inventory.is_all_denied {
             return Some(match selection.one_namespace() {
                 None => "this token may read nothing in any namespace".into(),
                 Some(name) => format!("namespace {name:?} does not exist, or this token may read nothing in it"),
@@ -191,7 +192,7 @@ impl<'a> Filters<'a> {
         {
             return Some(format!("{node:?} matches {} nodes; give more of one's ID", nodes.len()));
         }
-        let is_selected = |demand: &Demand| selection.includes_job(&demand.namespace, &demand.id);
+        let is_selected = |job: &JobState| selection.includes_job(&job.namespace, &job.id);
         let has_job = || {
             inventory.each_job().any(is_selected)
                 || inventory.allocations.iter().any(|stub| selection.includes_job(&stub.namespace, &stub.job_id))

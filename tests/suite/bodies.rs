@@ -198,7 +198,8 @@ async fn two_proxies_chain() {
     let nomad = Mock::start(async |request| CLUSTER.answer(&request)).await;
     let inner = proxy(&nomad.url).await;
     let outer = proxy(&inner.url).await;
-    let (once, twice) = (inner.get("/v1/allocations", "").await, outer.get("/v1/allocations", "").await);
+    let once = inner.get("/v1/allocations", "").await;
+    let twice = outer.get("/v1/allocations", "").await;
     assert_eq!((cut(&twice.text()).1.len(), twice.text()), (2, once.text()));
     assert_eq!(outer.metric("lookups_total").await, 0.0);
 }

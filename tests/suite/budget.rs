@@ -125,8 +125,8 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
             .run(&jobs::scripted(jobs::job("default", "shell", 1, json!({})), "exec sleep 86400"))
             .await
             .remove(0);
-        let (mut open, tokens) =
-            (Vec::new(), join_all(["a", "b", "c", "d", "e", "f"].map(|name| reader(&cluster, name))).await);
+        let mut open = Vec::new();
+        let tokens = join_all(["a", "b", "c", "d", "e", "f"].map(|name| reader(&cluster, name))).await;
         for token in tokens.iter().cycle().take(300) {
             let mut stream =
                 Wire::get(&proxy.url, "/v1/event/stream?topic=Job", &format!("X-Nomad-Token: {token}\r\n")).await;

@@ -236,7 +236,8 @@ async fn the_command_honours_the_proxy_and_colour_variables() {
 
     let certificates = Arc::new(Certificates::new("CA"));
     let cluster = Cluster::with(Options { tls: Some(certificates.clone()), ..Options::default() }).await;
-    let (tunnels, [cert, key]) = (WireServer::start().await, certificates.cli());
+    let tunnels = WireServer::start().await;
+    let [cert, key] = certificates.cli();
     let mut command =
         volumes(&cluster, &["--ca-cert", &certificates.ca(), "--client-cert", &cert, "--client-key", &key]);
     command

@@ -20,9 +20,11 @@ async fn delete(url: &str, target: &str, headers: &str) -> String {
 async fn a_mounted_volume_keeps_its_data_however_the_delete_is_spelled() {
     let cluster = Cluster::start().await;
     let proxy = proxy_with(&cluster.url, &["--guard-volume-delete"]).await;
-    let (used, spare) = (cluster.host_volume("prod", "pg[0]").await, cluster.host_volume("prod", "pg[1]").await);
+    let used = cluster.host_volume("prod", "pg[0]").await;
+    let spare = cluster.host_volume("prod", "pg[1]").await;
     let stub = cluster.run(&jobs::job("prod", "db", 1, json!({ "data": per_alloc("host", "pg") }))).await.remove(0);
-    let (id, token) = (text(&used["ID"]), format!("X-Nomad-Token: {}\r\n", cluster.token));
+    let id = text(&used["ID"]);
+    let token = format!("X-Nomad-Token: {}\r\n", cluster.token);
     let has_data =
         |volume: &serde_json::Value| std::path::Path::new(text(&volume["HostPath"])).join("volume-id").exists();
 

@@ -45,9 +45,13 @@ async fn the_sidecar_reaches_nomad_through_the_task_api_socket() {
     assert_eq!(finish(apply).await.0, 0);
     let address = format!("127.0.0.1:{}", free_port());
     let job = on_raw_exec(&cluster, "sidecar.nomad.hcl", &[]).await.to_string().replace("127.0.0.1:4645", &address);
-    cluster.register(&serde_json::from_str(&job).unwrap()).await;
+    let mut job: Value = serde_json::from_str(&job).unwrap();
+    // A memory limit would set a cap of its own, where raw_exec has the rights to enforce one.
+    job["TaskGroups"][0]["Tasks"][0]["Env"]["NOMAD_ENRICH_MEMORY_LIMIT"] = json!("0");
+    cluster.register(&job).await;
     let id = cluster.running("default", "app", 1).await[0]["ID"].take();
-    let (id, url) = (text(&id), format!("http://{address}"));
+    let id = text(&id);
+    let url = format!("http://{address}");
 
     let printed = cluster.directory.join(format!("d/alloc/{id}/alloc/logs/app.stdout.0"));
     let has_field = |output: &String| output.contains(r#""VolumeName":"data[0]""#);

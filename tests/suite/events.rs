@@ -30,7 +30,8 @@ async fn lines_keep_their_order_and_a_hung_lookup_spoils_only_its_own() {
     let mut response = lab::client().get(format!("{}/v1/event/stream", proxy.url)).send().await.unwrap();
 
     let line = |number| json!({ "Events": [cluster.event(number)], "Index": number }).to_string();
-    let (mut sent, mut received) = (String::new(), String::new());
+    let mut sent = String::new();
+    let mut received = String::new();
     for chunk in [
         "{}\n",
         &line(0),
@@ -93,7 +94,8 @@ async fn heartbeats_and_refusals_are_each_versions_own() {
 
 /// Reads on until so many allocations have come, and returns each one's ID and volume.
 async fn next_allocations(stream: &mut reqwest::Response, count: usize) -> Vec<(Value, Value)> {
-    let (mut text, mut found) = (Vec::new(), Vec::new());
+    let mut text = Vec::new();
+    let mut found = Vec::new();
     while found.len() < count {
         let Some(end) = text.iter().position(|&byte| byte == b'\n') else {
             text.extend(lab::in_time(stream.chunk()).await.unwrap().unwrap());

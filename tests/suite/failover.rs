@@ -8,7 +8,8 @@ use crate::{assert_holds, proxy, proxy_with};
 
 #[tokio::test]
 async fn a_dead_upstream_is_skipped_and_comes_back_by_itself() {
-    let (port, spare) = (free_port(), Mock::start(async |_| reply(200, &[], "second")).await);
+    let port = free_port();
+    let spare = Mock::start(async |_| reply(200, &[], "second")).await;
     let first_url = format!("http://127.0.0.1:{port}");
     let proxy = proxy_with(&first_url, &["--upstream", &spare.url]).await;
     let write = lab::send(lab::client().put(format!("{}/v1/jobs", proxy.url)).body("job")).await;
@@ -86,7 +87,8 @@ async fn reads_and_watchers_leave_a_frozen_server_and_return() {
     let (cluster, others) = Cluster::of_servers(3).await;
     // A follower, so that the others need no election.
     let position = usize::from(cluster.get("/v1/status/leader").await == format!("127.0.0.1:{}", others[0].ports.rpc));
-    let (sick, name) = (&others[position], format!("server-{}", position + 1));
+    let sick = &others[position];
+    let name = format!("server-{}", position + 1);
     let proxy = proxy_with(&sick.url, &["--upstream", &cluster.url]).await;
     lab::eventually("the first upstream", async || {
         (answering_server(&proxy, &cluster.token).await == name).then_some(())
@@ -113,7 +115,8 @@ async fn reads_and_watchers_leave_a_frozen_server_and_return() {
 async fn a_client_that_is_cut_off_from_its_servers_is_passed_over_and_is_not_ready() {
     let ((mut cluster, nodes), other) = tokio::join!(Cluster::with_nodes(1), Cluster::start());
     let client = &nodes[0].agent.url;
-    let (pair, lone) = (proxy_with(client, &["--upstream", &other.url]).await, proxy_with(client, &[]).await);
+    let pair = proxy_with(client, &["--upstream", &other.url]).await;
+    let lone = proxy_with(client, &[]).await;
     for is_killed in [false, true] {
         for proxy in [&pair, &lone] {
             health_becomes(proxy, client, 1.0).await;

@@ -16,7 +16,8 @@ use crate::{
 #[tokio::test]
 async fn a_job_with_a_hole_wants_the_indexes_that_it_runs_on() {
     let scene = Scene::with_nodes(2).await;
-    let (cluster, first) = (&scene.cluster, &scene.nodes[0].id);
+    let cluster = &scene.cluster;
+    let first = &scene.nodes[0].id;
     let mut k = Vec::new();
     for (index, node) in [first, &scene.nodes[1].id, &cluster.node_id].into_iter().enumerate() {
         k.push(cluster.host_volume_on(node, "default", &format!("k[{index}]")).await);
@@ -98,7 +99,8 @@ async fn static_leftovers_have_rows_and_other_namespaces_count() {
         scene.cluster.stop("staging", "db").await;
         assert_eq!(scene.map("namespace=prod").await["Volumes"][2]["Status"], "idle");
 
-        let (all, node) = (r#"namespace "*" { policy = "read" }"#, r#"node { policy = "read" }"#);
+        let all = r#"namespace "*" { policy = "read" }"#;
+        let node = r#"node { policy = "read" }"#;
         for (name, rules, may_hide) in [
             ("all", format!("{all}\n{node}"), false),
             ("denied", format!("{all}\n{node}\nnamespace \"staging\" {{ policy = \"deny\" }}"), true),
@@ -139,7 +141,8 @@ async fn a_job_file_cannot_pass_once_the_map_is_cut_short() {
 #[tokio::test]
 async fn a_rollout_keeps_the_volumes_that_nomad_may_go_back_to() {
     let scene = Scene::around(Cluster::start().await).await;
-    let (cluster, mut pg) = (&scene.cluster, Vec::new());
+    let cluster = &scene.cluster;
+    let mut pg = Vec::new();
     for index in 0..2 {
         pg.push(cluster.host_volume_on(&cluster.node_id, "default", &format!("pg[{index}]")).await);
     }

@@ -29,10 +29,12 @@ fn assert_all_right(cluster: Synthetic, reply: &Reply) {
 
 /// Also returns the most lookups that ran at once.
 async fn with_slow_lookups(cluster: Synthetic, delay: Duration) -> (Mock, Arc<AtomicUsize>) {
-    let (running, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let running = Arc::new(AtomicUsize::new(0));
+    let peak = Arc::new(AtomicUsize::new(0));
     let seen_peak = peak.clone();
     let mock = Mock::start(move |request| {
-        let (running, peak) = (running.clone(), peak.clone());
+        let running = running.clone();
+        let peak = peak.clone();
         async move {
             if request.lookup().is_some() {
                 peak.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -278,7 +280,8 @@ async fn stalled_readers_share_one_budget_hold_no_lookup_and_get_their_whole_lis
         let request = lab::client().get(format!("{}/v1/allocations", proxy.url)).header("x-nomad-token", token);
         readers.push(request.send().await.unwrap());
     }
-    let (mut peak, mut calm) = (0.0_f64, 0);
+    let mut peak = 0.0_f64;
+    let mut calm = 0;
     lab::eventually("the lookups to end", async || {
         peak = peak.max(proxy.metric("held_bytes").await);
         let is_calm = proxy.metric("upstream_connections{class=\"lookup\"}").await == 0.0 && nomad.take_lookups() == 0;

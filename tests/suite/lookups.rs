@@ -92,9 +92,13 @@ async fn allocations_may_change_or_vanish_between_the_list_and_the_lookup() {
     cluster.run(&updated).await;
     cluster.run(&job("default", "collected", 1, "data[1]")).await;
     // The relay serves the list as it was, and lets lookups see the cluster as it is.
-    let (list, url, token) = (cluster.get("/v1/allocations").await, cluster.url.clone(), cluster.token.clone());
+    let list = cluster.get("/v1/allocations").await;
+    let url = cluster.url.clone();
+    let token = cluster.token.clone();
     let relay = Mock::start(move |request| {
-        let (list, url, token) = (list.clone(), url.clone(), token.clone());
+        let list = list.clone();
+        let url = url.clone();
+        let token = token.clone();
         async move {
             let Some(id) = request.lookup() else { return lab::json(&list) };
             let answer = lab::get(format!("{url}/v1/allocation/{id}"), &token).await;

@@ -31,6 +31,7 @@ mod safe_commands;
 mod scene;
 mod schema;
 mod slicing;
+mod spelling;
 mod streams;
 mod tls;
 mod ui_page;

@@ -43,7 +43,8 @@ async fn a_drain_is_safe_only_if_the_scheduler_finds_a_place() {
     for (node, name) in [(one, "a"), (one, "b"), (two, "a"), (main, "b"), (one, "own[0]")] {
         cluster.host_volume_with(node, "default", name, SINGLE_WRITER).await;
     }
-    let (reader, planner) = (reader(&scene).await, planner(&scene).await);
+    let reader = reader(&scene).await;
+    let planner = planner(&scene).await;
     let on_a = |count| db(count, json!({ "a": shared("host", "a") }));
     let not_on_two =
         json!({ "Constraints": [{ "LTarget": "${node.unique.name}", "Operand": "!=", "RTarget": "node-2" }] });
@@ -180,7 +181,8 @@ async fn a_job_file_passes_only_if_the_scheduler_places_all_of_it() {
     for (node, name) in [(one, "data[0]"), (one, "data[1]"), (one, "wal[0]"), (main, "wal[1]"), (one, "only")] {
         cluster.host_volume_with(node, "default", name, SINGLE_WRITER).await;
     }
-    let (reader, planner) = (reader(&scene).await, planner(&scene).await);
+    let reader = reader(&scene).await;
+    let planner = planner(&scene).await;
     let canary =
         |release| jobs::with_canary(merged(db(1, json!({ "v": exclusive("only") })), json!({ "ID": "web" })), release);
     cluster.run(&canary("1")).await;

@@ -62,7 +62,8 @@ fn recipe(heading: &str) -> Vec<&'static str> {
 
 /// Runs each block in a shell of its own, after `names`. Returns their statuses, and all that they said.
 async fn run(cluster: &Cluster, names: &str, blocks: &[&str]) -> (Vec<i32>, String) {
-    let (mut statuses, mut said) = (Vec::new(), String::new());
+    let mut statuses = Vec::new();
+    let mut said = String::new();
     for block in blocks {
         let (status, output, errors) = finish(shell(cluster, &format!("{names}\n{block}"))).await;
         statuses.push(status);
@@ -213,7 +214,8 @@ async fn a_replica_with_two_volumes_moves_and_is_restored_after_nomad_forgot_its
     assert_eq!(run(cluster, moving[0], &removing).await.0, [0]);
 
     scene.nodes[1].agent.power_off();
-    let (cluster, lost) = (&scene.cluster, &scene.nodes[1].id);
+    let cluster = &scene.cluster;
+    let lost = &scene.nodes[1].id;
     cluster.node_becomes(lost, "down").await;
     cluster.api("PUT", &format!("/v1/node/{lost}/purge"), Value::Null).await;
     scene.shows("", "pg[0] idle node-down, wal[0] idle node-down").await;
@@ -227,7 +229,8 @@ async fn a_replica_with_two_volumes_moves_and_is_restored_after_nomad_forgot_its
 #[tokio::test]
 async fn a_proxy_without_docker_feeds_prometheus_and_works_behind_nginx() {
     let cluster = Cluster::start().await;
-    let (port, front) = (free_port(), free_port());
+    let port = free_port();
+    let front = free_port();
     let config = cluster.directory.join("config");
     fs::create_dir(&config).unwrap();
     // Only the addresses change.

@@ -117,7 +117,8 @@ async fn a_turn_that_freezes_in_its_body_ends_with_the_callers_wait() {
 
 #[tokio::test]
 async fn a_turn_that_is_cut_in_its_body_is_tried_again_where_there_is_another_upstream() {
-    let (nomad, other) = (half_a_turn(true).await, patient_nomad().await);
+    let nomad = half_a_turn(true).await;
+    let other = patient_nomad().await;
     let proxy = proxy_with(&nomad.url, &[SCARCE[0], SCARCE[1], "--upstream", &other.url]).await;
     assert_eq!(proxy.get("/v1/jobs?index=7", "").await.text(), "news");
 

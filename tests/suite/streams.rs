@@ -31,7 +31,8 @@ async fn the_head_and_each_chunk_arrive_before_the_next_is_sent() {
         let mut response = response.await.unwrap().unwrap();
         assert_eq!(response.headers()["x-accel-buffering"], "no");
 
-        let (mut encoder, mut decoder) = (GzEncoder::new(Vec::new(), Compression::fast()), GzDecoder::new(Vec::new()));
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        let mut decoder = GzDecoder::new(Vec::new());
         for frame in ["{}", "\n", "{\"Data\":\"x\"}"] {
             encoder.write_all(frame.as_bytes()).and_then(|()| encoder.flush()).unwrap();
             upstream.send(chunk(if is_gzip { encoder.get_ref() } else { frame.as_bytes() })).await;
@@ -82,7 +83,8 @@ async fn a_body_cut_short_is_visibly_cut_short() {
 
 /// Sends until the proxy, though it answers others, takes no more. Without back-pressure, that never happens.
 async fn fill(proxy: &lab::Proxy, wire: &Wire) -> usize {
-    let (mut sent, mut refusals) = (0, 0);
+    let mut sent = 0;
+    let mut refusals = 0;
     while refusals < 20 {
         match wire.stream.try_write(&[b' '; 1 << 16]) {
             Ok(length) => (sent, refusals) = (sent + length, 0),
@@ -153,7 +155,8 @@ async fn the_nomad_cli_runs_a_job_follows_logs_and_execs() {
         command.args(arguments);
         command
     };
-    let (file, fifo) = (cluster.directory.join("job.json"), cluster.directory.join("lines"));
+    let file = cluster.directory.join("job.json");
+    let fifo = cluster.directory.join("lines");
     let job = jobs::scripted(
         jobs::job("default", "talker", 1, json!({})),
         &format!("touch {0}; exec tail -f {0}", fifo.display()),

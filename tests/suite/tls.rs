@@ -13,7 +13,8 @@ use crate::{assert_holds, command, data_volume, finish, proxy_with};
 
 #[tokio::test]
 async fn nomad_is_checked_and_a_failure_names_the_name_or_issuer() {
-    let (ours, foreign) = (Arc::new(Certificates::new("Our CA")), Certificates::new("Foreign CA"));
+    let ours = Arc::new(Certificates::new("Our CA"));
+    let foreign = Certificates::new("Foreign CA");
     let cluster = Cluster::with(Options { tls: Some(ours.clone()), ..Options::default() }).await;
     cluster.run(&jobs::job("default", "web", 1, json!({ "data": per_alloc("host", "data") }))).await;
     let [cert, key] = ours.cli();
@@ -64,9 +65,11 @@ async fn nomad_is_checked_and_a_failure_names_the_name_or_issuer() {
 
 #[tokio::test]
 async fn the_listener_speaks_both_protocols_and_can_demand_a_certificate() {
-    let (ours, foreign) = (Certificates::new("Our CA"), Certificates::new("Foreign CA"));
+    let ours = Certificates::new("Our CA");
+    let foreign = Certificates::new("Foreign CA");
     let nomad = Mock::start(async |request| reply(200, &[], request.body)).await;
-    let ([cert, key], ca) = (ours.server(), ours.ca());
+    let [cert, key] = ours.server();
+    let ca = ours.ca();
     let flags = ["--listen-cert", &cert, "--listen-key", &key, "--listen-client-ca", &ca];
     for flags in [&flags[..4], &flags[..]] {
         let proxy = proxy_with(&nomad.url, flags).await;
@@ -87,7 +90,8 @@ async fn the_listener_speaks_both_protocols_and_can_demand_a_certificate() {
 
 #[tokio::test]
 async fn sighup_reloads_without_dropping_a_connection_and_keeps_good_files() {
-    let (old, new) = (Certificates::new("Old CA"), Certificates::new("New CA"));
+    let old = Certificates::new("Old CA");
+    let new = Certificates::new("New CA");
     let [cert, key] = old.server();
     let proxy = proxy_with("127.0.0.1:1", &["--listen-cert", &cert, "--listen-key", &key]).await;
     let url = format!("{}/_enrich/health", proxy.url);

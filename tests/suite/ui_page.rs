@@ -13,14 +13,16 @@ async fn ask(method: &str, url: &str, header: (&str, &str)) -> Reply {
 #[tokio::test]
 async fn the_page_gains_one_tag_and_nothing_else() {
     let cluster = Cluster::start().await;
-    let (proxy, untouched) = (proxy(&cluster.url).await, proxy_with(&cluster.url, &["--no-ui-links"]).await);
+    let proxy = proxy(&cluster.url).await;
+    let untouched = proxy_with(&cluster.url, &["--no-ui-links"]).await;
     let original = lab::get(format!("{}/ui/", cluster.url), "").await;
     let expected = original.text().replace("</head>", &format!("{TAG}</head>"));
     assert_eq!(untouched.get("/ui/", "").await.body, original.body);
 
     for url in ["/ui/", "/ui/jobs/app.js@default?region=eu"].map(|path| format!("{}{path}", proxy.url)) {
         for header in [("accept-encoding", "gzip"), ("accept-encoding", "deflate"), ("range", "bytes=0-9")] {
-            let (get, head) = (ask("GET", &url, header).await, ask("HEAD", &url, header).await);
+            let get = ask("GET", &url, header).await;
+            let head = ask("HEAD", &url, header).await;
             assert_eq!((get.status, get.text()), (200, expected.clone()));
             assert_eq!(get.header("content-encoding").is_some(), header.1 == "gzip");
             assert_eq!(get.header("content-security-policy"), original.header("content-security-policy"));

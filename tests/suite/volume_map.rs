@@ -63,7 +63,8 @@ async fn each_status_is_true_or_unknown_for_every_subset_of_capabilities() {
                 continue;
             }
             let map = map(&proxy, query, &token).await;
-            let (seen, warnings) = (statuses(&map), map["Warnings"].to_string());
+            let seen = statuses(&map);
+            let warnings = map["Warnings"].to_string();
             assert!(seen.iter().all(|row| truth.contains(row) || row.ends_with(" unknown")), "{held:?}: {seen:?}");
             // Nothing that this token can see asks for these.
             let seen: Vec<String> = seen
@@ -96,7 +97,8 @@ async fn rows_filters_and_hints_are_as_documented() {
     let mistakes = json!({ "a": per_alloc("host", "plain"), "b": shared("host", "away"), "c": shared("host", "pg") });
     cluster.register(&jobs::job("default", "..", 1, mistakes)).await;
 
-    let (id, node) = (text(&used["ID"]), cluster.node_id.as_str());
+    let id = text(&used["ID"]);
+    let node = cluster.node_id.as_str();
     let whole = map(&proxy, "region=global", &cluster.token).await;
     assert_eq!(
         statuses(&whole),
@@ -265,7 +267,8 @@ async fn a_volume_that_is_created_with_its_job_during_a_long_list_is_not_unused(
         // Behind a gateway that drops Nomad's headers.
         ("csi", &[]),
     ] {
-        let (cluster, reads_of_jobs) = (Synthetic { jobs: 1, allocations: 1 }, tokio::sync::watch::Sender::new(0));
+        let cluster = Synthetic { jobs: 1, allocations: 1 };
+        let reads_of_jobs = tokio::sync::watch::Sender::new(0);
         let nomad = Mock::start(move |request| {
             let reads_of_jobs = reads_of_jobs.clone();
             async move {

@@ -126,7 +126,8 @@ async fn a_job_file_is_checked_in_its_own_namespace_and_not_submitted() {
     let cluster = Cluster::start().await;
     cluster.host_volume("prod", "pg[0]").await;
     cluster.register(&jobs::job("prod", "unrelated", 1, json!({ "data": per_alloc("host", "absent") }))).await;
-    let (hcl, file) = (cluster.directory.join("db.hcl"), cluster.directory.join("db.json"));
+    let hcl = cluster.directory.join("db.hcl");
+    let file = cluster.directory.join("db.json");
     let check = |name: &std::path::Path| volumes(&cluster, &["--check", "--job-file", name.to_str().unwrap()]);
     for (count, expected) in [("", 0), ("count = 2", 3)] {
         let volume = "volume \"data\" {\ntype = \"host\"\nsource = \"pg\"\nper_alloc = true\n}";

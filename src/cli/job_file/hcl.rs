@@ -74,7 +74,7 @@ fn names_set_in(file: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// JSON is HCL, but for templates.
+/// JSON is valid HCL once its template markers are escaped.
 fn literal(json: &str) -> String {
     json.replace("${", "$${").replace("%{", "%%{")
 }
@@ -112,8 +112,8 @@ pub async fn to_json(
         .flags
         .iter()
         .map(|flag| format!(" -var {}=...", shell_word(flag.split('=').next().unwrap_or_default())));
-    let (options, name) =
-        (files.chain(flags).collect::<String>(), shell_word(if name == "-" { "JOB.hcl" } else { name }));
+    let options = files.chain(flags).collect::<String>();
+    let name = shell_word(if name == "-" { "JOB.hcl" } else { name });
     Err(format!(
         "could not be parsed by Nomad: {cause}. The nomad CLI can do more, such as file(): \
          nomad job run -output{options} {name} | nomad-enrich volumes --check --job-file -"
@@ -126,11 +126,12 @@ fn variable_that_takes_no_text(error_answer: &str) -> Option<String> {
     Some(before.rsplit(' ').next()?.into())
 }
 
-/// One file may not set a variable twice. Nomad says where the first setting is, and ignores it under another name.
+/// HCL refuses a variable that is set twice. Nomad's error says where the first setting is, and
+/// renaming that one makes Nomad ignore it.
 fn set_aside_weaker(file: &mut String, error_answer: &str) -> Option<()> {
-    let (before, place) = error_answer.split_once("\" was already set at ")?;
+    let (before, position) = error_answer.split_once("\" was already set at ")?;
     let name = before.rsplit('"').next()?;
-    let line: usize = place.split_once(':')?.1.split_once(',')?.0.parse().ok()?;
+    let line: usize = position.split_once(':')?.1.split_once(',')?.0.parse().ok()?;
     let start: usize = file.split_inclusive('\n').take(line.checked_sub(1)?).map(str::len).sum();
     let rest = file[start..].trim_start();
     let at = rest.starts_with(name).then_some(file.len() - rest.len())?;

@@ -51,9 +51,9 @@ impl JobFile {
     }
 }
 
-/// A value, and where it stands.
+/// A value, with its file and key for error messages.
 #[derive(Clone)]
-struct Place<'a> {
+struct JsonValue<'a> {
     file: &'a str,
     json: &'a str,
     key: String,
@@ -61,7 +61,7 @@ struct Place<'a> {
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
-impl<'a> Place<'a> {
+impl<'a> JsonValue<'a> {
     fn inner(&self, key: &str, value: &'a RawValue) -> Self {
         Self { json: value.get(), key: key.into(), ..*self }
     }
@@ -111,7 +111,7 @@ pub fn parse(file: &str) -> Result<JobFile, String> {
     let not_a_job =
         || "is not a Nomad job: it needs ID and TaskGroups, as `nomad job run -output` writes them".to_owned();
     let json = serde_json::from_str::<&RawValue>(file).map_err(|error| format!("is not valid JSON: {error}"))?.get();
-    let root = Place { file, json, key: "Job".into() };
+    let root = JsonValue { file, json, key: "Job".into() };
     let job = root.member("Job").map_err(|_| not_a_job())?.unwrap_or(root);
 
     let id = job.text("ID")?.or(job.text("Name")?).ok_or_else(not_a_job)?;
@@ -120,7 +120,7 @@ pub fn parse(file: &str) -> Result<JobFile, String> {
         return Err(not_a_job());
     }
     let regions = job.member("Multiregion")?.map_or(Ok(Vec::new()), |block| block.list("Regions"))?;
-    let region = |region: &Place| {
+    let region = |region: &JsonValue| {
         Ok((
             region.text("Name")?.ok_or_else(|| region.wrong("a list of regions with a Name"))?,
             region.count("Count")?.unwrap_or(0),
@@ -131,7 +131,7 @@ pub fn parse(file: &str) -> Result<JobFile, String> {
     Ok(JobFile { id, namespace: job.text("Namespace")?, region: job.text("Region")?, regions, groups, document })
 }
 
-fn group(group: &Place) -> Result<Group, String> {
+fn group(group: &JsonValue) -> Result<Group, String> {
     let scaling = group.member("Scaling")?;
     let least = scaling.as_ref().map_or(Ok(None), |scaling| scaling.count("Min"))?;
     let scaling = scaling.as_ref().map(self::scaling).transpose()?;
@@ -141,19 +141,23 @@ fn group(group: &Place) -> Result<Group, String> {
             volumes.insert(alias.clone(), request(&all.inner(&alias, value))?);
         }
     }
-    let (name, count) = (group.text("Name")?.unwrap_or_default(), group.count("Count")?.or(least).unwrap_or(1));
+    let name = group.text("Name")?.unwrap_or_default();
+    let count = group.count("Count")?.or(least).unwrap_or(1);
     Ok(Group { name: name.into(), count, volumes, scaling, ..Group::default() })
 }
 
-fn scaling(block: &Place) -> Result<Scaling, String> {
+fn scaling(block: &JsonValue) -> Result<Scaling, String> {
     let enabled = block.member("Enabled")?.map_or(Ok(true), |value| value.read("true or false"))?;
     let max = block.member("Max")?.map_or(Ok(0), |value| value.read("a whole number"))?;
     Ok(Scaling { enabled, max })
 }
 
-fn request(volume: &Place) -> Result<VolumeRequest, String> {
+fn request(volume: &JsonValue) -> Result<VolumeRequest, String> {
     let kind = volume.text("Type")?.unwrap_or_default();
-    if let Some(written) = volume.member("Type")?.filter(|_| !kind.is_empty() && Kind::parse(&kind).is_none()) {
+    if let Some(written) = volume.member("Type")?
+        && !kind.is_empty()
+        && Kind::parse(&kind).is_none()
+    {
         return Err(written.wrong("\"csi\" or \"host\""));
     }
     Ok(VolumeRequest {

@@ -54,7 +54,8 @@ where
         let is_http2 = socket.is_http2;
         let requests = activity.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let (route, open) = (Route::of(&request), requests.open_request());
+            let route = Route::of(&request);
+            let open = requests.open_request();
             // Our services are always ready: the budget does the queueing.
             service.clone().call(Call { request: request.map(stall::limit_upload), route, peer, open })
         });

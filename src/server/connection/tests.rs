@@ -59,7 +59,8 @@ async fn a_quiet_request_has_no_timeout() {
 async fn a_stalled_upload_times_out() {
     let (mut caller, _server) = connect();
     caller.write_all(b"PUT / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf").await.unwrap();
-    let (start, mut answer) = (Instant::now(), String::new());
+    let start = Instant::now();
+    let mut answer = String::new();
     caller.read_to_string(&mut answer).await.unwrap();
     assert!(answer.ends_with("stalled"), "{answer}");
     assert_eq!(start.elapsed().as_secs(), 60);
@@ -70,7 +71,8 @@ async fn a_stalled_http2_stream_lets_go_of_its_source() {
     let (sender, mut receiver) = tokio::sync::mpsc::channel::<std::io::Result<Frame<Bytes>>>(8);
     (0..8).for_each(|_| sender.try_send(Ok(Frame::data("x".into()))).unwrap());
     let source = StreamBody::new(stream::poll_fn(move |cx| receiver.poll_recv(cx)));
-    let (start, unread) = (Instant::now(), stall::limit_http2_download(Body::new(source)));
+    let start = Instant::now();
+    let unread = stall::limit_http2_download(Body::new(source));
     sender.closed().await;
     assert_eq!(start.elapsed().as_secs(), 60);
     assert!(unread.collect().await.is_err());

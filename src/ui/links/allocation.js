@@ -35,7 +35,7 @@ async function hostLabels({ NodeID, Namespace, CreateIndex, ClientStatus }) {
   );
   const [node, dynamic] = await Promise.all([ifAllowed(reading), ifAllowed(listing)]);
   return (name) => {
-    // One that was made after the allocation only has the same name.
+    // A volume that was made after the allocation is another one with the same name.
     const id = dynamic?.find((volume) => volume.Name === name && volume.CreateIndex < CreateIndex)?.ID;
     if (id) return { name, href: address(`/ui/storage/volumes/dynamic/${id}@${encodeURIComponent(Namespace)}`) };
     if (!node) return { name };
@@ -53,7 +53,7 @@ async function hostLabels({ NodeID, Namespace, CreateIndex, ClientStatus }) {
  * @returns {Promise<boolean>}
  */
 async function isCsiGone(id, namespace) {
-  // The volume's own record would hold every allocation that uses it. A prefix sorts first.
+  // The list is cheaper than the volume's own document, and an exact match is its first entry.
   /** @type {{ ID: string }[] | null} */
   const found = await ifAllowed(read("/v1/volumes", { type: "csi", prefix: id, per_page: "1", namespace }));
   return found !== null && found[0]?.ID !== id;

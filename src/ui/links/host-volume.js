@@ -54,7 +54,7 @@ export function hostVolumePlan(visit, id, namespace) {
     if (!host || !textOf(document.querySelector(".inline-definitions")).includes(id)) return [];
     const known = users.current;
     if (!known) {
-      // Nomad's "No Allocations" may be wrong, so it doesn't come back.
+      // Nomad's "No Allocations" may be wrong, so it stays hidden.
       const text = users.error
         ? "It could not be checked whether an allocation uses this volume."
         : "Looking for allocations that use this volume…";

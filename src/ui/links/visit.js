@@ -1,4 +1,4 @@
-// One stay on one page of Nomad's UI, with one token.
+// The state that is kept while one page of Nomad's UI is shown with one token.
 
 import { Feed } from "../shared/feed.js";
 

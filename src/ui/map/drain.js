@@ -75,7 +75,7 @@ export function startDrainChecks(redraw) {
   byId("volumes").addEventListener("click", async (event) => {
     const node = /** @type {HTMLElement} */ (event.target).dataset.drain;
     if (!node) return;
-    // An answer that comes after the token has changed goes into the forgotten ones.
+    // If the token changes meanwhile, the answer lands in the old collection and is never shown.
     const answers = drainAnswers;
     answers.set(node, { kind: "info", title: "Asking Nomad's scheduler…", lines: [] });
     redraw();

@@ -81,7 +81,7 @@ export function drawPanel(key, map, redraw) {
  */
 export function startPanel(close) {
   byId("close").addEventListener("click", close);
-  // The address says whether it is open, so Escape goes that way too.
+  // The address decides whether the panel is open, so Escape changes the address.
   dialog.addEventListener("keydown", (event) => event.key === "Escape" && (event.preventDefault(), close()));
   dialog.addEventListener("cancel", close);
   dialog.addEventListener("click", (event) => {

@@ -1,5 +1,5 @@
 // Over HTTP/1 a browser opens six connections to a host, for all its tabs together, and Nomad's UI
-// fills them with blocking queries. Whoever needs one asks the tabs to put theirs aside for a moment.
+// fills them with blocking queries. A page that needs one asks all tabs to pause theirs for a moment.
 
 export const roomChannel = new BroadcastChannel("nomad-enrich-make-room");
 

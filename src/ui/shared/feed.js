@@ -84,7 +84,7 @@ export class Feed {
       this.checked = new Date();
     } catch (error) {
       this.error = error;
-      // What the token may no longer read is not stale, but forbidden.
+      // After a denial the old value is dropped, because the token may no longer see it.
       if (hasStatus(error, 400, 401, 403, 404)) this.value = null;
     }
   }

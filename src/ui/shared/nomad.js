@@ -1,4 +1,4 @@
-// Addresses in the region being shown, and reads with the token that Nomad's UI holds.
+// Builds addresses for the region being shown, and reads with the token that Nomad's UI holds.
 
 import { makeRoomForRequest } from "./connections.js";
 
@@ -89,7 +89,7 @@ export const readMap = async (parameters) => {
 export function mapPoller(parameters) {
   /** @type {import("../api").VolumeMap} */
   let map;
-  // The proxy tags its answer only for those who show a tag.
+  // The proxy sends an ETag only if the request has If-None-Match.
   let tag = '"none"';
   return async () => {
     const response = await request(MAP_ENDPOINT, parameters, { "If-None-Match": tag });

@@ -264,7 +264,8 @@ impl Schedule {
 
     /// A long connection and its wait, if one is free and this turn may have it.
     fn try_hold(&self, timing: Timing, is_paced: bool) -> Option<(ConnectionPermit, Option<Duration>)> {
-        let (budget, caller) = (&self.turns.budget, self.info.caller);
+        let budget = &self.turns.budget;
+        let caller = self.info.caller;
         if timing == Timing::First
             && self.turns.watchers() <= budget.limits.as_sent
             && let Some(permit) = budget.try_take_as_sent(caller)

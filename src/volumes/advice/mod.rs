@@ -1,4 +1,4 @@
-//! Makes the reads behind the printed commands: models, plugins, nodes and the region's name.
+//! Reads what the printed commands need: siblings to copy, plugins, nodes and the region's name.
 
 mod models;
 mod plugins;
@@ -6,12 +6,12 @@ mod plugins;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 
 use super::{
-    commands::{self, Context, Target},
-    document::VolumeMap,
+    commands::{self, ClusterFlags, Context},
+    document::{Row, VolumeMap},
     inventory::Inventory,
+    locations::Locations,
     model::Models,
     placement::{self, Request},
-    places::Places,
     scheduler::plans::Document,
     selection::Selection,
 };
@@ -21,7 +21,7 @@ pub async fn add_commands(
     client: &Client,
     map: &mut VolumeMap,
     inventory: &Inventory,
-    places: &Places<'_>,
+    locations: &Locations<'_>,
     selection: &Selection,
     job_file: Option<&Document>,
 ) -> Result<(), Error> {
@@ -29,21 +29,21 @@ pub async fn add_commands(
     if let Some(named) = &selection.plugin {
         models.of_named_plugin = plugins::find(client, named, inventory).await?;
     }
-    if !map.volumes.iter().any(commands::applies_to) {
+    if !map.volumes.iter().any(Row::gets_command) {
         return Ok(());
     }
     models.siblings = models::read(client, &map.volumes).await;
     let has_failed_read = map.has_failed_read();
-    let request = Request { client, inventory, places, selection, job_file, models: &models, rows: &map.volumes };
+    let request = Request { client, inventory, locations, selection, job_file, models: &models, rows: &map.volumes };
     let placements = placement::choose(request, &mut map.warnings).await;
     let region = region(client).await;
-    let target = Target::new(&selection.connection, client.upstreams.best_address(), region);
-    let context = Context { inventory, models: &models, placements: &placements, target, has_failed_read };
+    let cluster = ClusterFlags::new(&selection.connection, client.upstreams.best_address(), region);
+    let context = Context { inventory, models: &models, placements: &placements, cluster, has_failed_read };
     commands::add(&mut map.volumes, &context);
     Ok(())
 }
 
-/// The one that was named, or else the agent's own.
+/// The region that the caller named, or else the agent's own.
 async fn region(client: &Client) -> Option<String> {
     if client.caller.region.is_some() {
         return client.caller.region.clone();

@@ -32,7 +32,7 @@ pub async fn read(client: &Client, rows: &[Row]) -> HashMap<(SmolStr, SmolStr), 
 async fn read_one(client: &Client, kind: Kind, namespace: &str, id: &str) -> Result<Model, ReadError> {
     let path = format!("volume/{}/{}", kind.name(), escape(id));
     let mut details: VolumeDetails = client.get(&path, &[("namespace", namespace)]).await?;
-    // Such a constraint names the sibling's own node.
+    // A constraint on a unique attribute would tie the new volume to the sibling's own node.
     details.constraints.retain(|constraint| !constraint.l_target.contains(".unique."));
     let mut nodes = None;
     if kind == Kind::Host && !details.plugin_id.is_empty() {
@@ -48,7 +48,7 @@ async fn read_one(client: &Client, kind: Kind, namespace: &str, id: &str) -> Res
     })
 }
 
-/// No document tells whether a CSI volume has secrets, but a filter can.
+/// Nomad never shows a CSI volume's secrets, but a filter on the list can test whether it has any.
 async fn may_have_secrets(client: &Client, namespace: &str, id: &str) -> bool {
     let matches = async |test: &str| {
         let filter = format!("Secrets {test}");

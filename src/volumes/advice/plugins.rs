@@ -19,7 +19,7 @@ use crate::{
 
 const NODES_AT_ONCE: usize = 8;
 
-/// A node tells each of its host volume plugins by an attribute with the plugin's ID between these.
+/// A node has an attribute for each of its host volume plugins, with the plugin's ID between these.
 const ATTRIBUTE: (&str, &str) = ("plugins.host_volume.", ".version");
 
 /// The IDs of the nodes that have a host volume plugin.
@@ -67,7 +67,8 @@ pub async fn find(client: &Client, named: &NamedPlugin, inventory: &Inventory) -
     )))
 }
 
-/// No list has a node's attributes.
+/// The IDs of all host volume plugins. Each node is read by itself, because the list lacks
+/// attributes.
 async fn host_plugins(client: &Client, inventory: &Inventory) -> BTreeSet<String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]

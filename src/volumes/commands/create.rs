@@ -9,14 +9,14 @@ use crate::volumes::{
     document::{Kind, Row, Step},
     model::{Model, NoModel},
     placement::Placement,
-    relations::Strength,
+    relations::Shortfall,
 };
 
-/// A host volume has a placement, or the reason why no node will do.
+/// `placement` is given for a host volume: its node, or the reason why no node will do.
 pub fn step(row: &Row, placement: Option<&Result<Placement, String>>, context: &Context) -> Step {
     let mut text = comment(&format!("{} is missing.", row.volume_name));
     text.extend(row.hint.as_deref().map(comment));
-    // The CLI puts the ID into a URL as it is.
+    // The `nomad` CLI puts the ID into a URL without escaping it.
     if row.kind == Kind::Csi && row.volume_name.contains(|c: char| c.is_control() || "?#%".contains(c)) {
         let why = "The nomad CLI cannot create a CSI volume with this ID; use Nomad's API.";
         return Step::left_to_a_person(text, why.into(), "");
@@ -32,7 +32,7 @@ pub fn step(row: &Row, placement: Option<&Result<Placement, String>>, context: &
     }
     let model = match context.models.of(row) {
         Ok(model) => model,
-        Err(lack) => return without_model(row, lack, text, &node, context),
+        Err(reason) => return without_model(row, reason, text, &node, context),
     };
     text += &comment(&match &row.notes.sibling {
         Some(sibling) => format!("It is modelled on {}.", sibling.volume_name),
@@ -40,22 +40,22 @@ pub fn step(row: &Row, placement: Option<&Result<Placement, String>>, context: &
     });
     let name = storage_name(row, Some(model));
     let spec = spec::identity(row, &name) + &node + &spec::settings(row, model);
-    let gaps = gaps(row, &name, model, context);
-    if gaps.is_empty() {
+    let omissions = omissions(row, &name, model, context);
+    if omissions.is_empty() {
         let step = Step::live(text + &unless_it_exists(row, "create", &spec, context));
         return Step { wake_ups: wake_ups(row, context), ..step };
     }
-    let why = gaps.iter().map(|gap| gap.why).collect::<Vec<_>>().join(" ");
-    let verb = if gaps.iter().any(|gap| gap.needs_register) { "register" } else { "create" };
-    let spec = gaps.iter().fold(spec, |spec, gap| spec + &gap.lines);
+    let why = omissions.iter().map(|omission| omission.why).collect::<Vec<_>>().join(" ");
+    let verb = if omissions.iter().any(|omission| omission.needs_register) { "register" } else { "create" };
+    let spec = omissions.iter().fold(spec, |spec, omission| spec + &omission.lines);
     let command = unless_it_exists(row, verb, &spec, context);
     Step::left_to_a_person(text, format!("{why} Fill that in, and run the command."), &command)
 }
 
-fn without_model(row: &Row, lack: NoModel, text: String, node: &str, context: &Context) -> Step {
+fn without_model(row: &Row, reason: NoModel, text: String, node: &str, context: &Context) -> Step {
     let spec = spec::identity(row, &storage_name(row, None)) + node + &spec::blank(row);
     let mut instead = unless_it_exists(row, "create", &spec, context);
-    let why = match lack {
+    let why = match reason {
         NoModel::NoSibling => {
             if row.kind == Kind::Host {
                 instead += &format!("Or, for a static one, add this to a client:\n{}", spec::client_block(row));
@@ -78,31 +78,35 @@ fn without_model(row: &Row, lack: NoModel, text: String, node: &str, context: &C
     Step::left_to_a_person(text, why, &instead)
 }
 
-/// Nomad would make a second host volume of the same name, and change a CSI volume that exists.
+/// Guards the command with a check. Without it, Nomad would make a second host volume of the same
+/// name, or change a CSI volume that exists.
 fn unless_it_exists(row: &Row, verb: &str, spec: &str, context: &Context) -> String {
     let namespace = row.namespace.as_deref().unwrap_or_default();
     let key = if row.kind == Kind::Csi { "ID" } else { "Name" };
     // A string in a Go template takes the same escapes as one in HCL.
     let template = ["{{range .}}{{if eq .", key, " ", &hcl(&row.volume_name), "}}exists{{end}}{{end}}"].concat();
-    let list = context.target.nomad(&format!("volume status -type={}", row.kind.name()), namespace);
+    let list = context.cluster.nomad(&format!("volume status -type={}", row.kind.name()), namespace);
     let lines = [
         format!("case $({list} -t {} || echo failed) in", shell_word(&template)),
         "  *failed) false ;;".into(),
         format!("  exists*) {} ;;", say(&format!("{} exists already", row.volume_name))),
-        format!("  *) {} - <<'EOF' ;;", context.target.nomad(&format!("volume {verb}"), namespace)),
+        format!("  *) {} - <<'EOF' ;;", context.cluster.nomad(&format!("volume {verb}"), namespace)),
         format!("{spec}EOF\nesac\n"),
     ];
     lines.join("\n")
 }
 
-/// A new host volume wakes a job by itself, when its node reports it.
+/// The commands that make Nomad try again to place the jobs that wait for this volume.
 fn wake_ups(row: &Row, context: &Context) -> Vec<String> {
-    let waiting = row.wanted_by.iter().filter(|want| want.is_needed() && want.ask.strength >= Strength::Short);
+    // A new host volume does that by itself, when its node reports it.
+    if row.kind == Kind::Host {
+        return Vec::new();
+    }
+    let waiting = row.wanted_by.iter().filter(|want| want.is_needed() && want.requester.shortfall >= Shortfall::Short);
     let mut commands: Vec<String> = waiting
-        .filter(|_| row.kind == Kind::Csi)
         .map(|want| {
             let (prelude, id) = assignment(&want.job_id);
-            format!("{prelude}{} -detach -- {id}\n", context.target.nomad("job eval", &want.namespace))
+            format!("{prelude}{} -detach -- {id}\n", context.cluster.nomad("job eval", &want.namespace))
         })
         .collect();
     commands.dedup();
@@ -115,22 +119,22 @@ fn storage_name(row: &Row, model: Option<&Model>) -> String {
         .unwrap_or_else(|| names::without_model(row.namespace.as_deref().unwrap_or_default(), &row.volume_name))
 }
 
-/// Something that the model doesn't tell.
-struct Gap {
+/// A setting that cannot be copied from the model, so a person has to fill it in.
+struct Omission {
     why: &'static str,
     lines: String,
     needs_register: bool,
 }
 
-fn gaps(row: &Row, name: &str, model: &Model, context: &Context) -> Vec<Gap> {
+fn omissions(row: &Row, name: &str, model: &Model, context: &Context) -> Vec<Omission> {
     let details = &model.details;
-    let mut gaps = Vec::new();
-    let mut add = |why, lines: String, needs_register| gaps.push(Gap { why, lines, needs_register });
+    let mut omissions = Vec::new();
+    let mut add = |why, lines: String, needs_register| omissions.push(Omission { why, lines, needs_register });
     if row.kind == Kind::Host {
         if details.plugin_id.is_empty() {
             add("The sibling was registered, not created.", format!("host_path = {FILL_IN}\n"), true);
         }
-        return gaps;
+        return omissions;
     }
     if !details.mount_options.mount_flags.is_empty() {
         let options = line("fs_type", &details.mount_options.fs_type) + &format!("mount_flags = [{FILL_IN}]\n");
@@ -147,5 +151,5 @@ fn gaps(row: &Row, name: &str, model: &Model, context: &Context) -> Vec<Gap> {
         let why = "The plugin has no controller, so the storage has to be made elsewhere.";
         add(why, format!("external_id = {FILL_IN}\n"), true);
     }
-    gaps
+    omissions
 }

@@ -3,19 +3,19 @@
 //! People save scripts and paste single commands, so each command names its cluster and checks, when it
 //! runs, that it is still right. What cannot be known is never guessed: such a command is a comment.
 
+mod cluster_flags;
 mod create;
 mod names;
 mod quote;
 mod remove;
 mod spec;
-mod target;
 
 use std::collections::BTreeSet;
 
 use self::quote::{comment, say};
 pub use self::{
+    cluster_flags::{ClusterFlags, Connection},
     quote::shell_word,
-    target::{Connection, Target},
 };
 use super::{
     document::{Code, Row, Step, VolumeMap},
@@ -29,16 +29,12 @@ pub struct Context<'a> {
     pub inventory: &'a Inventory,
     pub models: &'a Models,
     pub placements: &'a Placements,
-    pub target: Target<'a>,
+    pub cluster: ClusterFlags<'a>,
     pub has_failed_read: bool,
 }
 
-pub fn applies_to(row: &Row) -> bool {
-    row.notes.is_selected && matches!(row.status(), Status::Missing | Status::Unused)
-}
-
 pub fn add(rows: &mut [Row], context: &Context) {
-    for (position, row) in rows.iter_mut().enumerate().filter(|(_, row)| applies_to(row)) {
+    for (position, row) in rows.iter_mut().enumerate().filter(|(_, row)| row.gets_command()) {
         let step = match row.status() {
             Status::Missing => create::step(row, context.placements.get(&position), context),
             _ => remove::step(row, context),
@@ -49,7 +45,7 @@ pub fn add(rows: &mut [Row], context: &Context) {
     }
 }
 
-/// It stops at the first failure, and ends with one if anything was left to a person.
+/// The script stops at its first failure. It also exits with 1 if any step was left to a person.
 pub fn script(map: &VolumeMap) -> String {
     let mut script = String::from("#!/bin/sh\nset -eu\n");
     let warnings = map.warnings.iter().filter(|warning| warning.code != Code::NoMatch);
@@ -63,7 +59,8 @@ pub fn script(map: &VolumeMap) -> String {
         script += "\n# Before Nomad 2.0.5, a new CSI volume doesn't wake a job that waits for it.\n";
         script.extend(wake_ups.into_iter().cloned());
     }
-    // Whoever pipes the script into a shell sees none of its comments.
+    // The reasons are printed too, because someone who pipes the script into a shell sees no
+    // comments.
     let undone = steps.iter().filter_map(|(row, step)| Some(format!("{}: {}", row.volume_name, step.undone.as_ref()?)));
     let undone: String = undone.map(|line| say(&line) + "\n").collect();
     if !undone.is_empty() || map.has_failed_read() {

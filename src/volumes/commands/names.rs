@@ -16,7 +16,8 @@ pub fn after_model(model_name: &str, model_index: u64, index: u64) -> Option<Str
     None
 }
 
-/// It holds the namespace, because a plugin that is asked for a name twice returns the same disk.
+/// The name includes the namespace, because a plugin that is asked for a name twice returns the
+/// same disk.
 pub fn without_model(namespace: &str, volume_name: &str) -> String {
     format!("{namespace}-{}", volume_name.replace('[', "-").replace(']', ""))
 }

@@ -29,7 +29,8 @@ pub fn shell_word(text: &str) -> String {
     }
 }
 
-/// What to put in front of a command, and the word that then stands for any text.
+/// A shell word for any text, and an assignment that must come before it. The assignment is empty
+/// unless the text ends in a line break, which `$(...)` would strip.
 pub fn assignment(text: &str) -> (String, String) {
     match text.ends_with('\n') {
         true => (format!("id={}; ", shell_word(&format!("{text}."))), "\"${id%.}\"".into()),
@@ -37,7 +38,8 @@ pub fn assignment(text: &str) -> (String, String) {
     }
 }
 
-/// A string of a volume's specification, on one line. Inside `${`, that HCL would take escapes literally.
+/// An HCL string for a volume's specification, on one line. `$` is escaped, because HCL takes
+/// escapes inside `${` literally.
 pub fn hcl(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),

@@ -65,7 +65,7 @@ fn doubt(row: &Row, context: &Context) -> Option<String> {
 struct Removal<'a> {
     row: &'a Row,
     context: &'a Context<'a>,
-    /// What has to run before `id` is a word of the shell.
+    /// The assignment that `id` needs, if any; see [`assignment`].
     prelude: String,
     id: String,
 }
@@ -80,20 +80,21 @@ impl<'a> Removal<'a> {
         self.row.namespace.as_deref().unwrap_or_default()
     }
 
-    /// It matches this one volume. The `nomad` CLI would take the ID of one that is gone for the start of another's.
+    /// A command that succeeds only if this very volume is still unused. Given the ID of a volume
+    /// that is gone, the `nomad` CLI would remove another whose ID starts with it.
     fn check(&self) -> String {
         let filter = if self.row.kind == Kind::Csi { "--type=csi --exact" } else { "--type=host" };
         // A problem that is known already must not stop the command that clears it.
         let strict = if self.row.problems.is_empty() { " --strict" } else { "" };
-        let volumes = self.context.target.volumes(self.namespace());
+        let volumes = self.context.cluster.volumes(self.namespace());
         format!("{volumes} {filter} --volume={} --expect=unused{strict} >/dev/null", self.id)
     }
 
     fn command(&self, subcommand: &str) -> String {
-        format!("{} -- {}", self.context.target.nomad(subcommand, self.namespace()), self.id)
+        format!("{} -- {}", self.context.cluster.nomad(subcommand, self.namespace()), self.id)
     }
 
-    /// An `if` holds in a shell with or without `set -e`.
+    /// It uses `if`, so that the check protects the command with or without `set -e`.
     fn checked(&self, subcommand: &str) -> String {
         let name = &self.row.volume_name;
         let refusal = say(&format!(

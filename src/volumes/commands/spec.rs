@@ -22,7 +22,8 @@ pub fn identity(row: &Row, storage_name: &str) -> String {
     line("type", row.kind.name()) + &line("namespace", row.namespace.as_deref().unwrap_or_default()) + &names
 }
 
-/// Never the model's node, node pool, external ID, context, snapshot or clone source.
+/// The settings to copy. The model's node, node pool, external ID, context, snapshot and clone
+/// source belong to that volume alone, and are left out.
 pub fn settings(row: &Row, model: &Model) -> String {
     let details = &model.details;
     let mut spec = line("plugin_id", &details.plugin_id);
@@ -47,7 +48,7 @@ pub fn settings(row: &Row, model: &Model) -> String {
     spec + &block("topology_request", &topologies.concat()) + &map("parameters", &details.parameters)
 }
 
-/// In place of the settings of a model.
+/// The settings for a volume without a model, for a person to fill in.
 pub fn blank(row: &Row) -> String {
     format!("plugin_id = {FILL_IN}\n{}", capabilities(row, &[], true))
 }
@@ -55,7 +56,7 @@ pub fn blank(row: &Row) -> String {
 fn capabilities(row: &Row, of_model: &[Capability], takes_modes_from_jobs: bool) -> String {
     let mut blocks: Vec<String> = of_model.iter().map(capability).collect();
     if takes_modes_from_jobs {
-        let requests = row.wanted_by.iter().flat_map(|want| &want.ask.requests);
+        let requests = row.wanted_by.iter().flat_map(|want| &want.requester.requests);
         for asked in requests.filter_map(|request| modes(row.kind, request)).map(|modes| capability(&modes)) {
             if !blocks.contains(&asked) {
                 blocks.push(asked);

@@ -7,7 +7,7 @@ use crate::{nomad::Node, resolve::split_index};
 
 /// Their IDs, the best first. An error says why there is none.
 pub fn in_order<'a>(allocation: &Allocation, chosen: &Chosen, request: Request<'a>) -> Result<Vec<&'a str>, String> {
-    let Request { inventory, places, models, .. } = request;
+    let Request { inventory, locations, models, .. } = request;
     let namespace = &*allocation.want.namespace;
     let mut nodes: Vec<&Node> =
         inventory.each_node().filter(|node| node.status == "ready" && node.takes_work()).collect();
@@ -21,7 +21,7 @@ pub fn in_order<'a>(allocation: &Allocation, chosen: &Chosen, request: Request<'
             chosen.iter().any(|(row, id)| *id == node.id && row.volume_name == *name && row.is_open_to(namespace))
         };
         keep(
-            &|node| places.offers(&node.id, name, namespace) || will_have(node),
+            &|node| locations.offers(&node.id, name, namespace) || will_have(node),
             format!(
                 "its allocation also needs {}, and no ready, eligible node has that",
                 allocation.others.join(" together with ")
@@ -38,7 +38,7 @@ pub fn in_order<'a>(allocation: &Allocation, chosen: &Chosen, request: Request<'
         }
         let will_have = |node: &Node| chosen.iter().any(|(other, id)| *id == node.id && other.volume_name == *name);
         let lack = format!("each node that could take it has a {name} of another namespace");
-        keep(&|node| !places.has_name(&node.id, name) && !will_have(node), lack)?;
+        keep(&|node| !locations.has_name(&node.id, name) && !will_have(node), lack)?;
     }
 
     let existing = inventory.dynamic.iter().map(|volume| (&*volume.node_id, &*volume.namespace, &*volume.name));

@@ -11,11 +11,10 @@ use smol_str::SmolStr;
 
 use self::trials::Trials;
 use super::{
-    commands,
     document::{Kind, Row, Warning},
     inventory::Inventory,
+    locations::{Locations, host_volumes},
     model::Models,
-    places::{Places, host_volumes},
     relations::{GroupId, Want},
     scheduler::plans::Document,
     selection::Selection,
@@ -23,7 +22,7 @@ use super::{
 };
 use crate::nomad::Client;
 
-/// Each allocation costs Nomad a few plans. The next script has the rest.
+/// Each allocation costs Nomad a few plans, so one script handles no more than this many.
 const MAX_ALLOCATIONS: usize = 1000;
 
 #[derive(Clone)]
@@ -40,22 +39,23 @@ pub type Placements = HashMap<usize, Result<Placement, String>>;
 pub struct Request<'a> {
     pub client: &'a Client,
     pub inventory: &'a Inventory,
-    pub places: &'a Places<'a>,
+    pub locations: &'a Locations<'a>,
     pub selection: &'a Selection,
     pub job_file: Option<&'a Document>,
     pub models: &'a Models,
-    /// With every volume of the groups that miss a selected one.
+    /// They include all volumes of each group that misses a selected one.
     pub rows: &'a [Row],
 }
 
-/// An allocation to be, whose host volumes all have to be on one node.
+/// A future allocation, whose host volumes all have to be on one node.
 struct Allocation<'a> {
     want: &'a Want,
-    /// A new volume that is not per_alloc ties the whole group to its node, which then counts as one allocation.
+    /// Usually 1. A new volume that is not per_alloc ties the whole group to its node, and then
+    /// this is the group's count.
     count: u64,
     /// Its volumes that get their node now.
     new: Vec<&'a Row>,
-    /// The names of its others.
+    /// The names of its other host volumes.
     others: Vec<String>,
 }
 
@@ -80,11 +80,13 @@ pub async fn choose(request: Request<'_>, warnings: &mut Vec<Warning>) -> Placem
         .values()
         .flat_map(|&position| &rows[position].wanted_by)
         .filter(|want| want.is_needed() && want.index.is_none())
-        .map(|want| &want.ask.id)
+        .map(|want| &want.requester.id)
         .collect();
-    for together in wants.chunk_by(|one, next| one.ask.id == next.ask.id && lacks_shared.contains(&one.ask.id)) {
+    for together in
+        wants.chunk_by(|one, next| one.requester.id == next.requester.id && lacks_shared.contains(&one.requester.id))
+    {
         let Some(&want) = together.first() else { continue };
-        let count = if lacks_shared.contains(&want.ask.id) { want.ask.group.count } else { 1 };
+        let count = if lacks_shared.contains(&want.requester.id) { want.requester.group.count } else { 1 };
         let mut positions = Vec::new();
         let mut allocation = Allocation { want, count, new: Vec::new(), others: Vec::new() };
         for name in together.iter().flat_map(|want| host_volumes(want)).collect::<BTreeSet<_>>() {
@@ -126,15 +128,16 @@ pub async fn choose(request: Request<'_>, warnings: &mut Vec<Warning>) -> Placem
 
 /// One want for each allocation of the groups that miss a selected host volume, by group and index.
 fn wants_in_order(Request { rows, selection, .. }: Request<'_>) -> Vec<&Want> {
-    let selected = rows.iter().filter(|row| row.kind == Kind::Host && commands::applies_to(row));
-    let groups: BTreeSet<&GroupId> = selected.flat_map(|row| &row.wanted_by).map(|want| &want.ask.id).collect();
+    let selected = rows.iter().filter(|row| row.kind == Kind::Host && row.gets_command());
+    let groups: BTreeSet<&GroupId> = selected.flat_map(|row| &row.wanted_by).map(|want| &want.requester.id).collect();
     let hosts = rows.iter().filter(|row| row.kind == Kind::Host);
-    let needed = hosts.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed() && groups.contains(&want.ask.id));
+    let needed =
+        hosts.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed() && groups.contains(&want.requester.id));
     // The selected job chooses first.
     let in_order: BTreeMap<_, &Want> = needed
         .map(|want| {
             let is_other_job = !selection.includes_job(&want.namespace, &want.job_id);
-            ((is_other_job, &want.ask.id, want.index.is_none(), want.index), want)
+            ((is_other_job, &want.requester.id, want.index.is_none(), want.index), want)
         })
         .collect();
     in_order.into_values().collect()
@@ -166,10 +169,10 @@ async fn place<'a>(
     };
     let mut notes = vec![format!("It goes to node {label}: {reason}.")];
     notes.push(match is_planned {
-        true => format!("Nomad's plan accepts {} there.", want.ask.id),
+        true => format!("Nomad's plan accepts {} there.", want.requester.id),
         false => format!(
             "Not checked: whether that node suits the datacenters, pool, constraints and resources of {}. That takes {}.",
-            want.ask.id,
+            want.requester.id,
             if request.selection.plans_nodes() { "plan-job" } else { "plan=true" }
         ),
     });

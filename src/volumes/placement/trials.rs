@@ -12,7 +12,8 @@ use crate::{
     },
 };
 
-/// One plan can rule out so many nodes, which keeps a large cluster from costing a plan for each.
+/// Nodes are first tried in batches of this size, so that a large cluster doesn't cost a plan for
+/// each node.
 const NODES_PER_TRIAL: usize = 16;
 const MAX_REASONS: usize = 3;
 
@@ -21,8 +22,8 @@ pub struct Trials<'a> {
     /// By namespace and ID. `None` for a job that cannot be planned.
     jobs: HashMap<(String, String), Option<Document>>,
     /// The node that each allocation is tied to, by its group and index.
-    homes: BTreeMap<(GroupId, Option<u64>), &'a str>,
-    /// Why a node will not do for a group. Its load only grows, so it is not tried again.
+    tied_nodes: BTreeMap<(GroupId, Option<u64>), &'a str>,
+    /// Why a node was refused for a group. Later volumes only add load, so it is not tried again.
     refused: HashMap<(GroupId, &'a str), String>,
     pub warnings: Vec<Warning>,
 }
@@ -32,26 +33,28 @@ struct Unplanned;
 
 impl<'a> Trials<'a> {
     pub fn new(request: Request<'a>) -> Self {
-        let mut homes = BTreeMap::new();
+        let mut tied_nodes = BTreeMap::new();
         let mut with_rows = BTreeSet::new();
         for row in request.rows.iter().filter(|row| row.kind == Kind::Host) {
             for want in row.wanted_by.iter().filter(|want| want.is_needed()) {
-                with_rows.insert(&want.ask.id);
-                if let Some(node) = row.node_id.as_deref().filter(|_| want.index.is_some()) {
-                    homes.insert((want.ask.id.clone(), want.index), node);
+                with_rows.insert(&want.requester.id);
+                if let Some(node) = row.node_id.as_deref()
+                    && want.index.is_some()
+                {
+                    tied_nodes.insert((want.requester.id.clone(), want.index), node);
                 }
             }
         }
-        // A job's other groups are where they run.
-        for placed in &request.inventory.live {
-            let stub = &placed.stub;
+        // A group that has no rows here is tied to the nodes where it runs now.
+        for resolved in &request.inventory.live {
+            let stub = &resolved.stub;
             let group = GroupId::new(&stub.namespace, &stub.job_id, &stub.task_group);
-            let is_tied = placed.group.volumes.values().any(|request| request.kind == Kind::Host.name());
+            let is_tied = resolved.group.volumes.values().any(|request| request.kind == Kind::Host.name());
             if is_tied && stub.is_meant_to_run() && !with_rows.contains(&group) {
-                homes.insert((group, split_index(&stub.name).1), &*stub.node_id);
+                tied_nodes.insert((group, split_index(&stub.name).1), &*stub.node_id);
             }
         }
-        Self { request, jobs: HashMap::new(), homes, refused: HashMap::new(), warnings: Vec::new() }
+        Self { request, jobs: HashMap::new(), tied_nodes, refused: HashMap::new(), warnings: Vec::new() }
     }
 
     /// The node, and whether the scheduler was asked about it. An error says why none suits.
@@ -60,9 +63,9 @@ impl<'a> Trials<'a> {
         allocation: &Allocation<'_>,
         candidates: &[&'a str],
     ) -> Result<(&'a str, bool), String> {
-        let group = &allocation.want.ask.id;
+        let group = &allocation.want.requester.id;
         let key = (group.clone(), allocation.want.index);
-        self.homes.remove(&key);
+        self.tied_nodes.remove(&key);
         let found = match self.search(allocation, candidates).await {
             Ok(node) => node.map(|node| (node, true)),
             Err(Unplanned) => self.untried(group, candidates).first().map(|&node| (node, false)),
@@ -76,7 +79,7 @@ impl<'a> Trials<'a> {
             let reasons: Vec<&str> = reasons.into_iter().take(MAX_REASONS).collect();
             return Err(format!("Nomad's plan accepts {group} on no node that could take it: {}", reasons.join("; ")));
         };
-        self.homes.insert(key, node);
+        self.tied_nodes.insert(key, node);
         Ok((node, is_planned))
     }
 
@@ -89,7 +92,7 @@ impl<'a> Trials<'a> {
         allocation: &Allocation<'_>,
         candidates: &[&'a str],
     ) -> Result<Option<&'a str>, Unplanned> {
-        let group = &allocation.want.ask.id;
+        let group = &allocation.want.requester.id;
         for nodes in self.untried(group, candidates).chunks(NODES_PER_TRIAL) {
             let refusal_of_all = self.plan(allocation, nodes.into(), Vec::new()).await?;
             for &node in nodes {
@@ -107,19 +110,25 @@ impl<'a> Trials<'a> {
     }
 
     async fn try_node(&mut self, allocation: &Allocation<'_>, node: &'a str) -> Result<Option<String>, Unplanned> {
-        let own = &allocation.want.ask.id;
+        let own = &allocation.want.requester.id;
         let takes_work = |node: &str| self.request.inventory.node(node).is_some_and(|node| node.takes_work());
-        let of_job =
-            self.homes.iter().filter(|((group, _), _)| group.job_id == own.job_id && group.namespace == own.namespace);
-        let of_job: Vec<(GroupId, &str)> =
-            of_job.filter(|(_, home)| takes_work(home)).map(|((group, _), &home)| (group.clone(), home)).collect();
+        let of_job = self
+            .tied_nodes
+            .iter()
+            .filter(|((group, _), _)| group.job_id == own.job_id && group.namespace == own.namespace);
+        let of_job: Vec<(GroupId, &str)> = of_job
+            .filter(|(_, tied_node)| takes_work(tied_node))
+            .map(|((group, _), &tied_node)| (group.clone(), tied_node))
+            .collect();
 
-        let neighbours = of_job.iter().filter(|(_, home)| *home == node).map(|(group, _)| group.clone()).collect();
+        let neighbours =
+            of_job.iter().filter(|(_, tied_node)| *tied_node == node).map(|(group, _)| group.clone()).collect();
         let refusal = self.plan(allocation, vec![node], neighbours).await?;
         if refusal.is_some() || !self.job(own).await.is_some_and(plans::has_distinct_property) {
             return Ok(refusal);
         }
-        // Such a constraint looks beyond the node, such as at its rack.
+        // `distinct_property` compares nodes, such as by rack, so the job's other nodes must be in
+        // the plan too.
         let (peers, mut nodes): (Vec<GroupId>, Vec<&str>) = of_job.into_iter().unzip();
         nodes.push(node);
         self.plan(allocation, nodes, peers).await
@@ -133,7 +142,7 @@ impl<'a> Trials<'a> {
         others: Vec<GroupId>,
     ) -> Result<Option<String>, Unplanned> {
         let Request { client, models, .. } = self.request;
-        let own = &allocation.want.ask.id;
+        let own = &allocation.want.requester.id;
         let mut counts = BTreeMap::new();
         for group in others.iter().chain([own]) {
             *counts.entry(&*group.task_group).or_default() += 1;
@@ -160,7 +169,7 @@ impl<'a> Trials<'a> {
         }
         let document = match self.jobs.entry((group.namespace.to_string(), group.job_id.to_string())) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) if inventory.proposed().is_some_and(|demand| demand.owns(group)) => {
+            Entry::Vacant(entry) if inventory.proposed().is_some_and(|job| job.owns(group)) => {
                 entry.insert(job_file.cloned())
             }
             Entry::Vacant(entry) => {

@@ -1,4 +1,5 @@
-//! Puts the blame for a group that finds no place on the volume that is at fault, or else on those that it waits for.
+//! When Nomad cannot place a group, picks the volumes that get the problem: the one at fault if
+//! that is known, or else those that the group waits for.
 
 use std::collections::HashMap;
 
@@ -6,7 +7,7 @@ use super::{held, nodes, problem_of};
 use crate::volumes::{
     document::{Kind, Problem, ProblemCode, Row},
     inventory::Inventory,
-    places::{Places, host_volumes},
+    locations::{Locations, host_volumes},
     relations::{GroupId, Want},
     scheduler::Refusal,
     status::Status,
@@ -15,30 +16,37 @@ use crate::volumes::{
 /// A row, by its position, and how the refused group wants it.
 type Suspect = (usize, Want);
 
-pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, refusals: &[Refusal]) {
+pub fn add(rows: &mut [Row], inventory: &Inventory, locations: &Locations, refusals: &[Refusal]) {
     let mut by_group: HashMap<GroupId, Vec<Suspect>> = HashMap::new();
     for (position, row) in rows.iter().enumerate() {
         for want in row.wanted_by.iter().filter(|want| want.is_awaited()) {
-            by_group.entry(want.ask.id.clone()).or_default().push((position, want.clone()));
+            by_group.entry(want.requester.id.clone()).or_default().push((position, want.clone()));
         }
     }
     for refusal in refusals {
         if let Some(mut suspects) = by_group.remove(&refusal.group) {
-            // An index that has its allocation is not what the group waits for.
+            // The group doesn't wait for an index whose allocation already runs.
             keep_if_any(
                 &mut suspects,
-                |(position, want)| want.index.is_some() && !rows[*position].is_used_by(&want.ask.id),
+                |(position, want)| want.index.is_some() && !rows[*position].is_used_by(&want.requester.id),
                 |(_, want)| want.index.is_none(),
             );
-            explain(rows, suspects, refusal, inventory, places);
+            explain(rows, suspects, refusal, inventory, locations);
         }
     }
 }
 
-fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inventory: &Inventory, places: &Places) {
+fn explain(
+    rows: &mut [Row],
+    mut suspects: Vec<Suspect>,
+    refusal: &Refusal,
+    inventory: &Inventory,
+    locations: &Locations,
+) {
     let has_status = |status| suspects.iter().any(|(position, _)| rows[*position].status() == status);
-    let is_job_file = suspects.iter().any(|(_, want)| want.ask.is_proposed);
-    // A volume that cannot be judged may be the cause. A job file has to fail its check all the same.
+    let is_job_file = suspects.iter().any(|(_, want)| want.requester.is_proposed);
+    // A missing volume explains itself, and an unknown one may be the cause. A job file gets the
+    // problem all the same, so that its check fails.
     if has_status(Status::Missing) || (has_status(Status::Unknown) && !is_job_file) {
         return;
     }
@@ -46,8 +54,8 @@ fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inve
 
     for (position, want) in &suspects {
         let row = &mut rows[*position];
-        if !row.is_used_by(&want.ask.id) {
-            add_once(row, nodes::closed(row, inventory, &want.ask.id));
+        if !row.is_used_by(&want.requester.id) {
+            add_once(row, nodes::closed(row, inventory, &want.requester.id));
         }
     }
     add_held(rows, &suspects, held::by_another_group);
@@ -70,9 +78,9 @@ fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inve
     let is_in_doubt =
         |row: &Row| row.status() == Status::Unknown || (row.kind == Kind::Host && !inventory.coverage.has_nodes);
     keep_if_any(&mut suspects, |(position, _)| is_in_doubt(&rows[*position]), |_| false);
-    let has_no_node = |want: &Want| inventory.coverage.has_nodes && !places.has_node_for(want);
+    let has_no_node = |want: &Want| inventory.coverage.has_nodes && !locations.has_node_for(want);
     keep_if_any(&mut suspects, |(_, want)| has_no_node(want), |_| false);
-    keep_if_any(&mut suspects, |(position, want)| !rows[*position].is_used_by(&want.ask.id), |_| false);
+    keep_if_any(&mut suspects, |(position, want)| !rows[*position].is_used_by(&want.requester.id), |_| false);
     for (position, want) in suspects {
         let mut message = verdict.clone();
         if has_no_node(&want) {
@@ -82,7 +90,8 @@ fn explain(rows: &mut [Row], mut suspects: Vec<Suspect>, refusal: &Refusal, inve
     }
 }
 
-/// A held volume is a cause only if no other copy of it is free. `find` also hears how many copies there are.
+/// A held volume is a cause only if no other copy of it is free. `find` is also given the number of
+/// copies.
 fn add_held(rows: &mut [Row], suspects: &[Suspect], find: fn(&Row, &Want, usize) -> Option<Problem>) {
     let mut by_name: HashMap<_, Vec<&Suspect>> = HashMap::new();
     for suspect in suspects {
@@ -103,7 +112,7 @@ fn add_held(rows: &mut [Row], suspects: &[Suspect], find: fn(&Row, &Want, usize)
 }
 
 fn has_cause(row: &Row, want: &Want) -> bool {
-    row.problems.iter().any(|problem| problem.keeps_from_placement(&want.ask.id))
+    row.problems.iter().any(|problem| problem.keeps_from_placement(&want.requester.id))
 }
 
 fn add_once(row: &mut Row, problem: Option<Problem>) {

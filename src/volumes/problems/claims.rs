@@ -1,4 +1,4 @@
-//! Problems with plugins, and with claims that Nomad should have let go.
+//! Problems with plugins, and with claims that Nomad should have released.
 
 use std::time::Duration;
 

@@ -67,13 +67,20 @@ impl<'a> Disks<'a> {
         Some(self.describe(twin, Path::new(path), node))
     }
 
-    /// A static volume, such as `/`, often holds others, and no command deletes its files.
+    /// A volume inside this one's folder. Static volumes are not checked: one such as `/` often
+    /// holds others, and no command deletes its files.
     fn nested(&self, row: &Row) -> Option<String> {
-        let node = row.node_id.as_deref().filter(|_| row.is_dynamic())?;
+        if !row.is_dynamic() {
+            return None;
+        }
+        let node = row.node_id.as_deref()?;
         let outer = Path::new(row.host_path.as_deref()?);
         // A folder's contents sort right after it.
         let ((next_node, inner), names) = self.host.range((node, outer)..).find(|(key, _)| **key != (node, outer))?;
-        let (name, _) = names.first().filter(|_| *next_node == node && inner.starts_with(outer))?;
+        if *next_node != node || !inner.starts_with(outer) {
+            return None;
+        }
+        let (name, _) = names.first()?;
         Some(self.describe(name, inner, node))
     }
 

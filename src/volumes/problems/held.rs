@@ -1,4 +1,4 @@
-//! A volume that allows one writer, and has it.
+//! The `held` problem: a volume allows one writer, has one, and another waits for it.
 
 use super::problem_of;
 use crate::volumes::{
@@ -6,10 +6,14 @@ use crate::volumes::{
     relations::{GroupId, User, Want},
 };
 
-/// A host volume has one writer if the newcomer asks for that. A CSI volume has one if its first claim did.
+/// The writer that keeps this group out. For a host volume, the group's own access mode decides
+/// whether it can share. For a CSI volume, the mode of the first claim does.
 pub fn writer_in_the_way<'a>(row: &'a Row, want: &Want) -> Option<&'a User> {
-    let asks_to_be_alone =
-        want.ask.requests.iter().any(|request| request.access_mode.as_deref() == Some("single-node-single-writer"));
+    let asks_to_be_alone = want
+        .requester
+        .requests
+        .iter()
+        .any(|request| request.access_mode.as_deref() == Some("single-node-single-writer"));
     if row.is_dynamic() && asks_to_be_alone {
         row.allocations.iter().find(|user| user.writes && !user.is_stopping)
     } else if want.writes() {
@@ -25,25 +29,32 @@ fn sole_csi_writer(row: &Row) -> Option<&User> {
 }
 
 pub fn by_another_group(row: &Row, want: &Want, _copies: usize) -> Option<Problem> {
-    let writer = writer_in_the_way(row, want).filter(|writer| !writer.is_of(&want.ask.id))?;
-    held(writer, &want.ask.id, &want.ask.id.to_string(), "stop that allocation, or give each job its own volume")
+    let writer = writer_in_the_way(row, want).filter(|writer| !writer.is_of(&want.requester.id))?;
+    held(
+        writer,
+        &want.requester.id,
+        &want.requester.id.to_string(),
+        "stop that allocation, or give each job its own volume",
+    )
 }
 
-/// An update stops an allocation before it places the next, unless that is a canary.
+/// A group blocks itself if it needs more writers at once than there are copies. An update stops an
+/// allocation before it places the next, so only canaries add to the count.
 pub fn by_its_own_group(row: &Row, want: &Want, copies: usize) -> Option<Problem> {
-    let group = &want.ask.group;
+    let group = &want.requester.group;
     if want.index.is_some() || group.count.saturating_add(group.update.canary) <= copies as u64 {
         return None;
     }
     held(
         writer_in_the_way(row, want)?,
-        &want.ask.id,
+        &want.requester.id,
         "another of its group",
         "each allocation and each canary needs a volume of its own",
     )
 }
 
-/// The scheduler lets a job's allocation past the CSI claim of that same job. It then waits on its node.
+/// The scheduler places an allocation although its own job holds the CSI claim. That allocation
+/// then stays pending.
 pub fn before_a_pending_user(row: &Row) -> Option<Problem> {
     let writer = sole_csi_writer(row)?;
     let waiting = row.allocations.iter().find(|user| user.writes && user.is_pending() && !user.is_stopping)?;

@@ -17,7 +17,7 @@ pub use self::{
 use super::{
     document::{Problem, ProblemCode, Row},
     inventory::Inventory,
-    places::Places,
+    locations::Locations,
     relations::GroupId,
     scheduler::Refusal,
 };
@@ -29,17 +29,17 @@ pub struct Evidence {
     /// By the row's position, as are the claims.
     pub details: HashMap<usize, VolumeDetails>,
     pub stale_claims: HashMap<usize, Vec<Claim>>,
-    /// Those whose volume is gone.
+    /// The sticky claims whose volume is gone.
     pub dangling_claims: Vec<StickyClaim>,
 }
 
 /// The rows must hold every volume of each group that was refused, and every copy of a duplicate.
-pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, evidence: &Evidence, refusals: &[Refusal]) {
+pub fn add(rows: &mut [Row], inventory: &Inventory, locations: &Locations, evidence: &Evidence, refusals: &[Refusal]) {
     let disks = disks::Disks::new(inventory);
     for (position, row) in rows.iter_mut().enumerate() {
         let found = [
             nodes::down(row, inventory),
-            nodes::closed_and_only(row, inventory, places),
+            nodes::closed_and_only(row, inventory, locations),
             nodes::forgotten(row),
             claims::plugin(row),
             requests::shared(row),
@@ -58,7 +58,7 @@ pub fn add(rows: &mut [Row], inventory: &Inventory, places: &Places, evidence: &
         let duplicate = nodes::duplicate(copies, inventory);
         copies.iter_mut().for_each(|row| row.problems.extend(duplicate.clone()));
     }
-    blame::add(rows, inventory, places, refusals);
+    blame::add(rows, inventory, locations, refusals);
     rows.iter_mut().for_each(|row| row.problems.sort());
 }
 

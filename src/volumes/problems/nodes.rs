@@ -1,10 +1,10 @@
-//! Problems with the place of a host volume.
+//! Problems with a host volume's node.
 
 use super::problem;
 use crate::volumes::{
     document::{Problem, ProblemCode, Row},
     inventory::Inventory,
-    places::Places,
+    locations::Locations,
     relations::GroupId,
     status::Status,
 };
@@ -14,7 +14,8 @@ const MAX_COPIES: usize = 4;
 pub fn down(row: &Row, inventory: &Inventory) -> Option<Problem> {
     let id = row.node_id.as_deref()?;
     let node = inventory.nodes.as_ref()?.get(id);
-    // Every node may have a few static volumes that nothing asks for, and nodes come and go.
+    // Spare static volumes are not reported, or every node that leaves the cluster would raise an
+    // alert.
     if node.is_some_and(|node| !node.is_unreachable()) || row.is_spare() {
         return None;
     }
@@ -33,12 +34,12 @@ pub fn down(row: &Row, inventory: &Inventory) -> Option<Problem> {
 }
 
 /// Its node takes no work, and no other has what one of its groups needs.
-pub fn closed_and_only(row: &Row, inventory: &Inventory, places: &Places) -> Option<Problem> {
+pub fn closed_and_only(row: &Row, inventory: &Inventory, locations: &Locations) -> Option<Problem> {
     if inventory.node(row.node_id.as_deref()?)?.takes_work() {
         return None;
     }
-    let want = row.wanted_by.iter().find(|want| !want.is_standby() && !places.has_node_for(want))?;
-    closed(row, inventory, &want.ask.id)
+    let want = row.wanted_by.iter().find(|want| !want.is_standby() && !locations.has_node_for(want))?;
+    closed(row, inventory, &want.requester.id)
 }
 
 /// Its node takes no work. `group` has found no other.
@@ -79,7 +80,7 @@ pub fn duplicate(copies: &[Row], inventory: &Inventory) -> Option<Problem> {
     let message = format!(
         "It has {} copies, so {} may start on the wrong data: {}. Keep the one that has the data, and remove the rest by the recipe \"Remove the old copy\".",
         copies.len(),
-        want.ask.id,
+        want.requester.id,
         described.join("; ")
     );
     problem(ProblemCode::Duplicate, message)

@@ -15,12 +15,14 @@ pub fn shared(row: &Row) -> Option<Problem> {
     let writer = row.wanted_by.iter().find(|want| want.writes())?;
     // The runs of a periodic or parameterized job are one job.
     let is_other = |want: &&Want| {
-        (&want.namespace, &want.ask.family, &want.task_group)
-            != (&writer.namespace, &writer.ask.family, &writer.task_group)
+        (&want.namespace, &want.requester.root_job_id, &want.task_group)
+            != (&writer.namespace, &writer.requester.root_job_id, &writer.task_group)
     };
     let other = row.wanted_by.iter().find(is_other)?;
-    let message =
-        format!("It is written by {} and also wanted by {}; give each its own source.", writer.ask.id, other.ask.id);
+    let message = format!(
+        "It is written by {} and also wanted by {}; give each its own source.",
+        writer.requester.id, other.requester.id
+    );
     problem(ProblemCode::Shared, message)
 }
 
@@ -28,9 +30,9 @@ pub fn read_only(row: &Row) -> Option<Problem> {
     let writer = row.wanted_by.iter().find(|want| row.notes.is_read_only && want.writes())?;
     let message = format!(
         "Its node offers it read-only, but {} writes; set read_only in the job, or drop it on the node.",
-        writer.ask.id
+        writer.requester.id
     );
-    problem_of(&writer.ask.id, ProblemCode::ModeMismatch, message)
+    problem_of(&writer.requester.id, ProblemCode::ModeMismatch, message)
 }
 
 pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
@@ -39,10 +41,9 @@ pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
     if offered.is_empty() && row.kind == Kind::Csi {
         return None;
     }
-    let mut asked =
-        row.wanted_by.iter().filter(|want| !want.is_standby()).flat_map(|want| {
-            want.ask.requests.iter().filter_map(move |request| Some((want, modes(row.kind, request)?)))
-        });
+    let mut asked = row.wanted_by.iter().filter(|want| !want.is_standby()).flat_map(|want| {
+        want.requester.requests.iter().filter_map(move |request| Some((want, modes(row.kind, request)?)))
+    });
     let (want, lacking) = asked.find(|(want, modes)| !is_served(row.kind, want, modes, offered))?;
     let describe = |modes: &Capability| format!("{} with {}", modes.access_mode, modes.attachment_mode);
     let offered = if offered.is_empty() {
@@ -52,10 +53,10 @@ pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
     };
     let message = format!(
         "It has {offered}, but {} asks for {}; change the job's modes, or add that capability to the volume.",
-        want.ask.id,
+        want.requester.id,
         describe(&lacking)
     );
-    problem_of(&want.ask.id, ProblemCode::ModeMismatch, message)
+    problem_of(&want.requester.id, ProblemCode::ModeMismatch, message)
 }
 
 /// Of a CSI volume, the scheduler asks only that a writer finds some mode for writers.

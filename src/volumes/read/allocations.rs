@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::{
     lookup::{Lookups, Session, Source, Stub},
     nomad::{AllocationStub, Client, ReadError},
-    volumes::inventory::Placed,
+    volumes::inventory::ResolvedAllocation,
 };
 
 /// `filter` only saves bytes, so callers check what comes back themselves.
@@ -21,30 +21,33 @@ pub async fn list(
     client.list("allocations", &parameters).await
 }
 
-/// Those with their groups, and those whose groups could not be read.
+/// Returns the allocations whose task groups could be read, and those whose could not.
 pub async fn resolve(
     client: &Client,
     lookups: &Arc<Lookups>,
     allocations: Vec<&Arc<AllocationStub>>,
     use_cache: bool,
-) -> (Vec<Placed>, Vec<Arc<AllocationStub>>) {
-    let (mut session, now) =
-        (Session::new(lookups.clone(), client.clone(), Source::Document, use_cache), Instant::now());
-    let (mut placed, mut unknown, mut unresolved) = (Vec::with_capacity(allocations.len()), Vec::new(), Vec::new());
+) -> (Vec<ResolvedAllocation>, Vec<Arc<AllocationStub>>) {
+    let mut session = Session::new(lookups.clone(), client.clone(), Source::Document, use_cache);
+    let now = Instant::now();
+    let mut resolved = Vec::with_capacity(allocations.len());
+    let mut unknown = Vec::new();
+    let mut unresolved = Vec::new();
     for stub in allocations {
         let listed = Stub::listed(stub);
         match session.known(&listed, now).and_then(|groups| listed.group_in(groups)) {
-            Some(group) => placed.push(Placed { stub: stub.clone(), group: group.clone() }),
+            Some(group) => resolved.push(ResolvedAllocation { stub: stub.clone(), group: group.clone() }),
             None => unknown.push(stub.clone()),
         }
     }
     let stubs: Vec<Stub> = unknown.iter().map(|stub| Stub::listed(stub).into_owned()).collect();
     for (stub, outcome) in unknown.into_iter().zip(session.resolve(&stubs).await) {
         match outcome {
-            Ok(group) => placed.push(Placed { stub, group }),
-            // Also one that is gone: its task outlives a purge, and its replacement is not in our list.
+            Ok(group) => resolved.push(ResolvedAllocation { stub, group }),
+            // This includes one that Nomad no longer has: its task can outlive a purge, and a
+            // replacement would not be in our list.
             Err(_) => unresolved.push(stub),
         }
     }
-    (placed, unresolved)
+    (resolved, unresolved)
 }

@@ -5,14 +5,13 @@ use std::collections::{BTreeSet, HashSet};
 use futures_util::{StreamExt, stream};
 use serde::de::IgnoredAny;
 
-use super::stale_claims;
+use super::{reader::Reader, stale_claims};
 use crate::{
-    nomad::{Client, Evaluation, ReadError, StickyClaim, VolumeDetails},
+    nomad::{Client, ReadError, StickyClaim, VolumeDetails},
     resolve::escape,
     volumes::{
         coverage::List,
         document::{Code, Kind, Row, Warning},
-        inventory::Inventory,
         judge,
         problems::Evidence,
         relations::Want,
@@ -20,15 +19,6 @@ use crate::{
 };
 
 const DETAILS_AT_ONCE: usize = 8;
-
-pub struct Reader<'a> {
-    pub client: &'a Client,
-    pub inventory: &'a Inventory,
-    pub rows: &'a [Row],
-    /// The scheduler's latest try for each job that waits.
-    pub evaluations: Vec<&'a Evaluation>,
-    pub warnings: &'a mut Vec<Warning>,
-}
 
 impl Reader<'_> {
     /// `is_asked_for` picks the rows whose details are wanted in any case.
@@ -51,22 +41,18 @@ impl Reader<'_> {
 
     fn is_suspect(&self, row: &Row) -> bool {
         let coverage = &self.inventory.coverage;
-        // One that waits to start may be waiting for the very claim.
+        // A pending allocation is not counted, because it may be waiting for the claim in question.
         let holders = row.distinct_users().filter(|user| !user.is_pending()).count() as u64;
         let has_loose_claim =
             row.notes.claims > holders && coverage.has(row.namespace.as_deref().unwrap_or_default(), List::Allocations);
         let is_unserved = row.allocations.is_empty() && row.wanted_by.iter().any(Want::is_awaited);
-        let is_proposed = row.wanted_by.iter().any(|want| want.ask.is_proposed);
+        let is_proposed = row.wanted_by.iter().any(|want| want.requester.is_proposed);
         is_unserved || has_loose_claim || is_proposed || judge::needs_document(row, coverage)
-    }
-
-    pub fn warn(&mut self, namespace: &str, what: &str, cause: &str) {
-        self.warnings.push(Warning::problems_unreadable(namespace, what, cause));
     }
 
     async fn dangling_claims(&mut self) -> Vec<StickyClaim> {
         let wants = self.rows.iter().flat_map(|row| &row.wanted_by);
-        let sticky = wants.filter(|want| want.ask.requests.iter().any(|request| request.sticky));
+        let sticky = wants.filter(|want| want.requester.requests.iter().any(|request| request.sticky));
         // Without the list of volumes, every claim would seem to dangle.
         let sees_volumes = |name: &&str| self.inventory.coverage.has(name, List::HostVolumes);
         let namespaces: BTreeSet<&str> = sticky.map(|want| &*want.namespace).filter(sees_volumes).collect();

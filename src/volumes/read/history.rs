@@ -10,14 +10,15 @@ use crate::{
     nomad::{AllocationStub, Client, Group, Job, ReadError},
     volumes::{
         document::{Kind, LastUser, Row, Warning},
-        inventory::{Demand, Inventory},
+        inventory::{Inventory, JobState},
         selection::Selection,
         timestamp::Timestamp,
     },
 };
 
-/// How many job versions that are no longer current are looked up, youngest first: for a whole map, and for a few rows.
-const OLD_VERSIONS: [usize; 2] = [8, 500];
+/// How many job versions that are no longer current are looked up, youngest first.
+const OLD_VERSIONS: usize = 8;
+const OLD_VERSIONS_FOR_FEW_ROWS: usize = 500;
 
 pub async fn add_last_users(
     client: &Client,
@@ -27,7 +28,8 @@ pub async fn add_last_users(
     is_narrow: bool,
 ) {
     let mut vacant: HashMap<_, Vec<&mut Row>> = HashMap::default();
-    let (mut nodes, mut namespaces) = (HashSet::default(), HashSet::default());
+    let mut nodes = HashSet::default();
+    let mut namespaces = HashSet::default();
     for row in rows.iter_mut().filter(|row| row.exists() && row.allocations.is_empty()) {
         match row.kind {
             Kind::Host => nodes.extend(row.node_id.clone()),
@@ -41,42 +43,39 @@ pub async fn add_last_users(
     let mut ended: Vec<_> = inventory.allocations.iter().filter(is_candidate).collect();
     ended.sort_by_key(|stub| std::cmp::Reverse(stub.create_index));
 
-    let registered = inventory.each_job().filter(|demand| !demand.is_proposed);
-    let jobs: HashMap<(&str, &str), &Demand> =
-        registered.map(|demand| ((&*demand.namespace, &*demand.id), demand)).collect();
+    let registered = inventory.each_job().filter(|job| !job.is_proposed);
+    let jobs: HashMap<(&str, &str), &JobState> = registered.map(|job| ((&*job.namespace, &*job.id), job)).collect();
+    let max_versions = if is_narrow { OLD_VERSIONS_FOR_FEW_ROWS } else { OLD_VERSIONS };
     let mut versions = HashSet::default();
     let old = ended.iter().copied().filter(|stub| current_group(&jobs, stub).is_none());
     let old: Vec<_> = old
         .take_while(|stub| {
             versions.insert((&stub.namespace, &stub.job_id, stub.job_version));
-            versions.len() <= OLD_VERSIONS[usize::from(is_narrow)]
+            versions.len() <= max_versions
         })
         .collect();
     let (looked_up, _) = allocations::resolve(client, lookups, old, true).await;
     let looked_up: HashMap<&str, &Arc<Group>> =
-        looked_up.iter().map(|placed| (&*placed.stub.id, &placed.group)).collect();
+        looked_up.iter().map(|resolved| (&*resolved.stub.id, &resolved.group)).collect();
 
     for stub in ended {
-        // This one may be any volume's last user, so no older one is known to be.
+        // An allocation that could not be read may have used any volume, so no older one can be
+        // called a last user.
         let Some(group) = current_group(&jobs, stub).or_else(|| looked_up.get(&*stub.id).copied()) else { break };
         for (kind, request) in group.volumes.values().filter_map(|request| Some((Kind::parse(&request.kind)?, request)))
         {
             let name = request.volume_name(&stub.name);
-            for row in vacant
-                .get_mut(&*name)
-                .into_iter()
-                .flatten()
-                .filter(|row| row.serves(kind, &name, &stub.namespace, &stub.node_id))
-            {
+            let same_name = vacant.get_mut(&*name).into_iter().flatten();
+            for row in same_name.filter(|row| row.serves(kind, &name, &stub.namespace, &stub.node_id)) {
                 row.last_user.get_or_insert_with(|| last_user(stub));
             }
         }
     }
 }
 
-/// Where the allocation has the version that we have read anyway.
-fn current_group<'a>(jobs: &HashMap<(&str, &str), &'a Demand>, stub: &AllocationStub) -> Option<&'a Arc<Group>> {
-    let job = &jobs.get(&(&*stub.namespace, &*stub.job_id))?.job;
+/// The allocation's group, if it has the job's current version. That needs no lookup.
+fn current_group<'a>(jobs: &HashMap<(&str, &str), &'a JobState>, stub: &AllocationStub) -> Option<&'a Arc<Group>> {
+    let job = &jobs.get(&(&*stub.namespace, &*stub.job_id))?.spec;
     let is_current = job.version? == stub.job_version && job.create_index? <= stub.create_index;
     job.task_groups.iter().find(|group| is_current && group.name == stub.task_group)
 }
@@ -96,17 +95,17 @@ pub async fn mark_former_volumes(
     rows: &mut [Row],
 ) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let selected = inventory.each_job().filter(|demand| selection.includes_job(&demand.namespace, &demand.id));
-    for demand in selected.filter(|demand| demand.job.version > Some(0)) {
+    let selected = inventory.each_job().filter(|job| selection.includes_job(&job.namespace, &job.id));
+    for job in selected.filter(|job| job.spec.version > Some(0)) {
         let is_left = |row: &&mut Row| {
-            row.exists() && row.allocations.is_empty() && row.wanted_by.is_empty() && row.is_open_to(&demand.namespace)
+            row.exists() && row.allocations.is_empty() && row.wanted_by.is_empty() && row.is_open_to(&job.namespace)
         };
         let left: Vec<&mut Row> = rows.iter_mut().filter(is_left).collect();
         if left.is_empty() {
             continue;
         }
-        let groups = former_groups(client, lookups, inventory, demand).await.unwrap_or_else(|error| {
-            warnings.push(Warning::problems_unreadable(&demand.namespace, "job versions", &error.cause("read-job")));
+        let groups = former_groups(client, lookups, inventory, job).await.unwrap_or_else(|error| {
+            warnings.push(Warning::problems_unreadable(&job.namespace, "job versions", &error.cause("read-job")));
             Vec::new()
         });
         for row in left {
@@ -121,7 +120,7 @@ pub async fn mark_former_volumes(
             };
             if let Some(group) = groups.iter().find(had_it) {
                 row.notes.was_of_selected_job = true;
-                row.left_by.get_or_insert_with(|| demand.group_id(group));
+                row.left_by.get_or_insert_with(|| job.group_id(group));
             }
         }
     }
@@ -133,15 +132,14 @@ async fn former_groups(
     client: &Client,
     lookups: &Arc<Lookups>,
     inventory: &Inventory,
-    demand: &Demand,
+    job: &JobState,
 ) -> Result<Vec<Arc<Group>>, ReadError> {
-    let versions: Vec<Job> = jobs::versions(client, &demand.namespace, &demand.id).await?;
-    let of_job =
-        inventory.allocations.iter().filter(|stub| stub.namespace == demand.namespace && stub.job_id == demand.id);
+    let versions: Vec<Job> = jobs::versions(client, &job.namespace, &job.id).await?;
+    let of_job = inventory.allocations.iter().filter(|stub| stub.namespace == job.namespace && stub.job_id == job.id);
     let older = of_job.filter(|stub| versions.iter().all(|job| job.version != Some(stub.job_version)));
-    let (placed, _) = allocations::resolve(client, lookups, older.collect(), true).await;
+    let (resolved, _) = allocations::resolve(client, lookups, older.collect(), true).await;
     let mut groups: Vec<Arc<Group>> = versions.into_iter().flat_map(|job| job.task_groups).collect();
-    groups.extend(placed.into_iter().map(|placed| placed.group));
+    groups.extend(resolved.into_iter().map(|resolved| resolved.group));
     groups.dedup_by(|one, other| Arc::ptr_eq(one, other));
     Ok(groups)
 }

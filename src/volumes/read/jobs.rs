@@ -10,7 +10,7 @@ use crate::{
     cache::{Cache, Interner},
     error::Error,
     nomad::{Client, Deployment, Job, JobStub, ReadError, Scope, job_path},
-    volumes::inventory::Demand,
+    volumes::inventory::JobState,
 };
 
 const JOBS_AT_ONCE: usize = 8;
@@ -56,14 +56,14 @@ pub async fn read_all(
     cache: Option<&JobCache>,
     namespace: &str,
     stubs: &[JobStub],
-) -> Vec<Result<Demand, ReadError>> {
+) -> Vec<Result<JobState, ReadError>> {
     let cache = cache.map(|cache| (cache, client.caller.scope()));
     let read = async |stub: &JobStub| {
-        let (job, earlier) = read_one(client, cache, namespace, stub).await?;
+        let (spec, earlier) = read_one(client, cache, namespace, stub).await?;
         let is_batch = matches!(stub.kind.as_str(), "batch" | "sysbatch");
         let queued = stub.job_summary.summary.iter().filter(|(_, group)| group.queued > 0);
-        Ok(Demand {
-            job,
+        Ok(JobState {
+            spec,
             earlier,
             namespace: namespace.into(),
             id: stub.id.as_str().into(),
@@ -87,7 +87,8 @@ async fn read_one(
     namespace: &str,
     stub: &JobStub,
 ) -> Result<(Arc<Job>, Vec<Job>), ReadError> {
-    // A finished child wants nothing; its parent speaks for it.
+    // A finished run of a periodic or parameterized job wants nothing. Its parent has the same
+    // volumes.
     if !stub.parent_id.is_empty() && stub.status == "dead" {
         return Ok(Default::default());
     }
@@ -139,9 +140,9 @@ pub async fn versions<T: DeserializeOwned>(client: &Client, namespace: &str, id:
     Ok(history.versions)
 }
 
-/// `job/:id` cannot name a job such as `db/summary`, whose ID ends like another route. Its
-/// versions can, and a 404 or a stranger's document from the wrong route would read as "wants
-/// nothing".
+/// Reads a job's current version. An ID with a slash, such as `db/summary`, can look like another
+/// route under `job/:id`, and that route's answer would read as "wants nothing". So such a job is
+/// read through its versions.
 pub async fn fetch<T: DeserializeOwned>(client: &Client, namespace: &str, id: &str) -> Result<T, ReadError> {
     if !id.contains('/') {
         return client.get(&job_path(id), &[("namespace", namespace)]).await;

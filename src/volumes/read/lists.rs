@@ -63,7 +63,8 @@ pub async fn read(client: &Client, namespace: &str) -> Result<Lists, Error> {
     let (csi, dynamic) = tokio::join!(begin(client, namespace, "csi"), begin_dynamic(client, namespace));
     let knows_dynamic = !matches!(dynamic, Err(ReadError::NotFound));
     let nothing = Page { entries: Vec::new(), index: None, next_token: None };
-    let (csi, dynamic) = (permitted(csi)?, if knows_dynamic { permitted(dynamic)? } else { Some(nothing) });
+    let csi = permitted(csi)?;
+    let dynamic = if knows_dynamic { permitted(dynamic)? } else { Some(nothing) };
 
     let users = async || {
         let jobs = permitted(client.list("jobs", &[("namespace", namespace)]).await)?;

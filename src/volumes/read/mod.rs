@@ -3,11 +3,12 @@
 //! A denial leaves the list unread, with a warning. A list that fails for another reason fails the map.
 
 pub mod allocations;
-pub mod evidence;
+mod evidence;
 pub mod history;
 pub mod jobs;
 mod lists;
-mod reach;
+mod policies;
+pub mod reader;
 mod stale_claims;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -41,34 +42,36 @@ fn permitted<T>(read: Result<T, ReadError>) -> Result<Option<T>, Error> {
 impl Mapper {
     pub(super) async fn gather(&self, client: &Client, selection: &Selection) -> Result<Inventory, Error> {
         // Nodes come first, so that no static volume is younger than the list of jobs that could want it.
-        let mut inventory = Inventory { nodes: nodes(client).await?, is_blind: true, ..Inventory::default() };
+        let mut inventory = Inventory { nodes: nodes(client).await?, is_all_denied: true, ..Inventory::default() };
         let listed = client.list::<Namespace>("namespaces", &[]).await;
         // A gateway that closes only some routes leaves a map with warnings.
         let gateway_refusal = listed.as_ref().err().and_then(ReadError::gateway_refusal);
         let listed = permitted(listed)?.unwrap_or_default();
         let listed: Vec<&str> = listed.iter().map(|namespace| namespace.name.as_str()).collect();
-        // The selected one comes first, so that no other can crowd its rows out.
+        // The selected namespace comes first, so that its rows are made before the limit on rows
+        // can be reached.
         let others = listed.iter().copied().filter(|name| *name != selection.namespace);
         let names: Vec<&str> = selection.one_namespace().into_iter().chain(others).collect();
 
         let reads: Vec<_> = names.iter().map(|name| lists::read(client, name)).collect();
         let reading = stream::iter(reads).buffered(NAMESPACES_AT_ONCE).try_collect::<Vec<Lists>>();
-        let (all_lists, knows_every_namespace) = tokio::join!(reading, reach::sees_every_namespace(client));
+        let (all_lists, knows_every_namespace) = tokio::join!(reading, policies::sees_every_namespace(client));
         inventory.coverage.knows_every_namespace = knows_every_namespace;
         inventory.coverage.has_nodes = inventory.nodes.is_some();
         for (name, lists) in names.iter().zip(all_lists?) {
             if selection.includes(name) {
-                inventory.is_blind &= lists.is_all_denied();
+                inventory.is_all_denied &= lists.is_all_denied();
                 inventory.warnings.extend(lists.denials(name));
             }
-            // Nomad lists every namespace where the token may do anything, and reads of one that
-            // doesn't exist succeed, empty.
+            // Reads of a namespace that doesn't exist succeed, with empty lists. Nomad lists every
+            // namespace where the token may do anything, so an unlisted one with readable, empty
+            // lists doesn't exist.
             if !listed.contains(name) && !lists.is_all_denied() && lists.has_no_work() {
                 return Err(Error::NotFound(format!("namespace {name:?} does not exist")));
             }
             self.add_namespace(client, name, lists, &mut inventory).await;
         }
-        if inventory.is_blind && inventory.nodes.is_none() {
+        if inventory.is_all_denied && inventory.nodes.is_none() {
             if let Some(refusal) = gateway_refusal {
                 return Err(Error::Gateway(refusal));
             }
@@ -115,7 +118,7 @@ impl Mapper {
         let mut is_complete = true;
         for (stub, job) in stubs.iter().zip(jobs::read_all(client, Some(&self.jobs), namespace, stubs).await) {
             match job {
-                Ok(demand) => inventory.jobs.push(demand),
+                Ok(job) => inventory.jobs.push(job),
                 // It was purged after the list was read.
                 Err(ReadError::NotFound) => {}
                 Err(error) => {
@@ -131,8 +134,8 @@ impl Mapper {
     async fn resolve_allocations(&self, client: &Client, selection: &Selection, inventory: &mut Inventory) {
         let selected = selection.allocations(&inventory.allocations);
         let asked_about = inventory.allocations.iter().filter(|stub| stub.is_live() || selected.contains(&stub.id));
-        let (placed, unresolved) = allocations::resolve(client, &self.lookups, asked_about.collect(), true).await;
-        (inventory.live, inventory.ended) = placed.into_iter().partition(|placed| placed.stub.is_live());
+        let (resolved, unresolved) = allocations::resolve(client, &self.lookups, asked_about.collect(), true).await;
+        (inventory.live, inventory.ended) = resolved.into_iter().partition(|resolved| resolved.stub.is_live());
         for stub in unresolved {
             let message = format!("The volumes of some allocations of job {:?} could not be read.", stub.job_id);
             inventory.warnings.push(Warning::new(Code::AllocationsUnreadable, Some(&stub.namespace), message));
@@ -149,7 +152,8 @@ pub async fn nodes(client: &Client) -> Result<Option<Nodes>, Error> {
     Ok(nodes.map(|nodes| nodes.into_iter().map(|node| (node.id.clone(), node)).collect()))
 }
 
-/// A node that has joined since its list was read is not gone.
+/// Reads the nodes again if a volume is on an unknown one, so that a node which has only just
+/// joined is not called gone.
 async fn add_late_nodes(client: &Client, inventory: &mut Inventory) -> Result<(), Error> {
     if let Some(known) = &mut inventory.nodes
         && inventory.dynamic.iter().any(|volume| !known.contains_key(&volume.node_id))

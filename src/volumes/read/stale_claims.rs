@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::de::IgnoredAny;
 
-use super::evidence::Reader;
+use super::reader::Reader;
 use crate::{
     nomad::Evaluation,
     volumes::{
@@ -18,7 +18,8 @@ use crate::{
 const NODES_PER_FILTER: usize = 128;
 
 pub async fn find(reader: &mut Reader<'_>, evidence: &Evidence) -> HashMap<usize, Vec<Claim>> {
-    let (mut stale, mut has_recent_purge) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+    let mut stale = HashMap::<_, Vec<_>>::new();
+    let mut has_recent_purge = HashMap::new();
     for (&position, details) in &evidence.details {
         let row = &reader.rows[position];
         let namespace = row.namespace.as_deref().unwrap_or_default();
@@ -64,13 +65,12 @@ async fn may_have_recent_purge(reader: &mut Reader<'_>, namespace: &str) -> bool
     else {
         return true;
     };
-    // A job that was only stopped is older than the evaluation.
+    // A stop has the same kind of evaluation. It was a purge unless the job from before it is still
+    // there.
     let is_purge = |evaluation: &Evaluation| {
-        let mut same = reader
-            .inventory
-            .each_job()
-            .filter(|demand| demand.namespace == namespace && demand.id == evaluation.job_id);
-        !same.any(|demand| demand.job.create_index.is_some_and(|index| index < evaluation.create_index))
+        let mut same =
+            reader.inventory.each_job().filter(|job| job.namespace == namespace && job.id == evaluation.job_id);
+        !same.any(|job| job.spec.create_index.is_some_and(|index| index < evaluation.create_index))
     };
     evaluations
         .iter()
@@ -90,7 +90,8 @@ async fn node_of(reader: &Reader<'_>, row: &Row, table: &str, allocation: &str) 
         ];
         Some(!reader.client.list::<IgnoredAny>("volumes", &parameters).await.ok()?.is_empty())
     };
-    // One that ignores filters would agree to anything.
+    // An upstream that ignores filters would match any node, so first ask for one that cannot
+    // match.
     if is_among(&["none"]).await? {
         return None;
     }

@@ -9,7 +9,7 @@ use crate::{
     nomad::{Client, Evaluation, ReadError, job_path},
     volumes::{
         document::{Row, Warning},
-        relations::{Ask, GroupId, Strength},
+        relations::{GroupId, Requester, Shortfall},
         status::Status,
     },
 };
@@ -38,53 +38,61 @@ impl LatestTry {
 
 pub async fn read(client: &Client, rows: &[Row], warnings: &mut Vec<Warning>) -> Vec<LatestTry> {
     let groups = groups_to_ask_about(rows);
-    let reads: Vec<_> = groups.iter().map(|ask| latest(client, ask)).collect();
+    let reads: Vec<_> = groups.iter().map(|requester| latest(client, requester)).collect();
     let reads: Vec<_> = stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await;
     let mut tries = Vec::new();
-    for (ask, read) in groups.into_iter().zip(reads) {
+    for (requester, read) in groups.into_iter().zip(reads) {
         match read {
             Ok(Some(evaluation)) => {
                 tries.push(LatestTry {
-                    group: ask.id.clone(),
-                    is_queued: ask.strength == Strength::Queued,
+                    group: requester.id.clone(),
+                    is_queued: requester.shortfall == Shortfall::Queued,
                     evaluation,
                 });
             }
             Ok(None) => {}
             Err(error) => {
-                warnings.push(Warning::problems_unreadable(&ask.id.namespace, "evaluations", &error.cause("read-job")));
+                warnings.push(Warning::problems_unreadable(
+                    &requester.id.namespace,
+                    "evaluations",
+                    &error.cause("read-job"),
+                ));
             }
         }
     }
     tries
 }
 
-fn groups_to_ask_about(rows: &[Row]) -> Vec<&Ask> {
+fn groups_to_ask_about(rows: &[Row]) -> Vec<&Requester> {
     // A missing volume says by itself why its groups wait.
     let missing = rows.iter().filter(|row| row.status() == Status::Missing && row.allocations.is_empty());
     let explained: HashSet<&GroupId> =
-        missing.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed()).map(|want| &want.ask.id).collect();
+        missing.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed()).map(|want| &want.requester.id).collect();
     let needed = rows.iter().flat_map(|row| &row.wanted_by).filter(|want| want.is_needed());
-    let short = needed.map(|want| &*want.ask).filter(|ask| ask.strength >= Strength::Short);
+    let short = needed.map(|want| &*want.requester).filter(|requester| requester.shortfall >= Shortfall::Short);
 
-    // A parameterized job can have thousands of runs. The one that is worst off speaks for them.
-    let mut by_family = BTreeMap::new();
-    for ask in short.filter(|ask| !explained.contains(&ask.id)) {
-        let chosen = by_family.entry((&ask.id.namespace, &ask.family, &ask.id.task_group)).or_insert(ask);
-        if ask.strength > chosen.strength {
-            *chosen = ask;
+    // A parameterized job can have thousands of runs, so only the one with the worst shortfall is
+    // read.
+    let mut by_root_job = BTreeMap::new();
+    for requester in short.filter(|requester| !explained.contains(&requester.id)) {
+        let chosen = by_root_job
+            .entry((&requester.id.namespace, &requester.root_job_id, &requester.id.task_group))
+            .or_insert(requester);
+        if requester.shortfall > chosen.shortfall {
+            *chosen = requester;
         }
     }
-    by_family.into_values().collect()
+    by_root_job.into_values().collect()
 }
 
-async fn latest(client: &Client, ask: &Ask) -> Result<Option<Evaluation>, ReadError> {
-    let group = &ask.id;
+async fn latest(client: &Client, requester: &Requester) -> Result<Option<Evaluation>, ReadError> {
+    let group = &requester.id;
     let path = format!("{}/evaluations", job_path(&group.job_id));
     let all: Vec<Evaluation> = client.list(&path, &[("namespace", &group.namespace)]).await?;
     let tried = all.into_iter().filter(|each| matches!(each.status.as_str(), "complete" | "failed" | "blocked"));
     // While a canary waits, later evaluations don't try again what has failed, and so report nothing.
-    let still_fails =
-        |each: &Evaluation| each.modify_index > ask.changed_at && each.failed_groups.contains_key(&*group.task_group);
+    let still_fails = |each: &Evaluation| {
+        each.modify_index > requester.changed_at && each.failed_groups.contains_key(&*group.task_group)
+    };
     Ok(tried.max_by_key(|each| (still_fails(each), each.modify_index)))
 }

@@ -8,10 +8,10 @@ use crate::nomad::PlacementFailure;
 
 const NODE_ID: &str = "${node.unique.id}";
 
-/// A reason can name a node, and then there is one for each.
+/// Some reasons name a node, so a large cluster can have hundreds.
 const MAX_REASONS: usize = 3;
 
-/// A group for which there is no place.
+/// A group that Nomad cannot place.
 pub struct Refusal {
     pub group: GroupId,
     pub reason: String,

@@ -116,7 +116,8 @@ fn configure(directory: &Path, node: &str, role: Role, Ports { http, rpc, serf }
         }
         Role::Client(server) => ("enabled = false".into(), format!("enabled = true\n{}", join(server.rpc))),
     };
-    let (root, name) = (directory.display(), directory.file_name().unwrap().display());
+    let root = directory.display();
+    let name = directory.file_name().unwrap().display();
     let mut volumes = String::new();
     for volume in &options.host_volumes {
         let path = directory.join("volumes").join(volume);
@@ -125,7 +126,8 @@ fn configure(directory: &Path, node: &str, role: Role, Ports { http, rpc, serf }
         volumes += &format!("host_volume \"{volume}\" {{ path = \"{}\" }}\n", path.display());
     }
     let tls = options.tls.as_ref().map_or(String::new(), |certificates| {
-        let (ca, [cert, key]) = (certificates.ca(), certificates.server());
+let ca = certificates.ca();
+let [cert, key] = certificates.server();
         format!("tls {{\nhttp = true\nverify_https_client = true\nca_file = {ca:?}\ncert_file = {cert:?}\nkey_file = {key:?}\n}}")
     });
     // A port that nothing listens on: it stands for Consul, and for a node that callers can't reach.

@@ -115,7 +115,8 @@ fn text_field(mut message: &[u8], wanted: usize) -> &str {
         digits.iter().rev().fold(0, |value, digit| value << 7 | usize::from(digit & 0x7f))
     };
     loop {
-        let (key, size) = (varint(&mut message), varint(&mut message));
+        let key = varint(&mut message);
+        let size = varint(&mut message);
         if key & 7 == 2 {
             let value = message.split_off(..size).unwrap();
             if key >> 3 == wanted {

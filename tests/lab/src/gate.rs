@@ -19,7 +19,8 @@ impl Gate {
     pub fn start(upstream: &str) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (listener, upstream) = (Arc::new(socket.listen(16).unwrap()), upstream[7..].parse::<SocketAddr>().unwrap());
+        let listener = Arc::new(socket.listen(16).unwrap());
+        let upstream = upstream[7..].parse::<SocketAddr>().unwrap();
         let accepting = listener.clone();
         let relay = tokio::spawn(async move {
             let mut connections = JoinSet::new();

@@ -16,7 +16,8 @@ pub struct Reply {
 
 impl Reply {
     pub async fn read(response: reqwest::Response) -> Self {
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Self { status, headers, body: response.bytes().await.unwrap().into() }
     }
 
@@ -74,7 +75,8 @@ pub fn gunzip(packed: &[u8]) -> Vec<u8> {
 
 /// Cuts every added member out, with its comma and indent. Returns the rest, and their values.
 pub fn cut(mut text: &str) -> (String, Vec<Value>) {
-    let (mut rest, mut fields) = (String::new(), Vec::new());
+    let mut rest = String::new();
+    let mut fields = Vec::new();
     while let Some((before, after)) = text.split_once("\"ResolvedVolumes\":") {
         let before = before.trim_end_matches([' ', '\n']);
         rest += before.strip_suffix(',').unwrap_or(before);

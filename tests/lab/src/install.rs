@@ -30,6 +30,7 @@ pub fn any_nomad() -> PathBuf {
 }
 
 pub fn nomad(version: &str) -> PathBuf {
+    assert!(env::var_os("LAB_WITHOUT_NOMAD").is_none(), "this test needs Nomad, so it cannot be a quick one");
     if let Some(path) = on_path("nomad").filter(|path| version_of(path) == Some(numbers(version))) {
         return path;
     }

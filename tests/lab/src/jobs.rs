@@ -26,9 +26,9 @@ pub(crate) fn sleep_binary() -> String {
 
 /// A task, `main`, that sleeps. Under the exec driver it mounts each volume at `/mnt/<alias>`.
 pub fn task(driver: &str, volumes: &Value) -> Value {
-    let aliases = volumes.as_object().unwrap().keys().filter(|_| driver == "exec");
+    let aliases = if driver == "exec" { volumes.as_object().unwrap().keys().collect() } else { Vec::new() };
     let mounts: Vec<Value> =
-        aliases.map(|alias| json!({ "Volume": alias, "Destination": format!("/mnt/{alias}") })).collect();
+        aliases.into_iter().map(|alias| json!({ "Volume": alias, "Destination": format!("/mnt/{alias}") })).collect();
     let config = if driver == "mock_driver" {
         json!({ "run_for": "24h" })
     } else {

@@ -71,14 +71,17 @@ impl Mock {
     ) -> Self {
         let listener = Arc::new(TcpListener::bind(("127.0.0.1", port)).await.unwrap());
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let (seen, answer) = (Arc::new(Mutex::new(Vec::new())), Arc::new(answer));
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let answer = Arc::new(answer);
         let log = seen.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let (log, answer) = (log.clone(), answer.clone());
+            let log = log.clone();
+            let answer = answer.clone();
             async move {
                 let (head, body) = request.into_parts();
-                let (method, path, query) =
-                    (head.method.to_string(), head.uri.path().into(), head.uri.query().unwrap_or_default().into());
+                let method = head.method.to_string();
+                let path = head.uri.path().into();
+                let query = head.uri.query().unwrap_or_default().into();
                 let seen = Seen { method, path, query, headers: head.headers, body: body.collect().await?.to_bytes() };
                 log.lock().unwrap().push(seen.clone());
                 hyper::Result::Ok(answer(seen).await)

@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn nothing_answers_for_a_dropped_mock() {
         let dropped_mock = || {
-            let (port, runtime) = (free_port(), tokio::runtime::Builder::new_current_thread().enable_io().build());
+            let port = free_port();
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
             runtime.unwrap().block_on(Mock::on_port(port, async |_| reply(200, &[], "")));
             port
         };

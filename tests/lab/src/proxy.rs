@@ -39,7 +39,8 @@ impl Proxy {
     /// For a command that names its own address.
     pub async fn start_at(command: &mut Command, url: String) -> Self {
         let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
-        let (log, lines) = (Arc::<Mutex<String>>::default(), BufReader::new(child.stderr.take().unwrap()).lines());
+        let log = Arc::<Mutex<String>>::default();
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let writer = log.clone();
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
@@ -50,7 +51,8 @@ impl Proxy {
                 }
             }
         });
-        let (pid, child) = (child.id(), Arc::new(Mutex::new(child)));
+        let pid = child.id();
+        let child = Arc::new(Mutex::new(child));
         let owned = child.clone();
         let clean_up = Chore::new(move || {
             let mut child = owned.lock().unwrap();
@@ -83,7 +85,8 @@ impl Proxy {
 
     /// One series, named without the common prefix.
     pub async fn metric(&self, series: &str) -> f64 {
-        let (text, start) = (self.get("/_enrich/metrics", "").await.text(), format!("nomad_enrich_{series} "));
+        let text = self.get("/_enrich/metrics", "").await.text();
+        let start = format!("nomad_enrich_{series} ");
         text.lines()
             .find_map(|line| line.strip_prefix(&start)?.parse().ok())
             .unwrap_or_else(|| panic!("no {series} in\n{text}"))

@@ -29,7 +29,8 @@ pub fn stat(pid: u32) -> Option<Vec<String>> {
 /// name the directory in their arguments, as it does.
 fn family(directory: &Path) -> HashSet<u32> {
     let inside = format!("{}/", directory.display());
-    let (mut parents, mut family) = (HashMap::new(), HashSet::new());
+    let mut parents = HashMap::new();
+    let mut family = HashSet::new();
     for pid in entries(Path::new("/proc")).filter_map(|path| path.file_name()?.to_str()?.parse::<u32>().ok()) {
         let Some(stat) = stat(pid).filter(|stat| stat[0] != "Z") else { continue };
         parents.insert(pid, stat[1].parse::<u32>().unwrap());

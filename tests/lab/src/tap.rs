@@ -19,7 +19,8 @@ impl Tap {
     pub async fn start(upstream: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let tap = Self { url: format!("http://{}", listener.local_addr().unwrap()), connections: Arc::default() };
-        let (connections, upstream) = (tap.connections.clone(), upstream.trim_start_matches("http://").to_owned());
+        let connections = tap.connections.clone();
+        let upstream = upstream.trim_start_matches("http://").to_owned();
         tokio::spawn(async move {
             while let Ok((caller, _)) = listener.accept().await {
                 let recording = Recording::default();
@@ -50,7 +51,8 @@ impl Tap {
 async fn relay(caller: TcpStream, upstream: String, recording: Recording) -> std::io::Result<()> {
     let nomad = TcpStream::connect(upstream).await?;
     caller.set_nodelay(true)?;
-    let ((mut from_caller, mut to_caller), (mut from_nomad, mut to_nomad)) = (caller.into_split(), nomad.into_split());
+    let (mut from_caller, mut to_caller) = caller.into_split();
+    let (mut from_nomad, mut to_nomad) = nomad.into_split();
     tokio::spawn(async move { tokio::io::copy(&mut from_caller, &mut to_nomad).await });
     let mut buffer = vec![0; 1 << 16];
     while let length @ 1.. = from_nomad.read(&mut buffer).await? {

@@ -55,7 +55,7 @@ struct Rule {
     capabilities: Vec<String>,
 }
 
-/// False also where that cannot be shown.
+/// It is also false where the policies cannot be read.
 pub async fn sees_every_namespace(client: &Client) -> bool {
     match client.get::<Token>("acl/token/self", &[]).await {
         Ok(token) if token.kind == "management" || token.accessor_id == "acls-disabled" => true,
@@ -66,7 +66,8 @@ pub async fn sees_every_namespace(client: &Client) -> bool {
 }
 
 async fn rules(client: &Client, token: Token) -> Option<Vec<Rule>> {
-    let (mut policies, roles) = (token.policies.unwrap_or_default(), token.roles.unwrap_or_default());
+    let mut policies = token.policies.unwrap_or_default();
+    let roles = token.roles.unwrap_or_default();
     for link in roles.iter().take(MAX_READS) {
         let role: Role = client.get(&format!("acl/role/{}", escape(&link.id)), &[]).await.ok()?;
         policies.extend(role.policies.into_iter().map(|policy| policy.name));

@@ -7,7 +7,7 @@ use super::quote::shell_word;
 pub enum Connection {
     /// At the upstream that the map was read from.
     Direct {
-        /// They lack their dashes, and both programs know them.
+        /// Without their dashes. `nomad` and `nomad-enrich` have these flags under the same names.
         tls_flags: Vec<String>,
         /// `NOMAD_ADDR` holds a user and password.
         has_login: bool,
@@ -22,7 +22,7 @@ impl Default for Connection {
     }
 }
 
-pub struct Target<'a> {
+pub struct ClusterFlags<'a> {
     address: Option<String>,
     has_login: bool,
     tls_flags: &'a [String],
@@ -30,7 +30,7 @@ pub struct Target<'a> {
     region: Option<String>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ClusterFlags<'a> {
     pub fn new(connection: &'a Connection, upstream: String, region: Option<String>) -> Self {
         match connection {
             Connection::Direct { tls_flags, has_login } => {
@@ -61,7 +61,8 @@ impl<'a> Target<'a> {
         if self.has_login
             && let Some((_, host)) = self.address.as_deref().and_then(|address| address.split_once("://"))
         {
-            // The shell supplies the password, and we the host. In a flag, `ps` would show it.
+            // The password comes from the shell's `NOMAD_ADDR` when the script runs. It goes into a
+            // variable, because `ps` would show a flag.
             variables += &format!("{address_variable}=\"${{NOMAD_ADDR%@*}}\"@{} ", shell_word(host));
         }
         if self.region.is_none() {

@@ -1,6 +1,7 @@
 //! On which nodes a group could find its host volumes. Pure.
 //!
-//! This is the only rule of placement that we apply ourselves. It can show that a group has no place, never that it has one.
+//! This is the only rule of placement that we apply ourselves. It can show that no node suits a
+//! group, but never that one does.
 
 use foldhash::HashMap;
 
@@ -16,13 +17,13 @@ enum Owner<'a> {
     Unlisted,
 }
 
-pub struct Places<'a> {
+pub struct Locations<'a> {
     inventory: &'a Inventory,
     /// By name, and then by node.
     copies: HashMap<&'a str, HashMap<&'a str, Owner<'a>>>,
 }
 
-impl<'a> Places<'a> {
+impl<'a> Locations<'a> {
     pub fn new(inventory: &'a Inventory) -> Self {
         let mut copies: HashMap<_, HashMap<_, _>> = HashMap::default();
         for node in inventory.each_node() {
@@ -77,7 +78,7 @@ impl<'a> Places<'a> {
 }
 
 pub fn host_volumes(want: &Want) -> Vec<String> {
-    host_volumes_of(&want.ask.group, want.index)
+    host_volumes_of(&want.requester.group, want.index)
 }
 
 /// The host volumes that one allocation needs together: its group's shared ones, and the per_alloc ones of its index.
