@@ -13,13 +13,15 @@ use crate::{
 
 /// The names, which a script gets right too. Ours must also keep every byte.
 pub async fn check(origin: &Proxy, proxy: &Proxy, path: &str, is_ours: bool) {
-    let (original, answer) = (origin.get(path, "").await, proxy.get(path, TOKEN).await);
+    let original = origin.get(path, "").await;
+    let answer = proxy.get(path, TOKEN).await;
     assert!(!is_ours && path != SMALL || lab::cut(&answer.text()).0 == original.text(), "{path} is changed");
     if path == SMALL {
         return;
     }
     let as_list = |value: Value| if let Value::Array(list) = value { list } else { vec![value] };
-    let (original, answer) = (as_list(original.json()), as_list(answer.json()));
+    let original = as_list(original.json());
+    let answer = as_list(answer.json());
     assert_eq!(original.len(), answer.len());
     for (original, enriched) in original.iter().zip(&answer) {
         let index = original["Name"].as_str().unwrap().split_once(".app").unwrap().1;

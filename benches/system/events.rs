@@ -26,7 +26,8 @@ async fn follow(url: &str, job: &str, token: &str, end: &CancellationToken) -> H
         }
     })
     .await;
-    let (mut lines, mut text) = (HashMap::new(), Vec::new());
+    let mut lines = HashMap::new();
+    let mut text = Vec::new();
     for (time, chunk) in chunks {
         for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
             text.extend(piece);
@@ -42,7 +43,8 @@ async fn follow(url: &str, job: &str, token: &str, end: &CancellationToken) -> H
 pub async fn measure(cluster: &Cluster, table: &mut Table) {
     // As in production, the tasks start in another process than the server's.
     let _node = cluster.add_node("large", &["large"]).await;
-    let (proxy, end) = (start_ours(&cluster.url).await, CancellationToken::new());
+    let proxy = start_ours(&cluster.url).await;
+    let end = CancellationToken::new();
     let deploy = async {
         tokio::time::sleep(Duration::from_secs(1)).await;
         cluster.register(&recording::job("large", ALLOCATIONS as u64, lab::jobs::shared("host", "large"))).await;
@@ -77,7 +79,8 @@ pub async fn measure(cluster: &Cluster, table: &mut Table) {
 /// Jobs are started and stopped all the time, so that events race their allocations into Nomad's state.
 pub async fn first_events(table: &mut Table) {
     let cluster = Cluster::with(Options { host_volumes: vec!["large"], ..Options::default() }).await;
-    let (proxy, end) = (start_ours(&cluster.url).await, CancellationToken::new());
+    let proxy = start_ours(&cluster.url).await;
+    let end = CancellationToken::new();
     let churn = async |worker: usize| {
         for round in 0..75 {
             let id = format!("churn-{worker}-{round}");

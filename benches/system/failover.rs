@@ -34,7 +34,8 @@ async fn race(upstreams: [&str; 3], token: &str, fault: impl AsyncFnOnce()) -> (
 async fn cut_off_client(is_killed: bool) -> (f64, f64) {
     let ((mut cluster, nodes), other) = tokio::join!(Cluster::with_nodes(1), Cluster::start());
     let client = &nodes[0].agent.url;
-    let (pair, lone) = (Proxy::start(ours(client).args(["--upstream", &other.url])).await, start_ours(client).await);
+    let pair = Proxy::start(ours(client).args(["--upstream", &other.url])).await;
+    let lone = start_ours(client).await;
     sleep(Duration::from_secs(4)).await;
     if is_killed {
         cluster.agent.kill()
@@ -58,7 +59,8 @@ pub async fn measure(table: &mut Table) {
     }
 
     let (mut cluster, mut others) = Cluster::of_servers(3).await;
-    let (token, leader) = (cluster.token.clone(), cluster.get("/v1/status/leader").await);
+    let token = cluster.token.clone();
+    let leader = cluster.get("/v1/status/leader").await;
     let mut servers: Vec<_> = others.iter_mut().chain([&mut cluster.agent]).collect();
     servers.sort_by_key(|server| leader != format!("127.0.0.1:{}", server.ports.rpc));
     let urls: Vec<String> = servers.iter().map(|server| server.url.clone()).collect();

@@ -9,6 +9,13 @@ use crate::{Goal, Table, contenders, median, ours, recording::LIST, start_ours, 
 const ROUNDS: usize = 101;
 const WATCHERS: usize = 5000;
 
+#[derive(PartialEq)]
+enum Cache {
+    Warm,
+    NewToken,
+    NewProcess,
+}
+
 pub async fn measure(cluster: &Cluster, home: &Path, table: &mut Table) {
     let proxy = start_ours(&cluster.url).await;
     let token = format!("X-Nomad-Token: {}", cluster.token);
@@ -22,21 +29,28 @@ pub async fn measure(cluster: &Cluster, home: &Path, table: &mut Table) {
     );
 
     let nginx = contenders::unpinned_nginx(&cluster.url, home).await;
+    // Nomad has no zstd, so it answers the first of these with gzip.
+    let zstd = "gzip, zstd";
     let mut random = fastrand::Rng::with_seed(1);
-    for (work, encoding, is_cold, goal) in [
-        ("Latency of 1,000 stubs, warm, gzip", "gzip", false, 0.8),
-        ("The same, uncompressed", "identity", false, 1.05),
-        ("The same, cold cache, gzip", "gzip", true, 4.0),
-        ("The same, cold cache, uncompressed", "identity", true, 4.0),
+    for (work, encoding, cache, goal) in [
+        ("Latency of 1,000 stubs with zstd, against Nomad with gzip", zstd, Cache::Warm, Goal::AtMost(0.7)),
+        ("The same, both with gzip", "gzip", Cache::Warm, Goal::None),
+        ("The same, both uncompressed", "identity", Cache::Warm, Goal::AtMost(1.05)),
+        ("With gzip, for a new token", "gzip", Cache::NewToken, Goal::None),
+        ("Uncompressed, for a new token", "identity", Cache::NewToken, Goal::None),
+        ("Uncompressed, in a fresh process", "identity", Cache::NewProcess, Goal::AtMost(1.5)),
     ] {
-        let urls = &[&cluster.url, &proxy.url, &nginx.url][..if is_cold { 2 } else { 3 }];
         let mut rounds = vec![[(0.0, 0.0); 3]; ROUNDS];
         for (number, round) in rounds.iter_mut().enumerate() {
+            let fresh = if cache == Cache::NewProcess { Some(start_ours(&cluster.url).await) } else { None };
+            let urls = [&cluster.url, &fresh.as_ref().unwrap_or(&proxy).url, &nginx.url];
             // Nomad ignores a bearer beside the token, but to the cache it is another caller.
-            let bearer =
-                if is_cold { format!("Authorization: Bearer {encoding}-{number}") } else { "Authorization:".into() };
+            let bearer = match cache {
+                Cache::NewToken => format!("Authorization: Bearer {encoding}-{number}"),
+                _ => "Authorization:".into(),
+            };
             let headers = [token.as_str(), &format!("Accept-Encoding: {encoding}"), &bearer];
-            let mut order: Vec<usize> = (0..urls.len()).collect();
+            let mut order = if cache == Cache::Warm { vec![0, 1, 2] } else { vec![0, 1] };
             random.shuffle(&mut order);
             for way in order {
                 round[way] = time_request(&format!("{}{LIST}", urls[way]), &headers).await;
@@ -44,13 +58,14 @@ pub async fn measure(cluster: &Cluster, home: &Path, table: &mut Table) {
         }
         let milliseconds = |way: usize| median(rounds.iter().map(|round| round[way].0 * 1e3));
         let ratio = |way: usize| median(rounds.iter().map(|round| round[way].0 / round[0].0));
-        let peer = if is_cold { String::new() } else { format!("; plain nginx {:.2}×", ratio(2)) };
+        let peer = if cache == Cache::Warm { format!("; plain nginx {:.2}×", ratio(2)) } else { String::new() };
         let detail = format!("{:.1} ms; straight to Nomad {:.1} ms{peer}", milliseconds(1), milliseconds(0));
-        table.add(work, ratio(1), "×", Goal::AtMost(goal), detail);
-        if encoding == "gzip" && !is_cold {
+        table.add(work, ratio(1), "×", goal, detail);
+        if encoding != "identity" && cache == Cache::Warm {
             let [(_, direct), (_, through), _] = rounds[0];
             let detail = format!("{:.0} kB; Nomad's {:.0} kB", through / 1e3, direct / 1e3);
-            table.add("The size of that body", through / direct, "×", Goal::AtMost(1.3), detail);
+            let goal = if encoding == zstd { Goal::AtMost(0.9) } else { Goal::None };
+            table.add("The size of that body", through / direct, "×", goal, detail);
         }
     }
     watchers(cluster, table).await;

@@ -4,6 +4,7 @@ mod contenders;
 mod cpu;
 mod events;
 mod failover;
+mod instructions;
 mod live;
 mod map;
 mod neighbours;
@@ -22,7 +23,10 @@ use lab::Proxy;
 
 /// Defaults, apart from one thread and a quiet log.
 fn ours(upstream: &str) -> Command {
-    let binary = std::env::var("NOMAD_ENRICH_BINARY").expect("run this through scripts/bench or scripts/soak");
+    build(&std::env::var("NOMAD_ENRICH_BINARY").expect("run this through scripts/bench or scripts/soak"), upstream)
+}
+
+fn build(binary: &str, upstream: &str) -> Command {
     let mut command = Command::new(binary);
     command.env_clear().env("RUST_LOG", "warn").args(["--threads", "1", "--upstream", upstream]);
     command
@@ -98,17 +102,32 @@ async fn main() {
     if command == "soak" {
         return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
-    const PARTS: [&str; 10] =
-        ["plain", "cpu", "live", "map", "scale", "watchers", "failover", "pressure", "neighbours", "sidecar"];
+    const PARTS: [&str; 12] = [
+        "plain",
+        "cpu",
+        "instructions",
+        "live",
+        "events",
+        "map",
+        "scale",
+        "watchers",
+        "failover",
+        "pressure",
+        "neighbours",
+        "sidecar",
+    ];
     assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "the parts are {PARTS:?}");
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
-    let (mut table, mut live_rows) = (Table::default(), Table::default());
-    if ["plain", "cpu", "live"].into_iter().any(is_wanted) {
+    let mut table = Table::default();
+    let mut live_rows = Table::default();
+    if ["plain", "cpu", "instructions", "live", "events"].into_iter().any(is_wanted) {
         let cluster = recording::cluster().await;
         let recording = recording::record(&cluster).await;
         if is_wanted("live") {
             live::measure(&cluster, recording.path(), &mut live_rows).await;
+        }
+        if is_wanted("events") {
             events::measure(&cluster, &mut live_rows).await;
         }
         // It would compete for the two cores.
@@ -118,6 +137,9 @@ async fn main() {
         }
         if is_wanted("cpu") {
             cpu::measure(&recording, &mut table).await;
+        }
+        if is_wanted("instructions") {
+            instructions::measure(&recording, &mut table).await;
         }
     }
     table.0.extend(live_rows.0);

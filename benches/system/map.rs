@@ -44,12 +44,14 @@ async fn cluster() -> (Cluster, Vec<Node>) {
 pub async fn measure(table: &mut Table) {
     let (cluster, _nodes) = cluster().await;
     let proxy = start_ours(&cluster.url).await;
-    let (url, token) = (format!("{}/_enrich/v1/volumes", proxy.url), format!("X-Nomad-Token: {}", cluster.token));
+    let url = format!("{}/_enrich/v1/volumes", proxy.url);
+    let token = format!("X-Nomad-Token: {}", cluster.token);
     let tagged = || lab::client().get(&url).header("x-nomad-token", &cluster.token).header("if-none-match", "none");
     let rows = lab::send(tagged()).await.json()["Volumes"].take();
     assert_eq!(rows.as_array().unwrap().iter().filter(|row| row["Status"] == "in-use").count(), JOBS * COUNT);
 
-    let (mut totals, mut random) = ([0.0; 3], fastrand::Rng::with_seed(1));
+    let mut totals = [0.0; 3];
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..ROUNDS {
         let tag = format!("If-None-Match: {}", lab::send(tagged()).await.headers["etag"].to_str().unwrap());
         // In a fixed order, Nomad's garbage collector can keep falling on the same request.
@@ -70,5 +72,10 @@ pub async fn measure(table: &mut Table) {
     ] {
         table.add(work, ours / other, "×", Goal::AtMost(goal), format!("{ours:.1} ms and {other:.1} ms"));
     }
+    let kilobytes =
+        async |encoding: &str| time_request(&url, &[&token, &format!("Accept-Encoding: {encoding}")]).await.1 / 1e3;
+    let detail =
+        format!("with gzip {:.0} kB; uncompressed {:.0} kB", kilobytes("gzip").await, kilobytes("identity").await);
+    table.add("That map on the wire, with zstd", kilobytes("zstd").await.round(), " kB", Goal::AtMost(500.0), detail);
     table.add("Memory, peak for those maps", proxy.memory("VmHWM"), " MB", Goal::AtMost(100.0), String::new());
 }

@@ -20,7 +20,8 @@ pub async fn measure(table: &mut Table) {
 
 /// In milliseconds.
 async fn small_requests(proxy: &Proxy, token: &str, count: usize, pause: Duration) -> Vec<f64> {
-    let (url, header) = (format!("{}/v1/namespaces", proxy.url), format!("X-Nomad-Token: {token}"));
+    let url = format!("{}/v1/namespaces", proxy.url);
+    let header = format!("X-Nomad-Token: {token}");
     let mut times = Vec::new();
     for _ in 0..count {
         times.push(time_request(&url, &[&header]).await.0 * 1e3);
@@ -35,9 +36,11 @@ async fn map_pages(table: &mut Table) {
     let proxy = start_ours(&nomad.url).await;
     let url = format!("{}/_enrich/v1/volumes", proxy.url);
     time_request(&url, &[]).await;
-    let (end, client) = (Instant::now() + Duration::from_secs(60), lab::client());
+    let end = Instant::now() + Duration::from_secs(60);
+    let client = lab::client();
     let page = async |token: usize| {
-        let (mut tag, mut statuses) = ("none".to_owned(), Vec::new());
+        let mut tag = "none".to_owned();
+        let mut statuses = Vec::new();
         while Instant::now() < end {
             let map = lab::send(client.get(&url).header("x-nomad-token", token).header("if-none-match", &tag)).await;
             tag = map.header("etag").map_or(tag, String::from);
@@ -59,7 +62,8 @@ async fn map_pages(table: &mut Table) {
 
 async fn cold_lists(table: &mut Table) {
     let cluster = Synthetic { jobs: 1000, allocations: 1000 };
-    let (large, small) = (Bytes::from(cluster.list(false)), Synthetic { jobs: 1000, allocations: 3 }.list(false));
+    let large = Bytes::from(cluster.list(false));
+    let small = Synthetic { jobs: 1000, allocations: 3 }.list(false);
     let small = Bytes::from(small);
     let nomad = Mock::start(move |request| {
         let list = if request.query == "small" { small.clone() } else { large.clone() };
@@ -131,7 +135,8 @@ async fn cancelled_downloads(cluster: &Cluster, table: &mut Table) {
     let proxy = start_ours(&cluster.url).await;
     let file = crowd::large_file(cluster, 100_000_000).await;
     for route in ["cat", "stream"] {
-        let (target, start) = (format!("/v1/client/fs/{route}/{file}"), Instant::now());
+        let target = format!("/v1/client/fs/{route}/{file}");
+        let start = Instant::now();
         for _ in 0..300 {
             let mut download = crowd::stalled_reader(&proxy.url, &target, &cluster.token).await;
             let is_served = download.head().await.starts_with("HTTP/1.1 200");

@@ -52,7 +52,8 @@ pub async fn measure(table: &mut Table) {
     let detail = format!("the cache holds {:.0} MB", proxy.metric("cache_bytes").await / 1e6);
     table.add("Lookups for that list in the second round of 50 tokens", lookups as f64, "", Goal::AtMost(0.0), detail);
 
-    let (mut peak, mut after) = (0.0_f64, 0.0_f64);
+    let mut peak = 0.0_f64;
+    let mut after = 0.0_f64;
     for (allocations, tokens, lookup_time, is_reading) in
         [(2500, 500, Duration::ZERO, false), (2500, 1, 10 * slow, false), (8000, 500, Duration::ZERO, true)]
     {
@@ -80,7 +81,8 @@ pub async fn measure(table: &mut Table) {
             proxy.memory("VmHWM"),
             proxy.memory("VmRSS")
         );
-        (peak, after) = (peak.max(proxy.memory("VmHWM")), after.max(proxy.memory("VmRSS")));
+        peak = peak.max(proxy.memory("VmHWM"));
+        after = after.max(proxy.memory("VmRSS"));
     }
     let detail = "the worst of: stalled, with 500 tokens; stalled, with one token and slow lookups; slow, on 23 MB";
     table.add("Memory, peak for 500 readers", peak, " MB", Goal::AtMost(128.0), detail.into());

@@ -22,7 +22,8 @@ pub async fn race(rounds: usize, all: &[&Proxy], work: impl AsyncFn(&Proxy) -> f
     let mut rounds = vec![vec![0.0; all.len()]; rounds];
     for (round, rates) in rounds.iter_mut().enumerate() {
         for position in (0..all.len()).map(|turn| (turn + round) % all.len()) {
-            let (proxy, before) = (all[position], all[position].cpu_seconds());
+            let proxy = all[position];
+            let before = all[position].cpu_seconds();
             // Read at once, so that requests which wrk has abandoned count against nobody.
             rates[position] = work(proxy).await / (proxy.cpu_seconds() - before);
             // Lets it finish what was abandoned, before the next one is timed on that core.

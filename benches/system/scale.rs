@@ -52,10 +52,8 @@ pub async fn measure(table: &mut Table) {
     }
     table.add("Memory, peak for that list", proxy.memory("VmHWM"), " MB", Goal::AtMost(64.0), String::new());
 
-    let (small, large) = (
-        serve(Synthetic { jobs: 50, allocations: 1000 }).await,
-        serve(Synthetic { jobs: 500, allocations: 10_000 }).await,
-    );
+    let small = serve(Synthetic { jobs: 50, allocations: 1000 }).await;
+    let large = serve(Synthetic { jobs: 500, allocations: 10_000 }).await;
     let cold_map = async |nomad: &Mock| {
         let proxy = start_ours(&nomad.url).await;
         time_request(&format!("{}/_enrich/v1/volumes", proxy.url), &[]).await.0 * 1e3

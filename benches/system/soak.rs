@@ -35,7 +35,8 @@ struct Load {
 impl Load {
     /// Repeats `step`. A wrong answer panics; a failure is allowed only around the restart.
     async fn repeat(&self, name: &str, step: impl AsyncFn() -> Option<()>) {
-        let (mut right, mut failed) = (0, 0);
+        let mut right = 0;
+        let mut failed = 0;
         while Instant::now() < self.end {
             let was_restarting = self.is_restarting.get();
             match step().await {
@@ -68,8 +69,8 @@ impl Load {
     async fn list(&self, encoding: &str) -> Option<()> {
         let target = "/v1/allocations?task_states=false";
         loop {
-            let (through, direct) =
-                (self.fetch(&self.url, target, encoding).await?, self.fetch(&self.nomad, target, "identity").await?);
+            let through = self.fetch(&self.url, target, encoding).await?;
+            let direct = self.fetch(&self.nomad, target, "identity").await?;
             if through.0 == direct.0 {
                 assert_eq!(cut(&through.1).0, direct.1);
                 return serde_json::from_str::<Vec<Value>>(&through.1).unwrap().iter().try_for_each(check_field);
@@ -79,7 +80,8 @@ impl Load {
 
     /// Reads a stream for a second and leaves. Returns its complete lines.
     async fn lines(&self, target: &str) -> Option<Vec<String>> {
-        let (mut response, mut text) = (self.open(&self.url, target, "identity").await?, Vec::new());
+        let mut response = self.open(&self.url, target, "identity").await?;
+        let mut text = Vec::new();
         let leave = tokio::time::Instant::now() + Duration::from_secs(1);
         while let Ok(chunk) = tokio::time::timeout_at(leave, response.chunk()).await {
             text.extend(chunk.ok()??);
@@ -128,12 +130,14 @@ async fn mixed(duration: Duration) {
     proxy.get("/_enrich/health", "").await;
     sleep(Duration::from_secs(1)).await;
     let files = proxy.open_files();
-    let (url, nomad, token) = (proxy.url.clone(), cluster.url.clone(), cluster.token.clone());
+    let url = proxy.url.clone();
+    let nomad = cluster.url.clone();
+    let token = cluster.token.clone();
     let load = Load { url, nomad, token, allocation, end: Instant::now() + duration, is_restarting: Cell::new(false) };
     let mut exec = cluster.cli(&proxy.url);
     exec.args(["alloc", "exec", "-t=false", "-i=false", &load.allocation, "/usr/bin/seq", "20000"]);
-    let (exec, counted) =
-        (tokio::sync::Mutex::new(exec), (1..=20_000).map(|number| format!("{number}\n")).collect::<String>());
+    let exec = tokio::sync::Mutex::new(exec);
+    let counted = (1..=20_000).map(|number| format!("{number}\n")).collect::<String>();
 
     let watch = async || {
         let watchers = (0..30).map(|_| load.open(&load.url, "/v1/jobs?index=99999999&wait=5s", "gzip"));
@@ -182,7 +186,8 @@ async fn sample_memory(proxy: &Proxy, duration: Duration) -> Vec<f64> {
 async fn browsing(duration: Duration) {
     let (cluster, _) = cluster_with_a_job().await;
     let proxy = start_ours(&cluster.url).await;
-    let (pages, end) = ((duration.as_secs_f64() / 1.2) as usize, Instant::now() + duration);
+    let pages = (duration.as_secs_f64() / 1.2) as usize;
+    let end = Instant::now() + duration;
     let person = async || crowd::browse(&proxy.url, &cluster.token, pages).await;
     let stay = async || {
         let patient = reqwest::Client::builder().no_proxy().build().unwrap();

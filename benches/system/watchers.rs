@@ -20,7 +20,8 @@ async fn write(cluster: &Cluster, target: usize, value: &str) {
 async fn crowd(url: &str, cluster: &Cluster, count: usize) -> Vec<Wire> {
     let index =
         lab::get(format!("{}/v1/vars", cluster.url), &cluster.token).await.header("x-nomad-index").unwrap().to_owned();
-    let (mut watchers, token) = (Vec::new(), format!("X-Nomad-Token: {}\r\n", cluster.token));
+    let mut watchers = Vec::new();
+    let token = format!("X-Nomad-Token: {}\r\n", cluster.token);
     for number in 0..count {
         watchers.push(Wire::get(url, &format!("/v1/var/watched/{}?index={index}", number / 2), &token).await);
     }
@@ -79,7 +80,8 @@ pub async fn measure(table: &mut Table) {
 
     for (count, goal) in [(60, Goal::None), (200, Goal::AtMost(2.0)), (1000, Goal::AtMost(5.0)), (5000, Goal::None)] {
         let proxy = start_ours(&cluster.url).await;
-        let (alone, memory) = (short_request(&proxy, &cluster).await, proxy.memory("VmRSS"));
+        let alone = short_request(&proxy, &cluster).await;
+        let memory = proxy.memory("VmRSS");
         let watchers = crowd(&proxy.url, &cluster, count).await;
         sleep(SETTLING).await;
         if count == 1000 {
@@ -132,13 +134,18 @@ async fn cost(table: &mut Table) {
         cluster.register(&large).await;
         let tap = Tap::start(&cluster.url).await;
         let proxy = start_ours(&tap.url).await;
-        let (target, token) = (format!("{target}?index=99999999"), format!("X-Nomad-Token: {}\r\n", cluster.token));
+        let target = format!("{target}?index=99999999");
+        let token = format!("X-Nomad-Token: {}\r\n", cluster.token);
         let watchers = join_all((0..count).map(|_| Wire::get(&proxy.url, &target, &token))).await;
         sleep(SETTLING).await;
-        let (requests, bytes, start) = (tap.bodies().len(), tap.bytes(), Instant::now());
+        let requests = tap.bodies().len();
+        let bytes = tap.bytes();
+        let start = Instant::now();
         sleep(Duration::from_secs(17)).await;
-        let (seconds, bytes) = (start.elapsed().as_secs_f64(), tap.bytes() - bytes);
-        let (requests, megabytes) = ((tap.bodies().len() - requests) as f64 / seconds, bytes as f64 / seconds / 1e6);
+        let seconds = start.elapsed().as_secs_f64();
+        let bytes = tap.bytes() - bytes;
+        let requests = (tap.bodies().len() - requests) as f64 / seconds;
+        let megabytes = bytes as f64 / seconds / 1e6;
         match count {
             5000 => table.add(
                 "Quiet watchers: requests to Nomad a second",
@@ -192,16 +199,19 @@ async fn large_list(table: &mut Table) {
         let watchers = join_all((0..300).map(|_| watch(url.clone(), &cluster.token, index)));
         let (heard, (cpu, bytes, changed)) = tokio::join!(watchers, async {
             sleep(2 * SETTLING).await;
-            let (cpu, bytes) = (cluster.agent.cpu_seconds(), tap.bytes());
+            let cpu = cluster.agent.cpu_seconds();
+            let bytes = tap.bytes();
             sleep(Duration::from_secs(30)).await;
-            let (cpu, bytes) = (cluster.agent.cpu_seconds() - cpu, tap.bytes() - bytes);
+            let cpu = cluster.agent.cpu_seconds() - cpu;
+            let bytes = tap.bytes() - bytes;
             let changed = Instant::now();
             cluster.api("PUT", &format!("/v1/allocation/{}/stop", stubs[0]["ID"].as_str().unwrap()), json!({})).await;
             (cpu, bytes, changed)
         });
         assert!(heard.iter().all(|&time| time > changed), "the list was not quiet");
         let delays = || heard.iter().map(|time| time.duration_since(changed).as_secs_f64());
-        let (megabytes, kilobytes) = (bytes as f64 / 30e6, list.body.len() / 1000);
+        let megabytes = bytes as f64 / 30e6;
+        let kilobytes = list.body.len() / 1000;
         let news =
             format!("news after {:.1} s at the median, {:.1} s at 99%", median(delays()), percentile(delays(), 99));
         let work = format!("300 quiet watchers of a {kilobytes} kB list, with `wait={wait}`");
