@@ -45,7 +45,11 @@ impl Flag {
 use Form::{Many, One, Switch};
 
 pub const CONFIG: Flag = flag("config", One("FILE"), "Read settings from a TOML file, keyed by the flags' names");
-pub const LISTEN: Flag = flag("listen", One("ADDR"), "Where the proxy listens [default: 127.0.0.1:4645]");
+pub const LISTEN: Flag = flag(
+    "listen",
+    One("ADDR"),
+    "Where the proxy listens; a bare port is on loopback, and :PORT on every IPv4 interface [default: 127.0.0.1:4645]",
+);
 pub const LISTEN_CERT: Flag = flag("listen-cert", One("FILE"), "Serve TLS and HTTP/2 with this certificate");
 pub const LISTEN_KEY: Flag = flag("listen-key", One("FILE"), "The key of --listen-cert");
 pub const LISTEN_CLIENT_CA: Flag =
@@ -54,21 +58,27 @@ pub const LISTEN_CLIENT_CA: Flag =
 pub const UPSTREAM: Flag = flag(
     "upstream",
     Many("URL"),
-    "Nomad's http, https or unix address; repeat it for failover [default: http://127.0.0.1:4646]",
+    "Nomad's http://, https:// or unix:// address, or host:port; repeat it for failover [default: http://127.0.0.1:4646]",
 )
 .or("NOMAD_ADDR");
-pub const CA_CERT: Flag = flag("ca-cert", One("FILE"), "The CA of Nomad's certificate").or("NOMAD_CACERT");
-pub const CA_PATH: Flag = flag("ca-path", One("DIR"), "A directory of such CAs").or("NOMAD_CAPATH");
+pub const CA_CERT: Flag =
+    flag("ca-cert", One("FILE"), "The CA of Nomad's certificate [default: the system's]").or("NOMAD_CACERT");
+pub const CA_PATH: Flag =
+    flag("ca-path", One("DIR"), "A directory of such CAs, used without --ca-cert").or("NOMAD_CAPATH");
 pub const CLIENT_CERT: Flag = flag("client-cert", One("FILE"), "The certificate to show Nomad").or("NOMAD_CLIENT_CERT");
 pub const CLIENT_KEY: Flag = flag("client-key", One("FILE"), "The key of --client-cert").or("NOMAD_CLIENT_KEY");
-pub const TLS_SERVER_NAME: Flag =
-    flag("tls-server-name", One("NAME"), "The name to expect in Nomad's certificate").or("NOMAD_TLS_SERVER_NAME");
+pub const TLS_SERVER_NAME: Flag = flag(
+    "tls-server-name",
+    One("NAME"),
+    "The name to expect in Nomad's certificate, such as server.global.nomad [default: the upstream's host]",
+)
+.or("NOMAD_TLS_SERVER_NAME");
 pub const TLS_SKIP_VERIFY: Flag =
     flag("tls-skip-verify", Switch, "Accept any certificate from Nomad").or("NOMAD_SKIP_VERIFY");
 pub const MAX_UPSTREAM_CONNECTIONS: Flag = flag(
     "max-upstream-connections",
     One("N"),
-    "Connections to each upstream; 0 for no cap [default: 90; none on a unix socket]",
+    "Connections to each upstream: at least 3, or 0 for no cap [default: 90; none on a unix socket]",
 );
 
 pub const LEND_CLIENT_CERT: Flag =
@@ -78,7 +88,8 @@ pub const CREDENTIAL_HEADER: Flag = flag(
     Many("NAME"),
     "A header that a gateway between the proxy and Nomad wants on every read; repeat it for more",
 );
-pub const MAX_WAIT: Flag = flag("max-wait", One("DURATION"), "Shorten blocking queries to this, such as 50s");
+pub const MAX_WAIT: Flag =
+    flag("max-wait", One("DURATION"), "Shorten blocking queries to this, such as 50s; Nomad adds up to a sixteenth");
 pub const DRAIN_TIMEOUT: Flag =
     flag("drain-timeout", One("DURATION"), "How long requests may go on after SIGTERM [default: 10s]");
 pub const NO_UI_LINKS: Flag = flag("no-ui-links", Switch, "Leave the page of Nomad's UI untouched");
@@ -90,11 +101,12 @@ pub const MEMORY_LIMIT: Flag = flag(
     "Fit into this much memory, such as 64MiB; 0 for no limit [default: the container's limit]",
 );
 pub const THREADS: Flag = flag("threads", One("N"), "Worker threads [default: one per core]");
-pub const LOG_FORMAT: Flag = flag("log-format", One("text|json"), "The form of log lines [default: text]");
+pub const LOG_FORMAT: Flag =
+    flag("log-format", One("text|json"), "The form of log lines; RUST_LOG sets their level [default: text]");
 
 pub const NAMESPACE: Flag =
     flag("namespace", One("NAME"), "The namespace, or * for all [default: default]").or("NOMAD_NAMESPACE");
-pub const REGION: Flag = flag("region", One("NAME"), "The region").or("NOMAD_REGION");
+pub const REGION: Flag = flag("region", One("NAME"), "The region [default: the agent's own]").or("NOMAD_REGION");
 
 const LISTENER: &[Flag] = &[LISTEN, LISTEN_CERT, LISTEN_KEY, LISTEN_CLIENT_CA];
 const CONNECTION: &[Flag] =

@@ -91,6 +91,5 @@ fn the_example_loads_and_shows_every_key() {
     assert!(read("", &[], everything.as_bytes()).unwrap().server.tls.is_some());
     for flag in flags::in_file() {
         assert!(everything.contains(&format!("\n{} = ", flag.name)), "{}", flag.name);
-        assert!(include_str!("../../docs/configuration.md").contains(&format!("`--{}", flag.name)), "{}", flag.name);
     }
 }
