@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use flate2::{Compression, write::GzEncoder};
 use http::HeaderValue;
+use zstd::zstd_safe::CParameter;
 
 use super::accept::Accepted;
 use crate::{
@@ -16,8 +17,9 @@ use crate::{
 const GZIP_LEVEL: u32 = 2;
 /// On Nomad's lists, even the fastest of the usual levels is smaller than Nomad's gzip.
 const ZSTD_LEVEL: i32 = 1;
-/// A window of 128 KiB keeps an encoder within [`ZSTD_ENCODER`].
-const ZSTD_WINDOW_LOG: u32 = 17;
+/// A window of 256 KiB and a small hash table keep an encoder within [`ZSTD_ENCODER`]. Nomad's lists
+/// come out no larger than with the level's own settings, and a fifth larger with half this window.
+const ZSTD_SETTINGS: [CParameter; 2] = [CParameter::WindowLog(18), CParameter::HashLog(12)];
 
 pub enum Codec {
     Gzip,
@@ -58,7 +60,9 @@ impl Encoder {
             Codec::Gzip => Ok(Self::Gzip(GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL)))),
             Codec::Zstd(permit) => {
                 let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
-                encoder.window_log(ZSTD_WINDOW_LOG)?;
+                for setting in ZSTD_SETTINGS {
+                    encoder.set_parameter(setting)?;
+                }
                 Ok(Self::Zstd { encoder, _permit: permit })
             }
         }
@@ -99,7 +103,7 @@ impl Write for Encoder {
 
 #[cfg(test)]
 mod tests {
-    use zstd::zstd_safe::{CCtx, CParameter, InBuffer, OutBuffer};
+    use zstd::zstd_safe::{CCtx, InBuffer, OutBuffer};
 
     use super::*;
 
@@ -107,7 +111,9 @@ mod tests {
     fn a_zstd_encoder_takes_no_more_than_is_counted_for_it() {
         let mut context = CCtx::create();
         context.set_parameter(CParameter::CompressionLevel(ZSTD_LEVEL)).unwrap();
-        context.set_parameter(CParameter::WindowLog(ZSTD_WINDOW_LOG)).unwrap();
+        for setting in ZSTD_SETTINGS {
+            context.set_parameter(setting).unwrap();
+        }
         let input = vec![b'x'; 4 << 20];
         let mut output = vec![0; 1 << 20];
         context.compress_stream(&mut OutBuffer::around(&mut output[..]), &mut InBuffer::around(&input)).unwrap();

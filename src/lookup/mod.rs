@@ -10,13 +10,16 @@ mod stub;
 use std::sync::Arc;
 
 use strum::VariantNames;
+use tokio::time::Instant;
 
 use self::{cache::LookupCache, in_flight::InFlight};
 pub use self::{
     session::{Session, Source},
     stub::Stub,
 };
-use crate::telemetry::METRICS;
+use crate::{cache::Cache, nomad::Scope, telemetry::METRICS};
+
+const CALLERS_BYTES: u64 = 1 << 20;
 
 /// Why an allocation's field is `null`.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
@@ -32,6 +35,7 @@ pub enum NullCause {
 pub struct Lookups {
     cache: LookupCache,
     in_flight: InFlight,
+    callers: Cache<Scope, ()>,
 }
 
 impl Lookups {
@@ -40,10 +44,20 @@ impl Lookups {
         for cause in NullCause::VARIANTS {
             METRICS.count_nulls(cause, 0);
         }
-        Arc::new(Self { cache: LookupCache::new(), in_flight: InFlight::default() })
+        Arc::new(Self { cache: LookupCache::new(), in_flight: InFlight::default(), callers: Cache::new(CALLERS_BYTES) })
+    }
+
+    /// True once for each set of credentials, and again when its entries in the cache have expired.
+    pub fn is_new_caller(&self, scope: Scope) -> bool {
+        let is_new = self.callers.get(&scope, Instant::now()).is_none();
+        if is_new {
+            self.callers.insert(scope, (), 0);
+        }
+        is_new
     }
 
     pub fn drop_expired(&self) {
+        self.callers.drop_expired();
         self.cache.drop_expired();
         METRICS.cache_bytes.set(self.cache.bytes() as i64);
     }

@@ -1,6 +1,6 @@
 //! Picks the compression on each side of an enriched route, and puts the pipeline between them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{
     HeaderValue, Request, Response, StatusCode,
@@ -18,6 +18,9 @@ use crate::{
     route::{Enriched, Query},
     upstream::Upstreams,
 };
+
+/// A list that takes Nomad longer than this to make is probably large.
+const SLOW_LIST: Duration = Duration::from_millis(4);
 
 pub struct Enrichment {
     route: &'static Enriched,
@@ -56,6 +59,29 @@ impl Enrichment {
         });
         let region = Query::of(request.uri()).value("region").map(Into::into);
         Self { route, source, region, caller, client, accepted }
+    }
+
+    pub fn may_need_many_lookups(&self) -> bool {
+        self.route.has_many_jobs
+    }
+
+    /// Waits for Nomad's answer. While Nomad makes a large list for a new caller, it opens the
+    /// connections that the lookups will need.
+    pub async fn while_connecting<T>(&self, lookups: &Lookups, answer: impl Future<Output = T>) -> T {
+        let connecting = async {
+            tokio::time::sleep(SLOW_LIST).await;
+            if let Some(client) = &self.client
+                && lookups.is_new_caller(client.caller.scope())
+            {
+                client.upstreams.connect_ahead(self.caller).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            answer = answer => answer,
+            never = connecting => never,
+        }
     }
 
     pub async fn apply(self, response: Response<Body>, lookups: &Arc<Lookups>) -> Response<Body> {

@@ -13,6 +13,9 @@ use crate::{
     telemetry::METRICS,
 };
 
+/// The size of a field with one volume.
+const USUAL_FIELD: usize = 256;
+
 /// The task that looks up a batch. It gives their fields, and hands the session back.
 type Batch = AbortOnDropHandle<Option<(Vec<Vec<u8>>, Box<Session>)>>;
 
@@ -129,7 +132,7 @@ async fn look_up(
     let mut session = session?;
     let groups = session.resolve(&stubs).await;
     let fields = stubs.iter().zip(groups).map(|(stub, group)| {
-        let mut field = Vec::new();
+        let mut field = Vec::with_capacity(USUAL_FIELD);
         let written = group.map(|group| stub.write_field(&group, region.as_deref(), &mut field));
         count(written, &mut field);
         field

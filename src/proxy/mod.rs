@@ -112,7 +112,12 @@ impl Proxy {
             _ => Edit::None,
         };
 
-        let response = self.send(request, route, caller).await?;
+        let response = match &edit {
+            Edit::Enrich(enrichment) if enrichment.may_need_many_lookups() && route.hold == Hold::Brief => {
+                Box::pin(enrichment.while_connecting(&self.lookups, self.send(request, route, caller))).await?
+            }
+            _ => self.send(request, route, caller).await?,
+        };
         if matches!(edit, Edit::None) {
             response.body().allow_large_reads();
         }

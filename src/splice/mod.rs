@@ -25,6 +25,8 @@ use self::{
 
 /// The most held text that one [`Splicer::take`] copies, so that a window is never in memory twice.
 const BATCH: usize = 128 << 10;
+/// Buffers start this much larger than their text, which is usually enough for the added members.
+const ROOM_FOR_VALUES_ONE_IN: usize = 4;
 /// The most white space before a closing brace that the member is put in front of.
 const MAX_PADDING: usize = 256;
 
@@ -73,7 +75,7 @@ impl Splicer {
     pub fn push(&mut self, chunk: &[u8], mut write_value: impl FnMut(&Object, &mut Vec<u8>)) -> usize {
         let newline = if self.framing == Framing::Lines { memchr::memchr(b'\n', chunk) } else { None };
         let taken = newline.map_or(chunk.len(), |at| at + 1);
-        self.tail.reserve(taken + taken / 4 + 256);
+        self.tail.reserve(taken + taken / ROOM_FOR_VALUES_ONE_IN + MAX_PADDING);
 
         let mut rest = &chunk[..taken];
         while let Stop::Target { brace, is_empty } = self.scanner.scan(rest) {
@@ -136,7 +138,9 @@ impl Splicer {
             let undecided = if !self.ended && self.scanner.may_end_target() { self.padding() } else { 0 };
             return self.tail.split_to(self.tail.len() - undecided).freeze();
         }
-        let mut output = BytesMut::new();
+        // Until values come, nothing is put out but the text before the first gap.
+        let capacity = if self.values.is_empty() { 0 } else { self.bytes_before_gaps.min(BATCH) };
+        let mut output = BytesMut::with_capacity(capacity + capacity / ROOM_FOR_VALUES_ONE_IN);
         while output.len() < BATCH
             && let Some((before, style)) = self.gaps.front_mut()
         {

@@ -23,6 +23,7 @@ pub const MAX_CAP: usize = 1_000_000;
 // How the cap is divided. `Limits` says what each part is for.
 const NEVER_LONG_ONE_IN: usize = 9;
 const RESERVED_PERCENT_OF_NEVER_LONG: usize = 40;
+const AHEAD_ONE_IN: usize = 2;
 // These are parts of the long connections.
 const CLOSED_TO_ENDLESS_ONE_IN: usize = 40;
 const CLOSED_TO_ONE_CALLER_ONE_IN: usize = 20;
@@ -76,6 +77,8 @@ pub struct Limits {
     watchers: usize,
     /// 20 watchers go as they were sent. Nomad holds such a query for minutes after its caller has left.
     pub as_sent: usize,
+    /// Connections are opened ahead of their use only while fewer than 45 are open.
+    pub ahead: usize,
     /// After 20 connections were lost to cut downloads, no more are risked.
     max_lost: usize,
 }
@@ -96,6 +99,7 @@ impl Limits {
             endless_per_caller: long - long / CLOSED_TO_ONE_CALLER_ONE_IN,
             watchers: long - long / CLOSED_TO_WATCHERS_ONE_IN,
             as_sent: long / AS_SENT_ONE_IN,
+            ahead: cap.min(DEFAULT_CAP) / AHEAD_ONE_IN,
             max_lost: long.div_ceil(MAY_BE_LOST_ONE_IN),
         }
     }
@@ -216,6 +220,13 @@ impl Budget {
             connection: self.connections.try_acquire(one_connection(Purpose::Watch, caller))?,
             extra: None,
         })
+    }
+
+    /// For opening a connection that no request needs yet, beside so many idle ones.
+    pub fn try_take_ahead(&self, caller: CallerId, idle: usize) -> Option<ConnectionPermit> {
+        let connection = self.connections.try_acquire(one_connection(Purpose::Lookup, caller))?;
+        let open = idle + self.connections.used(&[CHECK, LOOKUP, SHORT]) + self.connections.used(LONG);
+        (open <= self.limits.ahead).then_some(ConnectionPermit { connection, extra: None })
     }
 
     /// For a turn that hardly waits.

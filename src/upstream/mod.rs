@@ -166,6 +166,19 @@ impl Upstreams {
         Err(cause(format!("{}: {fault}", pool.address)))
     }
 
+    /// Opens idle connections one after the other, for lookups that are about to come. It stops
+    /// early if it is dropped, and opens none when the upstream is busy.
+    pub async fn connect_ahead(&self, caller: CallerId) {
+        let pool = self.best();
+        // The count ends the loop also where Nomad closes each connection at once.
+        for _ in 0..pool.budget.limits.ahead {
+            let Some(_permit) = pool.budget.try_take_ahead(caller, pool.idle_count()) else { return };
+            if pool.add_idle().await.is_err() {
+                return;
+            }
+        }
+    }
+
     pub fn best_address(&self) -> String {
         self.best().address.to_string()
     }

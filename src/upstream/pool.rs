@@ -1,7 +1,8 @@
 //! One upstream: its idle connections, its budget and whether it is up.
 //!
 //! Idle connections hold no permit. They still stay within the cap, because a connection is opened
-//! only by the holder of a permit, when none is idle or in place of an idle one.
+//! only by the holder of a permit: when none is idle, in place of an idle one, or while less than
+//! half of the cap is open.
 
 use std::{io, sync::Arc};
 
@@ -11,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::{
     address::Address,
     budget::Budget,
-    connection::Connection,
+    connection::{Connection, Spelling},
     dial,
     forward_proxy::ForwardProxy,
     health::{HealthTable, Observation, State},
@@ -54,7 +55,7 @@ impl Pool {
     pub fn add_load(&self, load: &mut Load) {
         self.budget.add_load(load);
         load.watchers += self.turns.watchers();
-        load.idle += self.idle.lock().len();
+        load.idle += self.idle_count();
         load.upstreams.push((self.address.to_string(), self.state() == State::Healthy));
     }
 
@@ -62,6 +63,15 @@ impl Pool {
     /// meanwhile, it hands the request back unsent.
     pub fn take_idle(&self) -> Option<Box<Connection>> {
         self.idle.lock().pop().map(|(connection, _)| connection)
+    }
+
+    pub fn idle_count(&self) -> usize {
+        self.idle.lock().len()
+    }
+
+    pub async fn add_idle(&self) -> io::Result<()> {
+        self.put_idle(Connection::over(self.connect().await?, Spelling::TitleCase).await?);
+        Ok(())
     }
 
     pub fn put_idle(&self, connection: Box<Connection>) {
