@@ -31,15 +31,22 @@ fn splice(path: &str, body: &[u8]) {
 }
 
 fn throughput(criterion: &mut Criterion) {
-    for (name, path, body) in
-        [("stubs", "/v1/allocations", list_of(STUB, 1000)), ("full", "/v1/node/x/allocations", list_of(FULL, 300))]
-    {
+    for (name, path, body) in [
+        ("stubs", "/v1/allocations", list_of(STUB, 1000)),
+        ("full", "/v1/node/x/allocations", list_of(FULL, 300)),
+    ] {
         let mut group = criterion.benchmark_group(name);
         group.throughput(Throughput::BytesDecimal(body.len() as u64));
         group.bench_function("copy", |timer| {
-            timer.iter(|| body.as_bytes().chunks(CHUNK).for_each(|chunk| drop(black_box(chunk.to_vec()))))
+            timer.iter(|| {
+                body.as_bytes()
+                    .chunks(CHUNK)
+                    .for_each(|chunk| drop(black_box(chunk.to_vec())))
+            })
         });
-        group.bench_function("splice", |timer| timer.iter(|| splice(path, body.as_bytes())));
+        group.bench_function("splice", |timer| {
+            timer.iter(|| splice(path, body.as_bytes()))
+        });
     }
 }
 

@@ -41,7 +41,10 @@ macro_rules! shape {
 }
 
 const GROUP: Node = Node::Record(
-    Members::new(&[("Name", Node::Capture(capture::GROUP_NAME)), ("Volumes", Node::Capture(capture::GROUP_VOLUMES))]),
+    Members::new(&[
+        ("Name", Node::Capture(capture::GROUP_NAME)),
+        ("Volumes", Node::Capture(capture::GROUP_VOLUMES)),
+    ]),
     [capture::GROUP_NAME, capture::GROUP_VOLUMES],
 );
 const ID: (&str, Node) = ("ID", Node::Capture(capture::ID));
@@ -51,7 +54,12 @@ const CREATE_INDEX: (&str, Node) = ("CreateIndex", Node::Capture(capture::CREATE
 /// A full allocation, which holds its job.
 pub static FULL: Target = shape![("Job", Node::object(&[("TaskGroups", Node::Array(&GROUP))]))];
 /// An entry of a list.
-pub static STUB: Target = shape![ID, JOB_ID, CREATE_INDEX, ("JobVersion", Node::Capture(capture::REVISION))];
+pub static STUB: Target = shape![
+    ID,
+    JOB_ID,
+    CREATE_INDEX,
+    ("JobVersion", Node::Capture(capture::REVISION))
+];
 /// An event's payload.
 pub static EVENT: Target = shape![
     ID,
@@ -63,12 +71,18 @@ pub static EVENT: Target = shape![
 ];
 
 pub fn has_shape(allocation: &Object, shape: &'static Target) -> bool {
-    allocation.target.is_some_and(|target| std::ptr::eq(target, shape))
+    allocation
+        .target
+        .is_some_and(|target| std::ptr::eq(target, shape))
 }
 
 /// Writes the field of a full allocation, from its own job. If a value that it needs is absent, it
 /// writes nothing and returns `None`.
-pub fn write_own_field(allocation: &Object, region: Option<&str>, field: &mut Vec<u8>) -> Option<()> {
+pub fn write_own_field(
+    allocation: &Object,
+    region: Option<&str>,
+    field: &mut Vec<u8>,
+) -> Option<()> {
     let values = allocation.values()?;
     let requests: Requests = match values.record(&values.text(capture::TASK_GROUP)?)? {
         "" | "null" => Requests::new(),

@@ -39,16 +39,30 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     /// `max_bytes` holds for the full memory budget.
     pub fn new(max_bytes: u64) -> Self {
         let max_bytes = Scale::current().apply(max_bytes as usize);
-        Self(quick_cache::sync::Cache::with_weighter(max_bytes / 1024, max_bytes as u64, ByBytes))
+        Self(quick_cache::sync::Cache::with_weighter(
+            max_bytes / 1024,
+            max_bytes as u64,
+            ByBytes,
+        ))
     }
 
     /// `now` is passed in, so that a list reads the clock once and not once per entry.
     pub fn get(&self, key: &(impl Hash + Equivalent<K>), now: Instant) -> Option<V> {
-        self.0.get(key).filter(|entry| now < entry.expires).map(|entry| entry.value)
+        self.0
+            .get(key)
+            .filter(|entry| now < entry.expires)
+            .map(|entry| entry.value)
     }
 
     pub fn insert(&self, key: K, value: V, bytes: usize) {
-        self.0.insert(key, Entry { value, bytes: bytes as u64 + ENTRY_OVERHEAD, expires: Instant::now() + LIFETIME });
+        self.0.insert(
+            key,
+            Entry {
+                value,
+                bytes: bytes as u64 + ENTRY_OVERHEAD,
+                expires: Instant::now() + LIFETIME,
+            },
+        );
     }
 
     pub fn drop_expired(&self) {
@@ -74,7 +88,9 @@ impl<V: Eq + Hash + ?Sized> Interner<V> {
     /// The reference lapses once the value has been evicted and is no longer in use.
     pub fn intern(&self, value: &Arc<V>, bytes: usize) -> Weak<V> {
         let cache = self.0.lock();
-        let kept = cache.get(value, Instant::now()).unwrap_or_else(|| value.clone());
+        let kept = cache
+            .get(value, Instant::now())
+            .unwrap_or_else(|| value.clone());
         let reference = Arc::downgrade(&kept);
         // Inserting it again keeps it for as long as its newest reference is kept.
         cache.insert(kept.clone(), kept, bytes);
@@ -99,7 +115,10 @@ mod tests {
         let interner = Interner::<str>::new(1 << 20);
         let [first, same, other] = ["a", "a", "b"].map(|text| interner.intern(&text.into(), 1));
         assert!(first.ptr_eq(&same) && !first.ptr_eq(&other));
-        assert_eq!([first, other].map(|kept| kept.upgrade().unwrap().to_string()), ["a", "b"]);
+        assert_eq!(
+            [first, other].map(|kept| kept.upgrade().unwrap().to_string()),
+            ["a", "b"]
+        );
     }
 
     #[tokio::test(start_paused = true)]

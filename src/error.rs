@@ -23,8 +23,11 @@ pub struct FailedAttempts(pub Vec<(String, Cause)>);
 
 impl fmt::Display for FailedAttempts {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut attempts: Vec<String> =
-            self.0.iter().map(|(address, cause)| format!("{address}: {}", with_causes(&**cause))).collect();
+        let mut attempts: Vec<String> = self
+            .0
+            .iter()
+            .map(|(address, cause)| format!("{address}: {}", with_causes(&**cause)))
+            .collect();
         attempts.dedup();
         f.write_str(&attempts.join("; nor at "))
     }
@@ -63,7 +66,10 @@ pub enum Error {
     )]
     Full { limit: usize, what: &'static str },
     #[error("waited {seconds} seconds in vain for {shortage}")]
-    QueueTimeout { seconds: u64, shortage: &'static str },
+    QueueTimeout {
+        seconds: u64,
+        shortage: &'static str,
+    },
     #[error(
         "downloads are refused, because Nomad at {0} still counts too many connections of downloads that were cut; \
          restart that agent, or raise its limits.http_max_conns_per_client, then --max-upstream-connections"
@@ -111,9 +117,10 @@ impl Error {
             | Self::ListsTooLarge
             | Self::Full { .. }
             | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Unreachable(_) | Self::Unreadable { .. } | Self::GuardInDoubt(_) | Self::BadAnswer(_) => {
-                StatusCode::BAD_GATEWAY
-            }
+            Self::Unreachable(_)
+            | Self::Unreadable { .. }
+            | Self::GuardInDoubt(_)
+            | Self::BadAnswer(_) => StatusCode::BAD_GATEWAY,
             Self::Loop => StatusCode::LOOP_DETECTED,
         }
     }
@@ -131,10 +138,19 @@ impl Error {
         let mut response = Response::new(body::full(text));
         *response.status_mut() = self.status();
         let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        );
+        headers.insert(
+            header::X_CONTENT_TYPE_OPTIONS,
+            HeaderValue::from_static("nosniff"),
+        );
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        if matches!(self, Self::TooManyStreams(_) | Self::QueueTimeout { .. } | Self::Full { .. }) {
+        if matches!(
+            self,
+            Self::TooManyStreams(_) | Self::QueueTimeout { .. } | Self::Full { .. }
+        ) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
         }
         response.extensions_mut().insert(self);

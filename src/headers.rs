@@ -11,12 +11,18 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 /// The elements of a comma-separated header, over all of its lines (RFC 9110, section 5.6.1).
 pub fn list_header(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+    lines
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+        .map(<[u8]>::trim_ascii)
 }
 
 /// HTTP/2 may split the cookies over several lines, and HTTP/1 may not (RFC 9113, section 8.2.3).
 pub fn join_cookies(headers: &mut HeaderMap) {
-    let cookies: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    let cookies: Vec<&[u8]> = headers
+        .get_all(COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
     if cookies.len() > 1
         && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(b"; ".as_slice()))
     {
@@ -34,5 +40,8 @@ pub fn public_address(uri: &Uri, headers: &HeaderMap, listens_with_tls: bool) ->
         Some(scheme) => scheme.eq_ignore_ascii_case(b"https"),
         None => listens_with_tls,
     };
-    Some(format!("{}://{host}", if is_tls { "https" } else { "http" }))
+    Some(format!(
+        "{}://{host}",
+        if is_tls { "https" } else { "http" }
+    ))
 }

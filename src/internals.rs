@@ -41,7 +41,9 @@ pub fn splice<'a>(
     for mut chunk in chunks {
         while !chunk.is_empty() {
             let mut gaps = 0;
-            let taken = splicer.push(chunk, |allocation, field| gaps += usize::from(!write_if_full(allocation, field)));
+            let taken = splicer.push(chunk, |allocation, field| {
+                gaps += usize::from(!write_if_full(allocation, field))
+            });
             chunk = &chunk[taken..];
             drain(&mut splicer);
             splicer.fill(std::iter::repeat_n(UNKNOWN.to_vec(), gaps));

@@ -16,7 +16,8 @@ use crate::limit::{Limiter, Rule};
 /// A memory limit of this size or more leaves the budget as it is.
 const FULL_LIMIT: usize = 512 << 20;
 pub const MIN_LIMIT: usize = 48 << 20;
-/// The program itself, and freed memory that the allocator has not yet handed back. It doesn't shrink.
+/// The program itself, and freed memory that the allocator has not yet handed back. It doesn't
+/// shrink.
 const FIXED: usize = 24 << 20;
 
 const HELD_TEXT: usize = 28 << 20;
@@ -66,7 +67,9 @@ impl Scale {
     const FULL: Self = Self { limit: FULL_LIMIT };
 
     pub fn of(limit: usize) -> Self {
-        Self { limit: limit.clamp(MIN_LIMIT, FULL_LIMIT) }
+        Self {
+            limit: limit.clamp(MIN_LIMIT, FULL_LIMIT),
+        }
     }
 
     /// The scale of this process, which is full unless another was installed.
@@ -90,7 +93,11 @@ impl Scale {
 
     /// A limit that applies only when the budget has been scaled down.
     fn ceiling(self, full: usize) -> usize {
-        if self.is_full() { usize::MAX } else { self.apply(full) }
+        if self.is_full() {
+            usize::MAX
+        } else {
+            self.apply(full)
+        }
     }
 
     pub fn max_connections(self) -> usize {
@@ -116,8 +123,17 @@ pub fn container_limit() -> Option<usize> {
 
     let pid = sysinfo::get_current_pid().ok()?;
     let mut system = System::new().ok()?;
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
-    system.process(pid)?.cgroup_limits()?.total_memory.try_into().ok()
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[pid]),
+        false,
+        ProcessRefreshKind::nothing(),
+    );
+    system
+        .process(pid)?
+        .cgroup_limits()?
+        .total_memory
+        .try_into()
+        .ok()
 }
 
 pub struct Memory {
@@ -145,22 +161,33 @@ pub static MEMORY: LazyLock<Memory> = LazyLock::new(|| Memory::new(Scale::curren
 
 impl Memory {
     fn new(scale: Scale) -> Self {
-        let limiter = |full, shortage| Limiter::new(scale.apply(full), [Rule::SINGLE_USE], shortage);
+        let limiter =
+            |full, shortage| Limiter::new(scale.apply(full), [Rule::SINGLE_USE], shortage);
         // A map's answer can wait a minute for its reader, so one caller may hold only half of this
         // memory.
-        let half = Rule { max_held_per_free: 1, ..Rule::SINGLE_USE };
+        let half = Rule {
+            max_held_per_free: 1,
+            ..Rule::SINGLE_USE
+        };
         let large_lookup = "a turn to look up a large allocation; Nomad is slow";
         Self {
             held: AtomicUsize::new(0),
             max_held: scale.apply(HELD_TEXT),
-            lookups: limiter(LOOKUPS_AT_ONCE, "a turn to look up an allocation; Nomad is slow"),
+            lookups: limiter(
+                LOOKUPS_AT_ONCE,
+                "a turn to look up an allocation; Nomad is slow",
+            ),
             // Under a memory limit their size shrinks, and their number stays.
             large_lookups: Limiter::new(LARGE_LOOKUPS_AT_ONCE, [Rule::SINGLE_USE], large_lookup),
             fast_downloads: limiter(FAST_DOWNLOADS_AT_ONCE, "large buffers"),
             encoders: limiter(ENCODERS, "memory for compression"),
             uploads: limiter(UPLOADS, "memory for an upload"),
             streamed_uploads: limiter(STREAMED_UPLOADS_AT_ONCE, "a turn to upload"),
-            maps: Limiter::new(scale.apply(MAPS), [half], "memory for a volume map; too many are asked for at once"),
+            maps: Limiter::new(
+                scale.apply(MAPS),
+                [half],
+                "memory for a volume map; too many are asked for at once",
+            ),
         }
     }
 
@@ -169,7 +196,10 @@ impl Memory {
     }
 
     pub fn share(&'static self) -> Share {
-        Share { memory: self, bytes: 0 }
+        Share {
+            memory: self,
+            bytes: 0,
+        }
     }
 }
 
@@ -186,7 +216,9 @@ impl Share {
     /// Notes what the response holds now.
     pub fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
-            self.memory.held.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.memory
+                .held
+                .fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
             self.bytes = bytes;
         }
     }
@@ -219,7 +251,13 @@ mod tests {
             share
         };
         let shares: Vec<Share> = (0..9).map(grown).collect();
-        assert_eq!(shares.iter().map(|share| share.bytes >> 20).collect::<Vec<_>>(), [8, 8, 6, 3, 2, 1, 0, 0, 0]);
+        assert_eq!(
+            shares
+                .iter()
+                .map(|share| share.bytes >> 20)
+                .collect::<Vec<_>>(),
+            [8, 8, 6, 3, 2, 1, 0, 0, 0]
+        );
         drop(shares);
         assert_eq!(MEMORY.held(), 0);
     }
@@ -228,10 +266,17 @@ mod tests {
     fn only_a_limit_below_the_full_budget_shrinks_it() {
         let numbers = |megabytes: usize| {
             let scale = Scale::of(megabytes << 20);
-            [scale.apply(LOOKUPS_AT_ONCE), scale.max_connections(), scale.max_callers()]
+            [
+                scale.apply(LOOKUPS_AT_ONCE),
+                scale.max_connections(),
+                scale.max_callers(),
+            ]
         };
         assert_eq!(numbers(64), [5, 13, 614]);
         assert_eq!(numbers(1), [3, 7, 368]);
-        assert_eq!([numbers(512), numbers(4096)], [[64, usize::MAX, usize::MAX]; 2]);
+        assert_eq!(
+            [numbers(512), numbers(4096)],
+            [[64, usize::MAX, usize::MAX]; 2]
+        );
     }
 }

@@ -69,10 +69,11 @@ pub struct AllocationInfo<'a> {
 #[serde(rename_all = "PascalCase")]
 #[expect(dead_code, reason = "it gives the schema of what `write_field` writes")]
 pub struct ResolvedVolume {
-    /// `Source`, plus, with `PerAlloc`, the allocation's name from its last `[` on. For CSI it is the volume's ID.
-    /// It doesn't claim that the volume exists.
+    /// `Source`, plus, with `PerAlloc`, the allocation's name from its last `[` on. For CSI it is
+    /// the volume's ID. It doesn't claim that the volume exists.
     volume_name: String,
-    /// From the `volume` block in the allocation's own job, which may not be the job's latest version.
+    /// From the `volume` block in the allocation's own job, which may not be the job's latest
+    /// version.
     source: String,
     /// `csi` or `host`, as that block has it.
     #[serde(rename = "Type")]
@@ -89,7 +90,12 @@ pub struct ResolvedVolume {
 pub const UNKNOWN: &[u8] = b"null";
 
 /// Writes the value of `ResolvedVolumes`, as compact JSON. By hand, because a list has thousands.
-pub fn write_field(requests: &Requests, allocation_info: &AllocationInfo, region: Option<&str>, json: &mut Vec<u8>) {
+pub fn write_field(
+    requests: &Requests,
+    allocation_info: &AllocationInfo,
+    region: Option<&str>,
+    json: &mut Vec<u8>,
+) {
     json.push(b'{');
     for (position, (alias, request)) in requests.iter().enumerate() {
         let source = request.source.as_str();
@@ -103,12 +109,25 @@ pub fn write_field(requests: &Requests, allocation_info: &AllocationInfo, region
         text(json, b"", suffix);
         text(json, br#"","Source":""#, source);
         text(json, br#"","Type":""#, &request.kind);
-        json.extend_from_slice(if request.per_alloc { br#"","PerAlloc":true"# } else { br#"","PerAlloc":false"# });
-        json.extend_from_slice(if request.read_only { br#","ReadOnly":true"# } else { br#","ReadOnly":false"# });
+        json.extend_from_slice(if request.per_alloc {
+            br#"","PerAlloc":true"#
+        } else {
+            br#"","PerAlloc":false"#
+        });
+        json.extend_from_slice(if request.read_only {
+            br#","ReadOnly":true"#
+        } else {
+            br#","ReadOnly":false"#
+        });
         text(json, br#","Namespace":""#, allocation_info.namespace);
         let page = match request.kind.as_str() {
-            CSI => Page::Csi { id: [source, suffix], namespace: allocation_info.namespace },
-            HOST => Page::Node { id: allocation_info.node_id },
+            CSI => Page::Csi {
+                id: [source, suffix],
+                namespace: allocation_info.namespace,
+            },
+            HOST => Page::Node {
+                id: allocation_info.node_id,
+            },
             _ => {
                 json.extend_from_slice(br#"","UIPath":null}"#);
                 continue;
@@ -124,7 +143,10 @@ pub fn write_field(requests: &Requests, allocation_info: &AllocationInfo, region
 
 #[inline]
 fn write_inside_quotes(text: &str, json: &mut Vec<u8>) {
-    if text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+    if text
+        .bytes()
+        .all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\')
+    {
         return json.extend_from_slice(text.as_bytes());
     }
     let quoted = serde_json::Value::from(text).to_string();
@@ -159,10 +181,17 @@ impl Page<'_> {
         let (section, id, namespace) = match *self {
             // Newer UIs redirect this form, and older ones know no other.
             Self::Csi { id, namespace } => ("/ui/csi/volumes/", id, Some(namespace)),
-            Self::DynamicHostVolume { id, namespace } => ("/ui/storage/volumes/dynamic/", [id, ""], Some(namespace)),
+            Self::DynamicHostVolume { id, namespace } => {
+                ("/ui/storage/volumes/dynamic/", [id, ""], Some(namespace))
+            }
             Self::Node { id } => ("/ui/clients/", [id, ""], None),
         };
-        for (before, text) in [(section, Some(id[0])), ("", Some(id[1])), ("@", namespace), ("?region=", region)] {
+        for (before, text) in [
+            (section, Some(id[0])),
+            ("", Some(id[1])),
+            ("@", namespace),
+            ("?region=", region),
+        ] {
             if let Some(text) = text {
                 write(before);
                 escape(text).for_each(&mut write);
@@ -173,7 +202,11 @@ impl Page<'_> {
 
 /// Escapes one path segment or query value.
 pub fn escape(text: &str) -> PercentEncode<'_> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
     utf8_percent_encode(text, RESERVED)
 }
 
@@ -182,21 +215,43 @@ mod tests {
     use super::*;
 
     fn request(kind: &str, source: &str, per_alloc: bool) -> VolumeRequest {
-        VolumeRequest { kind: kind.into(), source: source.into(), per_alloc, ..VolumeRequest::default() }
+        VolumeRequest {
+            kind: kind.into(),
+            source: source.into(),
+            per_alloc,
+            ..VolumeRequest::default()
+        }
     }
 
     #[test]
     fn the_suffix_starts_at_the_last_bracket() {
-        assert_eq!(request(CSI, "data", true).volume_name("br[7].g[9][0]"), "data[0]");
+        assert_eq!(
+            request(CSI, "data", true).volume_name("br[7].g[9][0]"),
+            "data[0]"
+        );
         assert_eq!(request(CSI, "data", true).volume_name("no-bracket"), "data");
-        assert_eq!(request(CSI, "data", false).volume_name("web.app[1]"), "data");
-        assert_eq!(request(CSI, "${meta.x}", true).volume_name("é[12]"), "${meta.x}[12]");
+        assert_eq!(
+            request(CSI, "data", false).volume_name("web.app[1]"),
+            "data"
+        );
+        assert_eq!(
+            request(CSI, "${meta.x}", true).volume_name("é[12]"),
+            "${meta.x}[12]"
+        );
     }
 
     #[test]
     fn only_a_final_plain_number_is_an_index() {
         assert_eq!(split_index("x[1][10]"), ("x[1]", Some(10)));
-        for name in ["x", "x[]", "x[01]", "x[+1]", "x[a]", "x[1]y", "x[99999999999999999999]"] {
+        for name in [
+            "x",
+            "x[]",
+            "x[01]",
+            "x[+1]",
+            "x[a]",
+            "x[1]y",
+            "x[99999999999999999999]",
+        ] {
             assert_eq!(split_index(name), (name, None));
         }
     }
@@ -204,7 +259,11 @@ mod tests {
     #[test]
     fn the_field_has_the_documented_members_in_order() {
         let requests = Requests::from([("d".into(), request(CSI, "web/é?", true))]);
-        let allocation_info = AllocationInfo { name: "web.app[0]", namespace: "prod", node_id: "n" };
+        let allocation_info = AllocationInfo {
+            name: "web.app[0]",
+            namespace: "prod",
+            node_id: "n",
+        };
         let field = |requests: &Requests| {
             let mut json = Vec::new();
             write_field(requests, &allocation_info, Some("eu&1"), &mut json);
@@ -217,12 +276,24 @@ mod tests {
         assert_eq!(field(&Requests::new()), "{}");
 
         let odd = "\"\\\n\u{1}é";
-        let requests = Requests::from([(odd.into(), request(odd, odd, true)), ("z".into(), request(HOST, "h", false))]);
+        let requests = Requests::from([
+            (odd.into(), request(odd, odd, true)),
+            ("z".into(), request(HOST, "h", false)),
+        ]);
         let parsed: serde_json::Value = serde_json::from_str(&field(&requests)).unwrap();
-        assert_eq!((parsed[odd]["Type"].as_str(), parsed[odd]["UIPath"].is_null()), (Some(odd), true));
+        assert_eq!(
+            (
+                parsed[odd]["Type"].as_str(),
+                parsed[odd]["UIPath"].is_null()
+            ),
+            (Some(odd), true)
+        );
         assert_eq!(
             (&parsed[odd]["VolumeName"], &parsed["z"]["UIPath"]),
-            (&format!("{odd}[0]").into(), &"/ui/clients/n?region=eu%261".into())
+            (
+                &format!("{odd}[0]").into(),
+                &"/ui/clients/n?region=eu%261".into()
+            )
         );
     }
 }

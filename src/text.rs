@@ -6,7 +6,10 @@ use std::{borrow::Cow, io, path::Path};
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")),
+        _ => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it is not UTF-8 text; save it as UTF-8",
+        )),
     }
 }
 
@@ -26,7 +29,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_control) {
         return text.into();
     }
-    let spell = |c: char| if is_control(c) { c.escape_default().to_string() } else { c.to_string() };
+    let spell = |c: char| {
+        if is_control(c) {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
     text.chars().map(spell).collect()
 }
 
@@ -38,11 +47,19 @@ mod tests {
     fn byte_order_marks_are_understood() {
         assert_eq!(decode(b"\xef\xbb\xbfa=1").unwrap(), "a=1");
         assert_eq!(decode(b"\xff\xfea\0=\0").unwrap(), "a=");
-        assert!(decode(b"caf\xe9").unwrap_err().to_string().contains("UTF-8"));
+        assert!(
+            decode(b"caf\xe9")
+                .unwrap_err()
+                .to_string()
+                .contains("UTF-8")
+        );
     }
 
     #[test]
     fn control_characters_are_spelled_out() {
-        assert_eq!(printable("é\x1b[2J\n\u{9b}\u{202e}"), r"é\u{1b}[2J\n\u{9b}\u{202e}");
+        assert_eq!(
+            printable("é\x1b[2J\n\u{9b}\u{202e}"),
+            r"é\u{1b}[2J\n\u{9b}\u{202e}"
+        );
     }
 }

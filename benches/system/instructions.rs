@@ -1,4 +1,5 @@
-//! Instructions per request, as callgrind counts them. Unlike time, the count hardly varies between runs.
+//! Instructions per request, as callgrind counts them. Unlike time, the count hardly varies between
+//! runs.
 
 use std::process::Command;
 
@@ -15,15 +16,26 @@ use crate::{
 async fn count(origin: &str, path: &str, requests: usize) -> f64 {
     let ours = crate::ours(origin);
     let mut valgrind = Command::new("valgrind");
-    valgrind.env("RUST_LOG", "warn").args(["--tool=callgrind", "--callgrind-out-file=/dev/null"]);
+    valgrind
+        .env("RUST_LOG", "warn")
+        .args(["--tool=callgrind", "--callgrind-out-file=/dev/null"]);
     let proxy = Proxy::start(valgrind.arg(ours.get_program()).args(ours.get_args())).await;
     let client = lab::client();
     for _ in 0..requests {
-        let request = client.get(format!("{}{path}", proxy.url)).header("x-nomad-token", TOKEN);
+        let request = client
+            .get(format!("{}{path}", proxy.url))
+            .header("x-nomad-token", TOKEN);
         assert_eq!(lab::send(request).await.status, 200);
     }
     proxy.terminate();
-    proxy.logged("Collected").await.rsplit(' ').next().unwrap().parse().unwrap()
+    proxy
+        .logged("Collected")
+        .await
+        .rsplit(' ')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 pub async fn measure(recording: &TempDir, table: &mut Table) {

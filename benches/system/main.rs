@@ -23,12 +23,19 @@ use lab::Proxy;
 
 /// Defaults, apart from one thread and a quiet log.
 fn ours(upstream: &str) -> Command {
-    build(&std::env::var("NOMAD_ENRICH_BINARY").expect("run this through scripts/bench or scripts/soak"), upstream)
+    build(
+        &std::env::var("NOMAD_ENRICH_BINARY")
+            .expect("run this through scripts/bench or scripts/soak"),
+        upstream,
+    )
 }
 
 fn build(binary: &str, upstream: &str) -> Command {
     let mut command = Command::new(binary);
-    command.env_clear().env("RUST_LOG", "warn").args(["--threads", "1", "--upstream", upstream]);
+    command
+        .env_clear()
+        .env("RUST_LOG", "warn")
+        .args(["--threads", "1", "--upstream", upstream]);
     command
 }
 
@@ -49,16 +56,37 @@ fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
 /// The medians of the pairs' ratios, of their first values and of their second.
 fn compare(pairs: &[(f64, f64)]) -> [f64; 3] {
     let pairs = || pairs.iter().copied();
-    [median(pairs().map(|(a, b)| a / b)), median(pairs().map(|(a, _)| a)), median(pairs().map(|(_, b)| b))]
+    [
+        median(pairs().map(|(a, b)| a / b)),
+        median(pairs().map(|(a, _)| a)),
+        median(pairs().map(|(_, b)| b)),
+    ]
 }
 
 /// The seconds to the last byte, and the bytes received.
 async fn time_request(url: &str, headers: &[&str]) -> (f64, f64) {
     let mut curl = tokio::process::Command::new("curl");
-    curl.args(["-sSfk", "--http1.1", "--noproxy", "*", "-o", "/dev/null", "-w", "%{time_total} %{size_download}", url]);
-    let output = curl.args(headers.iter().flat_map(|header| ["-H", header])).output().await.unwrap();
+    curl.args([
+        "-sSfk",
+        "--http1.1",
+        "--noproxy",
+        "*",
+        "-o",
+        "/dev/null",
+        "-w",
+        "%{time_total} %{size_download}",
+        url,
+    ]);
+    let output = curl
+        .args(headers.iter().flat_map(|header| ["-H", header]))
+        .output()
+        .await
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
-    let (seconds, bytes) = str::from_utf8(&output.stdout).unwrap().split_once(' ').unwrap();
+    let (seconds, bytes) = str::from_utf8(&output.stdout)
+        .unwrap()
+        .split_once(' ')
+        .unwrap();
     (seconds.parse().unwrap(), bytes.parse().unwrap())
 }
 
@@ -97,8 +125,13 @@ impl Table {
 #[tokio::main]
 async fn main() {
     lab::crowd::allow_many_files();
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    let (command, parts) = arguments.split_first().expect("run this through scripts/bench or scripts/soak");
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
+    let (command, parts) = arguments
+        .split_first()
+        .expect("run this through scripts/bench or scripts/soak");
     if command == "soak" {
         return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
@@ -116,12 +149,18 @@ async fn main() {
         "neighbours",
         "sidecar",
     ];
-    assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "the parts are {PARTS:?}");
+    assert!(
+        parts.iter().all(|part| PARTS.contains(&part.as_str())),
+        "the parts are {PARTS:?}"
+    );
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
     let mut table = Table::default();
     let mut live_rows = Table::default();
-    if ["plain", "cpu", "instructions", "live", "events"].into_iter().any(is_wanted) {
+    if ["plain", "cpu", "instructions", "live", "events"]
+        .into_iter()
+        .any(is_wanted)
+    {
         let cluster = recording::cluster().await;
         let recording = recording::record(&cluster).await;
         if is_wanted("live") {
@@ -155,5 +194,8 @@ async fn main() {
             _ => {}
         }
     }
-    println!("\n| Work | Result | Goal | Detail |\n|---|---|---|---|\n{}", table.0.join("\n"));
+    println!(
+        "\n| Work | Result | Goal | Detail |\n|---|---|---|---|\n{}",
+        table.0.join("\n")
+    );
 }

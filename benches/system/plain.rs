@@ -43,15 +43,27 @@ impl Contest {
             names.push(name);
             proxies.push(rival);
         }
-        Self { names, proxies, peers: peers.len() }
+        Self {
+            names,
+            proxies,
+            peers: peers.len(),
+        }
     }
 
     /// The ratio to the fastest peer, and the text that gives everyone's rate.
-    async fn race(&self, rounds: usize, unit: &str, work: impl AsyncFn(&Proxy) -> f64) -> (f64, String) {
+    async fn race(
+        &self,
+        rounds: usize,
+        unit: &str,
+        work: impl AsyncFn(&Proxy) -> f64,
+    ) -> (f64, String) {
         let rounds = race(rounds, &self.proxies.iter().collect::<Vec<_>>(), work).await;
         let rate = |position: usize| median(rounds.iter().map(|rates| rates[position]));
-        let ratio = |one: usize, other: usize| median(rounds.iter().map(|rates| rates[one] / rates[other]));
-        let fastest = (1..=self.peers).max_by(|&one, &other| rate(one).total_cmp(&rate(other))).unwrap();
+        let ratio =
+            |one: usize, other: usize| median(rounds.iter().map(|rates| rates[one] / rates[other]));
+        let fastest = (1..=self.peers)
+            .max_by(|&one, &other| rate(one).total_cmp(&rate(other)))
+            .unwrap();
         let mut detail = format!("{unit} per CPU-second: {:.0}", rate(0));
         for (position, name) in self.names.iter().enumerate().skip(1) {
             detail += &format!(", {name} {:.0}", rate(position));
@@ -78,27 +90,72 @@ pub async fn measure(recording: &TempDir, table: &mut Table) {
     let home = recording.path();
     let origin = contenders::origin(home).await;
     for (work, path, flags, goal, peers) in [
-        ("A small response passed through", SMALL, SHORT_ROUND, 1.0, &[NGINX[0], NGINX[1], "HAProxy"][..]),
-        ("One allocation, enriched, against plain nginx", FULL, SHORT_ROUND, 0.9, &NGINX),
-        ("1,000 stubs, enriched and warm, against plain nginx", LIST, ["-c4", "-d1s"], 0.7, &NGINX),
+        (
+            "A small response passed through",
+            SMALL,
+            SHORT_ROUND,
+            1.0,
+            &[NGINX[0], NGINX[1], "HAProxy"][..],
+        ),
+        (
+            "One allocation, enriched, against plain nginx",
+            FULL,
+            SHORT_ROUND,
+            0.9,
+            &NGINX,
+        ),
+        (
+            "1,000 stubs, enriched and warm, against plain nginx",
+            LIST,
+            ["-c4", "-d1s"],
+            0.7,
+            &NGINX,
+        ),
     ] {
         let contest = Contest::start(&origin.url, peers, home).await;
         cpu::check(&origin, &contest.proxies[0], path, true).await;
-        add(table, work, goal, contest.race(11, "requests", async |proxy| wrk(proxy, path, flags).await).await);
+        add(
+            table,
+            work,
+            goal,
+            contest
+                .race(11, "requests", async |proxy| wrk(proxy, path, flags).await)
+                .await,
+        );
     }
 
     let certificates = Certificates::new("Benchmark CA");
     let [_origin, proxies @ ..] = contenders::with_tls(&certificates, home).await;
     let names = ["ours", NGINX[0], NGINX[1]].map(String::from).into();
-    let contest = Contest { names, proxies: proxies.into(), peers: NGINX.len() };
-    let result = contest.race(11, "requests", async |proxy| wrk(proxy, SMALL, SHORT_ROUND).await).await;
-    add(table, "A small response with TLS on both sides", 1.0, result);
+    let contest = Contest {
+        names,
+        proxies: proxies.into(),
+        peers: NGINX.len(),
+    };
+    let result = contest
+        .race(11, "requests", async |proxy| {
+            wrk(proxy, SMALL, SHORT_ROUND).await
+        })
+        .await;
+    add(
+        table,
+        "A small response with TLS on both sides",
+        1.0,
+        result,
+    );
 
     let file = home.join(&DOWNLOAD[1..]);
     std::fs::create_dir_all(file.parent().unwrap()).unwrap();
-    std::fs::File::create(file).unwrap().set_len(GIGABYTE).unwrap();
+    std::fs::File::create(file)
+        .unwrap()
+        .set_len(GIGABYTE)
+        .unwrap();
     let contest = Contest::start(&origin.url, &NGINX, home).await;
-    let result = contest.race(ROUNDS, "MB", async |proxy| download(proxy, DOWNLOAD, GIGABYTE).await).await;
+    let result = contest
+        .race(ROUNDS, "MB", async |proxy| {
+            download(proxy, DOWNLOAD, GIGABYTE).await
+        })
+        .await;
     add(table, "A download of 1 GB", 1.0, result);
 
     let log = Mock::start(async |seen| {
@@ -112,6 +169,10 @@ pub async fn measure(recording: &TempDir, table: &mut Table) {
     })
     .await;
     let contest = Contest::start(&log.url, &NGINX, home).await;
-    let result = contest.race(ROUNDS, "MB", async |proxy| download(proxy, LOG, (FRAME * FRAMES) as u64).await).await;
+    let result = contest
+        .race(ROUNDS, "MB", async |proxy| {
+            download(proxy, LOG, (FRAME * FRAMES) as u64).await
+        })
+        .await;
     add(table, "A busy followed log", 1.0, result);
 }

@@ -21,14 +21,30 @@ pub fn job(id: &str, count: u64, volume: Value) -> Value {
 
 pub async fn cluster() -> Cluster {
     eprintln!("Starting Nomad with 1,000 allocations ...");
-    let host_volumes = (0..20).map(|index| &*format!("data[{index}]").leak()).collect();
-    let extra_hcl = "limits { http_max_conns_per_client = 0 }\ntelemetry { collection_interval = \"1h\" }";
-    let cluster = Cluster::with(Options { host_volumes, extra_hcl, ..Options::default() }).await;
+    let host_volumes = (0..20)
+        .map(|index| &*format!("data[{index}]").leak())
+        .collect();
+    let extra_hcl =
+        "limits { http_max_conns_per_client = 0 }\ntelemetry { collection_interval = \"1h\" }";
+    let cluster = Cluster::with(Options {
+        host_volumes,
+        extra_hcl,
+        ..Options::default()
+    })
+    .await;
     for number in 0..50 {
-        cluster.register(&job(&format!("job-{number}"), 20, jobs::per_alloc("host", "data"))).await;
+        cluster
+            .register(&job(
+                &format!("job-{number}"),
+                20,
+                jobs::per_alloc("host", "data"),
+            ))
+            .await;
     }
     for number in 0..50 {
-        cluster.running("default", &format!("job-{number}"), 20).await;
+        cluster
+            .running("default", &format!("job-{number}"), 20)
+            .await;
     }
     cluster
 }
@@ -43,7 +59,13 @@ pub async fn record(cluster: &Cluster) -> TempDir {
     };
     let client = lab::client();
     let fetch = async |path: &str| {
-        lab::send(client.get(format!("{}{path}", cluster.url)).header("x-nomad-token", &cluster.token)).await.text()
+        lab::send(
+            client
+                .get(format!("{}{path}", cluster.url))
+                .header("x-nomad-token", &cluster.token),
+        )
+        .await
+        .text()
     };
     let list = fetch(LIST).await;
     save(SMALL, &fetch(SMALL).await);
@@ -53,13 +75,19 @@ pub async fn record(cluster: &Cluster) -> TempDir {
     let mut long_list = Vec::new();
     let stubs: Vec<&serde_json::value::RawValue> = serde_json::from_str(&list).unwrap();
     for stub in stubs.iter().map(|stub| stub.get()) {
-        let id = serde_json::from_str::<Value>(stub).unwrap()["ID"].as_str().unwrap().to_owned();
+        let id = serde_json::from_str::<Value>(stub).unwrap()["ID"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         let full = fetch(&format!("/v1/allocation/{id}")).await;
         save(FULL, &full);
         save(&format!("/v1/allocation/{id}"), &full);
         for copy in 0..10 {
             let new_id = format!("{}{copy}{copy}", &id[..34]);
-            save(&format!("/v1/allocation/{new_id}"), &full.replace(&id, &new_id));
+            save(
+                &format!("/v1/allocation/{new_id}"),
+                &full.replace(&id, &new_id),
+            );
             long_list.push(stub.replace(&id, &new_id));
         }
     }

@@ -12,7 +12,8 @@ use lab::{Mock, reply, synthetic::Synthetic};
 
 use crate::{Goal, Table, compare, start_ours, time_request};
 
-/// Remembers its answers, so that making them up is not what gets timed. Every index moves once a second.
+/// Remembers its answers, so that making them up is not what gets timed. Every index moves once a
+/// second.
 pub async fn serve(cluster: Synthetic) -> Mock {
     let answers = Arc::new(Mutex::new(HashMap::<String, (u16, Bytes)>::new()));
     let start = Instant::now();
@@ -27,7 +28,10 @@ pub async fn serve(cluster: Synthetic) -> Mock {
             if !answers.lock().unwrap().contains_key(&key) {
                 let (head, body) = cluster.answer(&request).into_parts();
                 let body = body.collect().await.unwrap().to_bytes();
-                answers.lock().unwrap().insert(key.clone(), (head.status.as_u16(), body));
+                answers
+                    .lock()
+                    .unwrap()
+                    .insert(key.clone(), (head.status.as_u16(), body));
             }
             let (status, body) = answers.lock().unwrap()[&key].clone();
             reply(status, &[("x-nomad-index", &index)], body)
@@ -37,9 +41,19 @@ pub async fn serve(cluster: Synthetic) -> Mock {
 }
 
 pub async fn measure(table: &mut Table) {
-    let nomad = serve(Synthetic { jobs: 200, allocations: 10_000 }).await;
+    let nomad = serve(Synthetic {
+        jobs: 200,
+        allocations: 10_000,
+    })
+    .await;
     let proxy = start_ours(&nomad.url).await;
-    for (work, goal) in [("Lookups for 10,000 stubs over 200 job versions, cold", 1000.0), ("The same again", 0.0)] {
+    for (work, goal) in [
+        (
+            "Lookups for 10,000 stubs over 200 job versions, cold",
+            1000.0,
+        ),
+        ("The same again", 0.0),
+    ] {
         let list = proxy.get("/v1/allocations", "").await.text();
         assert_eq!(list.matches("\"VolumeName\"").count(), 10_000);
         table.add(
@@ -50,13 +64,30 @@ pub async fn measure(table: &mut Table) {
             format!("{} MB, in the worst order", list.len() / 1_000_000),
         );
     }
-    table.add("Memory, peak for that list", proxy.memory("VmHWM"), " MB", Goal::AtMost(64.0), String::new());
+    table.add(
+        "Memory, peak for that list",
+        proxy.memory("VmHWM"),
+        " MB",
+        Goal::AtMost(64.0),
+        String::new(),
+    );
 
-    let small = serve(Synthetic { jobs: 50, allocations: 1000 }).await;
-    let large = serve(Synthetic { jobs: 500, allocations: 10_000 }).await;
+    let small = serve(Synthetic {
+        jobs: 50,
+        allocations: 1000,
+    })
+    .await;
+    let large = serve(Synthetic {
+        jobs: 500,
+        allocations: 10_000,
+    })
+    .await;
     let cold_map = async |nomad: &Mock| {
         let proxy = start_ours(&nomad.url).await;
-        time_request(&format!("{}/_enrich/v1/volumes", proxy.url), &[]).await.0 * 1e3
+        time_request(&format!("{}/_enrich/v1/volumes", proxy.url), &[])
+            .await
+            .0
+            * 1e3
     };
     let mut pairs = Vec::new();
     for _ in 0..12 {
@@ -65,15 +96,32 @@ pub async fn measure(table: &mut Table) {
     // The first pair has made up the answers.
     let [ratio, long, short] = compare(&pairs[1..]);
     let detail = format!("{long:.0} ms and {short:.0} ms");
-    table.add("Time of a cold map of ten times the cluster", ratio, "×", Goal::AtMost(12.0), detail);
+    table.add(
+        "Time of a cold map of ten times the cluster",
+        ratio,
+        "×",
+        Goal::AtMost(12.0),
+        detail,
+    );
 
     let mut peak: f64 = 0.0;
     for (encoding, plain) in lab::synthetic::absurd_allocations() {
-        let body = if encoding == "gzip" { lab::gzip(&plain).into() } else { plain.clone() };
-        let nomad =
-            Mock::start(move |_| std::future::ready(reply(200, &[("content-encoding", encoding)], body.clone()))).await;
+        let body = if encoding == "gzip" {
+            lab::gzip(&plain).into()
+        } else {
+            plain.clone()
+        };
+        let nomad = Mock::start(move |_| {
+            std::future::ready(reply(200, &[("content-encoding", encoding)], body.clone()))
+        })
+        .await;
         let proxy = start_ours(&nomad.url).await;
-        assert!(time_request(&format!("{}/v1/allocation/x", proxy.url), &[]).await.1 > plain.len() as f64);
+        assert!(
+            time_request(&format!("{}/v1/allocation/x", proxy.url), &[])
+                .await
+                .1
+                > plain.len() as f64
+        );
         peak = peak.max(proxy.memory("VmHWM"));
     }
     table.add(

@@ -16,7 +16,10 @@ use crate::{Goal, Table, time_request};
 const LOAD_TIME: Duration = Duration::from_secs(40);
 
 async fn serve() -> Mock {
-    let large = Synthetic { jobs: 500, allocations: 5000 };
+    let large = Synthetic {
+        jobs: 500,
+        allocations: 5000,
+    };
     let list = Bytes::from(large.list(true));
     let file = Bytes::from(vec![b'x'; 100 << 20]);
     Mock::start(move |request| {
@@ -32,7 +35,11 @@ async fn serve() -> Mock {
                 ("/v1/operator/snapshot", _) => reply(200, &[], file),
                 _ if request.method == "POST" => reply(200, &[], "{}"),
                 _ if request.lookup().is_some() => large.answer(&request),
-                _ => Synthetic { jobs: 500, allocations: 1000 }.answer(&request),
+                _ => Synthetic {
+                    jobs: 500,
+                    allocations: 1000,
+                }
+                .answer(&request),
             }
         }
     })
@@ -43,17 +50,26 @@ async fn serve() -> Mock {
 async fn stall(url: &str, request: String) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_recv_buffer_size(64 << 10).unwrap();
-    let Ok(mut stream) = socket.connect(url["http://".len()..].parse().unwrap()).await else { return };
+    let Ok(mut stream) = socket
+        .connect(url["http://".len()..].parse().unwrap())
+        .await
+    else {
+        return;
+    };
     let _ = timeout(LOAD_TIME / 2, stream.write_all(request.as_bytes())).await;
     sleep(LOAD_TIME / 2).await;
 }
 
 async fn load(url: &str, nomad: &Mock) {
-    let head = |line: &str, token: usize| format!("{line} HTTP/1.1\r\nHost: lab\r\nX-Nomad-Token: {token}\r\n");
+    let head = |line: &str, token: usize| {
+        format!("{line} HTTP/1.1\r\nHost: lab\r\nX-Nomad-Token: {token}\r\n")
+    };
     let mut stalled = Vec::new();
     for token in 0..100 {
         stalled.push(head("GET /v1/allocations?large", token) + "\r\n");
-        stalled.push(head("POST /v1/jobs", token) + "Content-Length: 1000000\r\n\r\n" + &" ".repeat(900_000));
+        stalled.push(
+            head("POST /v1/jobs", token) + "Content-Length: 1000000\r\n\r\n" + &" ".repeat(900_000),
+        );
     }
     stalled.extend((0..5).map(|token| head("GET /v1/operator/snapshot", token) + "\r\n"));
     stalled.extend((0..250).map(|token| head("GET /v1/jobs?index=7", token) + "\r\n"));
@@ -61,7 +77,9 @@ async fn load(url: &str, nomad: &Mock) {
     let end = Instant::now() + LOAD_TIME;
     let repeat = async |target: &str| {
         while Instant::now() < end {
-            let request = lab::client().get(format!("{url}{target}")).header("x-nomad-token", fastrand::u32(..));
+            let request = lab::client()
+                .get(format!("{url}{target}"))
+                .header("x-nomad-token", fastrand::u32(..));
             if let Ok(response) = request.header("accept-encoding", "zstd, gzip").send().await {
                 let _ = response.bytes().await;
             }
@@ -69,7 +87,12 @@ async fn load(url: &str, nomad: &Mock) {
             sleep(Duration::from_millis(50)).await;
         }
     };
-    let busy = ["/v1/allocations?large", "/_enrich/v1/volumes", "/v1/operator/snapshot"].repeat(3);
+    let busy = [
+        "/v1/allocations?large",
+        "/_enrich/v1/volumes",
+        "/v1/operator/snapshot",
+    ]
+    .repeat(3);
     tokio::join!(
         join_all(busy.into_iter().map(repeat)),
         join_all(stalled.into_iter().map(|request| stall(url, request)))
@@ -79,19 +102,33 @@ async fn load(url: &str, nomad: &Mock) {
 /// In MB. `None` once the kernel has killed it.
 fn peak(container: &Container) -> Option<f64> {
     let state = container.state();
-    (state["Running"] == true).then(|| lab::memory_of(state["Pid"].as_u64().unwrap() as u32, "VmHWM"))
+    (state["Running"] == true)
+        .then(|| lab::memory_of(state["Pid"].as_u64().unwrap() as u32, "VmHWM"))
 }
 
 pub async fn measure(table: &mut Table) {
     let size = lab::release_file(".image.tar").metadata().unwrap().len();
-    table.add("The image, uncompressed", size as f64 / 1e6, " MB", Goal::AtMost(15.0), String::new());
+    table.add(
+        "The image, uncompressed",
+        size as f64 / 1e6,
+        " MB",
+        Goal::AtMost(15.0),
+        String::new(),
+    );
 
     let image = Image::load();
     let nomad = serve().await;
     let upstream = format!("--env=NOMAD_ADDR={}", nomad.url);
-    let options =
-        [&upstream, "--memory=64m", "--memory-swap=64m", "--env=NOMAD_ENRICH_THREADS=1", "--env=RUST_LOG=error"];
-    let control = image.run(&[&options[..], &["--env=NOMAD_ENRICH_MEMORY_LIMIT=0"]].concat()).await;
+    let options = [
+        &upstream,
+        "--memory=64m",
+        "--memory-swap=64m",
+        "--env=NOMAD_ENRICH_THREADS=1",
+        "--env=RUST_LOG=error",
+    ];
+    let control = image
+        .run(&[&options[..], &["--env=NOMAD_ENRICH_MEMORY_LIMIT=0"]].concat())
+        .await;
     load(&control.url, &nomad).await;
     let fate = peak(&control).map_or("is killed".into(), |peak| format!("takes {peak:.0} MB"));
     drop(control);
@@ -101,5 +138,11 @@ pub async fn measure(table: &mut Table) {
     let megabytes = peak(&container).expect("the kernel killed the proxy");
     time_request(&format!("{}/_enrich/v1/volumes", container.url), &[]).await;
     let detail = format!("with `--memory-limit 0` it {fate}");
-    table.add("Memory, peak in a container of 64 MiB", megabytes, " MB", Goal::AtMost(64.0), detail);
+    table.add(
+        "Memory, peak in a container of 64 MiB",
+        megabytes,
+        " MB",
+        Goal::AtMost(64.0),
+        detail,
+    );
 }

@@ -13,17 +13,33 @@ use crate::{Goal, Table, median, percentile, recording, start_ours, time_request
 const SETTLING: Duration = Duration::from_secs(7);
 
 async fn write(cluster: &Cluster, target: usize, value: &str) {
-    cluster.api("PUT", &format!("/v1/var/watched/{target}"), json!({ "Items": { "value": value } })).await;
+    cluster
+        .api(
+            "PUT",
+            &format!("/v1/var/watched/{target}"),
+            json!({ "Items": { "value": value } }),
+        )
+        .await;
 }
 
 /// Two watchers to a target.
 async fn crowd(url: &str, cluster: &Cluster, count: usize) -> Vec<Wire> {
-    let index =
-        lab::get(format!("{}/v1/vars", cluster.url), &cluster.token).await.header("x-nomad-index").unwrap().to_owned();
+    let index = lab::get(format!("{}/v1/vars", cluster.url), &cluster.token)
+        .await
+        .header("x-nomad-index")
+        .unwrap()
+        .to_owned();
     let mut watchers = Vec::new();
     let token = format!("X-Nomad-Token: {}\r\n", cluster.token);
     for number in 0..count {
-        watchers.push(Wire::get(url, &format!("/v1/var/watched/{}?index={index}", number / 2), &token).await);
+        watchers.push(
+            Wire::get(
+                url,
+                &format!("/v1/var/watched/{}?index={index}", number / 2),
+                &token,
+            )
+            .await,
+        );
     }
     watchers
 }
@@ -41,7 +57,11 @@ async fn delays(cluster: &Cluster, mut watchers: Vec<Wire>) -> Vec<f64> {
             assert!(head.starts_with("HTTP/1.1 200"), "{head}");
             start.elapsed().as_secs_f64() * 1e3
         };
-        tokio::join!(write(cluster, target, &value), join_all(pair.iter_mut().map(hear))).1
+        tokio::join!(
+            write(cluster, target, &value),
+            join_all(pair.iter_mut().map(hear))
+        )
+        .1
     };
     let mut pairs = watchers.chunks_mut(2).enumerate();
     let early = pairs.by_ref().take(sampled).map(async |(target, pair)| {
@@ -62,8 +82,12 @@ async fn short_request(proxy: &Proxy, cluster: &Cluster) -> f64 {
     let mut times = Vec::new();
     for _ in 0..201 {
         times.push(
-            time_request(&format!("{}/v1/jobs", proxy.url), &[&format!("X-Nomad-Token: {}", cluster.token)]).await.0
-                * 1e3,
+            time_request(
+                &format!("{}/v1/jobs", proxy.url),
+                &[&format!("X-Nomad-Token: {}", cluster.token)],
+            )
+            .await
+            .0 * 1e3,
         );
     }
     median(times)
@@ -78,7 +102,12 @@ pub async fn measure(table: &mut Table) {
     sleep(Duration::from_secs(1)).await;
     let direct = median(delays(&cluster, watchers).await);
 
-    for (count, goal) in [(60, Goal::None), (200, Goal::AtMost(2.0)), (1000, Goal::AtMost(5.0)), (5000, Goal::None)] {
+    for (count, goal) in [
+        (60, Goal::None),
+        (200, Goal::AtMost(2.0)),
+        (1000, Goal::AtMost(5.0)),
+        (5000, Goal::None),
+    ] {
         let proxy = start_ours(&cluster.url).await;
         let alone = short_request(&proxy, &cluster).await;
         let memory = proxy.memory("VmRSS");
@@ -95,7 +124,13 @@ pub async fn measure(table: &mut Table) {
             );
         } else if count == 5000 {
             let each = (proxy.memory("VmRSS") - memory) * 1000.0 / 5000.0;
-            table.add("Memory per waiting watcher, of 5,000", each, " kB", Goal::AtMost(20.0), String::new());
+            table.add(
+                "Memory per waiting watcher, of 5,000",
+                each,
+                " kB",
+                Goal::AtMost(20.0),
+                String::new(),
+            );
         }
         let delays = delays(&cluster, watchers).await;
         if count == 60 {
@@ -107,7 +142,10 @@ pub async fn measure(table: &mut Table) {
                 format!("straight to Nomad {direct:.1} ms"),
             );
         } else {
-            let detail = format!("median {:.1} s; all served, no 429", median(delays.clone()) / 1e3);
+            let detail = format!(
+                "median {:.1} s; all served, no 429",
+                median(delays.clone()) / 1e3
+            );
             table.add(
                 &format!("{count} watchers: 99% see a change within"),
                 percentile(delays, 99) / 1e3,
@@ -126,9 +164,10 @@ pub async fn measure(table: &mut Table) {
 async fn cost(table: &mut Table) {
     let mut large = jobs::job("default", "large", 0, json!({}));
     large["Meta"] = json!({ "padding": "x".repeat(400_000) });
-    for (target, count, what) in
-        [("/v1/namespaces", 5000, "5,000 of a small list"), ("/v1/job/large", 300, "300 of a 400 kB job")]
-    {
+    for (target, count, what) in [
+        ("/v1/namespaces", 5000, "5,000 of a small list"),
+        ("/v1/job/large", 300, "300 of a 400 kB job"),
+    ] {
         // A cluster each, because Nomad goes on counting the queries that went as sent.
         let cluster = Cluster::start().await;
         cluster.register(&large).await;
@@ -177,7 +216,13 @@ async fn watch(url: String, token: &str, index: &str) -> Instant {
 }
 
 async fn calm_list(cluster: &Cluster) -> Reply {
-    let read = async |query: &str| lab::get(format!("{}/v1/allocations?{query}", cluster.url), &cluster.token).await;
+    let read = async |query: &str| {
+        lab::get(
+            format!("{}/v1/allocations?{query}", cluster.url),
+            &cluster.token,
+        )
+        .await
+    };
     lab::eventually("a list that stays as it is", async || {
         let index = read("").await.header("x-nomad-index")?.to_owned();
         let later = read(&format!("index={index}&wait=20s")).await;
@@ -189,8 +234,14 @@ async fn calm_list(cluster: &Cluster) -> Reply {
 /// Three hundred watchers of a list that a probe can stand in for.
 async fn large_list(table: &mut Table) {
     for wait in ["5m", "5s"] {
-        let cluster = Cluster::with(Options { host_volumes: vec!["large"], ..Options::default() }).await;
-        let stubs = cluster.run(&recording::job("large", 200, jobs::shared("host", "large"))).await;
+        let cluster = Cluster::with(Options {
+            host_volumes: vec!["large"],
+            ..Options::default()
+        })
+        .await;
+        let stubs = cluster
+            .run(&recording::job("large", 200, jobs::shared("host", "large")))
+            .await;
         let list = calm_list(&cluster).await;
         let index = list.header("x-nomad-index").unwrap();
         let tap = Tap::start(&cluster.url).await;
@@ -205,24 +256,52 @@ async fn large_list(table: &mut Table) {
             let cpu = cluster.agent.cpu_seconds() - cpu;
             let bytes = tap.bytes() - bytes;
             let changed = Instant::now();
-            cluster.api("PUT", &format!("/v1/allocation/{}/stop", stubs[0]["ID"].as_str().unwrap()), json!({})).await;
+            cluster
+                .api(
+                    "PUT",
+                    &format!("/v1/allocation/{}/stop", stubs[0]["ID"].as_str().unwrap()),
+                    json!({}),
+                )
+                .await;
             (cpu, bytes, changed)
         });
-        assert!(heard.iter().all(|&time| time > changed), "the list was not quiet");
-        let delays = || heard.iter().map(|time| time.duration_since(changed).as_secs_f64());
+        assert!(
+            heard.iter().all(|&time| time > changed),
+            "the list was not quiet"
+        );
+        let delays = || {
+            heard
+                .iter()
+                .map(|time| time.duration_since(changed).as_secs_f64())
+        };
         let megabytes = bytes as f64 / 30e6;
         let kilobytes = list.body.len() / 1000;
-        let news =
-            format!("news after {:.1} s at the median, {:.1} s at 99%", median(delays()), percentile(delays(), 99));
+        let news = format!(
+            "news after {:.1} s at the median, {:.1} s at 99%",
+            median(delays()),
+            percentile(delays(), 99)
+        );
         let work = format!("300 quiet watchers of a {kilobytes} kB list, with `wait={wait}`");
         if wait == "5m" {
             let detail = format!("{megabytes:.1} MB a second; {news}");
-            table.add(&format!("{work}: Nomad's CPU time in 30 s"), cpu, " s", Goal::AtMost(3.9), detail);
+            table.add(
+                &format!("{work}: Nomad's CPU time in 30 s"),
+                cpu,
+                " s",
+                Goal::AtMost(3.9),
+                detail,
+            );
         } else {
             let answers = 300.0 * list.body.len() as f64 / 5e6;
             let detail = format!("{megabytes:.1} MB in all; {cpu:.1} CPU-seconds; {news}");
             let work = format!("{work}: bytes a second beyond the callers' own answers");
-            table.add(&work, (megabytes - answers).max(0.0), " MB", Goal::AtMost(21.0), detail);
+            table.add(
+                &work,
+                (megabytes - answers).max(0.0),
+                " MB",
+                Goal::AtMost(21.0),
+                detail,
+            );
         }
     }
 }

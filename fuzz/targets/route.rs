@@ -7,7 +7,13 @@ use std::time::Duration;
 use http::{Method, Request};
 use nomad_enrich::internals::{Hold, Route, Treatment, Watch, sliced_query};
 
-const METHODS: [Method; 5] = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::DELETE];
+const METHODS: [Method; 5] = [
+    Method::GET,
+    Method::HEAD,
+    Method::POST,
+    Method::PUT,
+    Method::DELETE,
+];
 
 fn request(method: &Method, target: &[u8]) -> Option<Request<()>> {
     Request::builder().method(method).uri(target).body(()).ok()
@@ -16,23 +22,53 @@ fn request(method: &Method, target: &[u8]) -> Option<Request<()>> {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [method, target @ ..] = data else { return };
     let method = &METHODS[usize::from(*method) % METHODS.len()];
-    let Some(original) = request(method, target) else { return };
+    let Some(original) = request(method, target) else {
+        return;
+    };
     let route = Route::of(&original);
     let path = original.uri().path();
-    assert!(!route.is_read || method.is_safe(), "a write could be repeated");
+    assert!(
+        !route.is_read || method.is_safe(),
+        "a write could be repeated"
+    );
 
     // Nomad decodes the path, so no spelling of it may get past the guard or the table.
-    let respelled = format!("{}?{}", path.replace('o', "%6F"), original.uri().query().unwrap_or_default());
+    let respelled = format!(
+        "{}?{}",
+        path.replace('o', "%6F"),
+        original.uri().query().unwrap_or_default()
+    );
     if !path.contains('%')
         && let Some(respelled) = request(method, respelled.as_bytes())
     {
         assert_eq!(format!("{:?}", Route::of(&respelled)), format!("{route:?}"));
     }
 
-    if let Hold::Watch(Watch { index, wait, probing }) = route.hold {
-        assert!(index > 0 && !wait.is_zero() && wait.as_secs() <= 300 && !matches!(route.treatment, Treatment::Own));
+    if let Hold::Watch(Watch {
+        index,
+        wait,
+        probing,
+    }) = route.hold
+    {
+        assert!(
+            index > 0
+                && !wait.is_zero()
+                && wait.as_secs() <= 300
+                && !matches!(route.treatment, Treatment::Own)
+        );
         let wait = Duration::from_secs(2);
-        let slice = request(method, format!("{path}?{}", sliced_query(&original, wait)).as_bytes()).unwrap();
-        assert_eq!(Route::of(&slice).hold, Hold::Watch(Watch { index, wait, probing }));
+        let slice = request(
+            method,
+            format!("{path}?{}", sliced_query(&original, wait)).as_bytes(),
+        )
+        .unwrap();
+        assert_eq!(
+            Route::of(&slice).hold,
+            Hold::Watch(Watch {
+                index,
+                wait,
+                probing
+            })
+        );
     }
 });

@@ -20,17 +20,33 @@ pub fn read(sources: &mut Sources, arguments: &ArgMatches) -> Credentials {
     let mut headers = HeaderMap::new();
     let login = login_in_address(sources);
     let is_own_address = sources.own_text(&flags::UPSTREAM).is_some();
-    let from_variable = sources.variable("NOMAD_HTTP_AUTH").map(|login| with_colon(login).into_bytes());
-    headers.extend(login.as_ref().or(from_variable.as_ref()).and_then(|login| basic(login)));
+    let from_variable = sources
+        .variable("NOMAD_HTTP_AUTH")
+        .map(|login| with_colon(login).into_bytes());
+    headers.extend(
+        login
+            .as_ref()
+            .or(from_variable.as_ref())
+            .and_then(|login| basic(login)),
+    );
 
-    let flag = arguments.get_one::<String>("token").map(|token| token.trim());
-    match flag.or(sources.variable("NOMAD_TOKEN")).map(HeaderValue::try_from) {
+    let flag = arguments
+        .get_one::<String>("token")
+        .map(|token| token.trim());
+    match flag
+        .or(sources.variable("NOMAD_TOKEN"))
+        .map(HeaderValue::try_from)
+    {
         Some(Ok(token)) => _ = headers.insert(TOKEN, token),
         Some(Err(_)) if flag.is_some() => sources.complain("--token holds a control character"),
         Some(Err(_)) => sources.complain("NOMAD_TOKEN holds a control character"),
         None => {}
     }
-    let given = arguments.get_many::<String>("header").into_iter().flatten().map(|line| header(line));
+    let given = arguments
+        .get_many::<String>("header")
+        .into_iter()
+        .flatten()
+        .map(|line| header(line));
     match given.collect::<Result<HeaderMap, String>>() {
         Ok(given) => headers.extend(given),
         Err(problem) => sources.complain(format!("--header: {problem}")),
@@ -46,17 +62,25 @@ pub fn read(sources: &mut Sources, arguments: &ArgMatches) -> Credentials {
 /// As `user:password`. Every upstream gets the same credentials, so all addresses must agree.
 fn login_in_address(sources: &mut Sources) -> Option<Vec<u8>> {
     let decode = |login: &str| percent_decode_str(&with_colon(login)).collect::<Vec<u8>>();
-    let mut logins: Vec<_> =
-        sources.texts(&flags::UPSTREAM).map(|text| Address::split_login(text).0.map(decode)).collect();
+    let mut logins: Vec<_> = sources
+        .texts(&flags::UPSTREAM)
+        .map(|text| Address::split_login(text).0.map(decode))
+        .collect();
     logins.dedup();
     if logins.len() > 1 {
-        sources.complain("the upstreams' addresses differ in their user or password; give all the same");
+        sources.complain(
+            "the upstreams' addresses differ in their user or password; give all the same",
+        );
     }
     logins.pop().flatten()
 }
 
 fn with_colon(login: &str) -> String {
-    if login.contains(':') { login.into() } else { format!("{login}:") }
+    if login.contains(':') {
+        login.into()
+    } else {
+        format!("{login}:")
+    }
 }
 
 fn basic(login: &[u8]) -> Option<(HeaderName, HeaderValue)> {
@@ -68,6 +92,9 @@ fn basic(login: &[u8]) -> Option<(HeaderName, HeaderValue)> {
 fn header(line: &str) -> Result<(HeaderName, HeaderValue), String> {
     let (name, value) = line.split_once(':').ok_or("write it like 'Name: value'")?;
     let name = settings::credential_header(name.trim())?;
-    let value = value.trim().parse().map_err(|_| format!("the value of {name} holds a control character"))?;
+    let value = value
+        .trim()
+        .parse()
+        .map_err(|_| format!("the value of {name} holds a control character"))?;
     Ok((name, value))
 }

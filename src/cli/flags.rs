@@ -19,23 +19,40 @@ pub enum Form {
 }
 
 const fn flag(name: &'static str, form: Form, help: &'static str) -> Flag {
-    Flag { name, form, nomad_variable: None, help }
+    Flag {
+        name,
+        form,
+        nomad_variable: None,
+        help,
+    }
 }
 
 impl Flag {
     const fn or(self, variable: &'static str) -> Self {
-        Self { nomad_variable: Some(variable), ..self }
+        Self {
+            nomad_variable: Some(variable),
+            ..self
+        }
     }
 
     pub fn variable(&self) -> String {
-        format!("NOMAD_ENRICH_{}", self.name.to_uppercase().replace('-', "_"))
+        format!(
+            "NOMAD_ENRICH_{}",
+            self.name.to_uppercase().replace('-', "_")
+        )
     }
 
     fn arg(&self) -> Arg {
-        let help = self.nomad_variable.map_or(self.help.into(), |variable| format!("{} [else ${variable}]", self.help));
+        let help = self.nomad_variable.map_or(self.help.into(), |variable| {
+            format!("{} [else ${variable}]", self.help)
+        });
         let arg = Arg::new(self.name).long(self.name).help(help);
         match self.form {
-            Form::Switch => arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
+            Form::Switch => arg
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true")
+                .value_name("BOOL"),
             Form::One(value) => arg.value_name(value),
             Form::Many(value) => arg.value_name(value).action(ArgAction::Append),
         }
@@ -44,16 +61,27 @@ impl Flag {
 
 use Form::{Many, One, Switch};
 
-pub const CONFIG: Flag = flag("config", One("FILE"), "Read settings from a TOML file, keyed by the flags' names");
+pub const CONFIG: Flag = flag(
+    "config",
+    One("FILE"),
+    "Read settings from a TOML file, keyed by the flags' names",
+);
 pub const LISTEN: Flag = flag(
     "listen",
     One("ADDR"),
     "Where the proxy listens; a bare port is on loopback, and :PORT on every IPv4 interface [default: 127.0.0.1:4645]",
 );
-pub const LISTEN_CERT: Flag = flag("listen-cert", One("FILE"), "Serve TLS and HTTP/2 with this certificate");
+pub const LISTEN_CERT: Flag = flag(
+    "listen-cert",
+    One("FILE"),
+    "Serve TLS and HTTP/2 with this certificate",
+);
 pub const LISTEN_KEY: Flag = flag("listen-key", One("FILE"), "The key of --listen-cert");
-pub const LISTEN_CLIENT_CA: Flag =
-    flag("listen-client-ca", One("FILE"), "Admit only callers with a certificate from this CA");
+pub const LISTEN_CLIENT_CA: Flag = flag(
+    "listen-client-ca",
+    One("FILE"),
+    "Admit only callers with a certificate from this CA",
+);
 
 pub const UPSTREAM: Flag = flag(
     "upstream",
@@ -61,56 +89,110 @@ pub const UPSTREAM: Flag = flag(
     "Nomad's http://, https:// or unix:// address, or host:port; repeat it for failover [default: http://127.0.0.1:4646]",
 )
 .or("NOMAD_ADDR");
-pub const CA_CERT: Flag =
-    flag("ca-cert", One("FILE"), "The CA of Nomad's certificate [default: the system's]").or("NOMAD_CACERT");
-pub const CA_PATH: Flag =
-    flag("ca-path", One("DIR"), "A directory of such CAs, used without --ca-cert").or("NOMAD_CAPATH");
-pub const CLIENT_CERT: Flag = flag("client-cert", One("FILE"), "The certificate to show Nomad").or("NOMAD_CLIENT_CERT");
-pub const CLIENT_KEY: Flag = flag("client-key", One("FILE"), "The key of --client-cert").or("NOMAD_CLIENT_KEY");
+pub const CA_CERT: Flag = flag(
+    "ca-cert",
+    One("FILE"),
+    "The CA of Nomad's certificate [default: the system's]",
+)
+.or("NOMAD_CACERT");
+pub const CA_PATH: Flag = flag(
+    "ca-path",
+    One("DIR"),
+    "A directory of such CAs, used without --ca-cert",
+)
+.or("NOMAD_CAPATH");
+pub const CLIENT_CERT: Flag =
+    flag("client-cert", One("FILE"), "The certificate to show Nomad").or("NOMAD_CLIENT_CERT");
+pub const CLIENT_KEY: Flag =
+    flag("client-key", One("FILE"), "The key of --client-cert").or("NOMAD_CLIENT_KEY");
 pub const TLS_SERVER_NAME: Flag = flag(
     "tls-server-name",
     One("NAME"),
     "The name to expect in Nomad's certificate, such as server.global.nomad [default: the upstream's host]",
 )
 .or("NOMAD_TLS_SERVER_NAME");
-pub const TLS_SKIP_VERIFY: Flag =
-    flag("tls-skip-verify", Switch, "Accept any certificate from Nomad").or("NOMAD_SKIP_VERIFY");
+pub const TLS_SKIP_VERIFY: Flag = flag(
+    "tls-skip-verify",
+    Switch,
+    "Accept any certificate from Nomad",
+)
+.or("NOMAD_SKIP_VERIFY");
 pub const MAX_UPSTREAM_CONNECTIONS: Flag = flag(
     "max-upstream-connections",
     One("N"),
     "Connections to each upstream: at least 3, or 0 for no cap [default: 90; none on a unix socket]",
 );
 
-pub const LEND_CLIENT_CERT: Flag =
-    flag("lend-client-cert", Switch, "Let everyone who can reach the listener use --client-cert");
+pub const LEND_CLIENT_CERT: Flag = flag(
+    "lend-client-cert",
+    Switch,
+    "Let everyone who can reach the listener use --client-cert",
+);
 pub const CREDENTIAL_HEADER: Flag = flag(
     "credential-header",
     Many("NAME"),
     "A header that a gateway between the proxy and Nomad wants on every read; repeat it for more",
 );
-pub const MAX_WAIT: Flag =
-    flag("max-wait", One("DURATION"), "Shorten blocking queries to this, such as 50s; Nomad adds up to a sixteenth");
-pub const DRAIN_TIMEOUT: Flag =
-    flag("drain-timeout", One("DURATION"), "How long requests may go on after SIGTERM [default: 10s]");
-pub const NO_UI_LINKS: Flag = flag("no-ui-links", Switch, "Leave the page of Nomad's UI untouched");
-pub const GUARD_VOLUME_DELETE: Flag =
-    flag("guard-volume-delete", Switch, "Refuse to delete a dynamic host volume that is in use or that a job needs");
+pub const MAX_WAIT: Flag = flag(
+    "max-wait",
+    One("DURATION"),
+    "Shorten blocking queries to this, such as 50s; Nomad adds up to a sixteenth",
+);
+pub const DRAIN_TIMEOUT: Flag = flag(
+    "drain-timeout",
+    One("DURATION"),
+    "How long requests may go on after SIGTERM [default: 10s]",
+);
+pub const NO_UI_LINKS: Flag = flag(
+    "no-ui-links",
+    Switch,
+    "Leave the page of Nomad's UI untouched",
+);
+pub const GUARD_VOLUME_DELETE: Flag = flag(
+    "guard-volume-delete",
+    Switch,
+    "Refuse to delete a dynamic host volume that is in use or that a job needs",
+);
 pub const MEMORY_LIMIT: Flag = flag(
     "memory-limit",
     One("SIZE"),
     "Fit into this much memory, such as 64MiB; 0 for no limit [default: the container's limit]",
 );
-pub const THREADS: Flag = flag("threads", One("N"), "Worker threads [default: one per core]");
-pub const LOG_FORMAT: Flag =
-    flag("log-format", One("text|json"), "The form of log lines; RUST_LOG sets their level [default: text]");
+pub const THREADS: Flag = flag(
+    "threads",
+    One("N"),
+    "Worker threads [default: one per core]",
+);
+pub const LOG_FORMAT: Flag = flag(
+    "log-format",
+    One("text|json"),
+    "The form of log lines; RUST_LOG sets their level [default: text]",
+);
 
-pub const NAMESPACE: Flag =
-    flag("namespace", One("NAME"), "The namespace, or * for all [default: default]").or("NOMAD_NAMESPACE");
-pub const REGION: Flag = flag("region", One("NAME"), "The region [default: the agent's own]").or("NOMAD_REGION");
+pub const NAMESPACE: Flag = flag(
+    "namespace",
+    One("NAME"),
+    "The namespace, or * for all [default: default]",
+)
+.or("NOMAD_NAMESPACE");
+pub const REGION: Flag = flag(
+    "region",
+    One("NAME"),
+    "The region [default: the agent's own]",
+)
+.or("NOMAD_REGION");
 
 const LISTENER: &[Flag] = &[LISTEN, LISTEN_CERT, LISTEN_KEY, LISTEN_CLIENT_CA];
-const CONNECTION: &[Flag] =
-    &[UPSTREAM, CA_CERT, CA_PATH, CLIENT_CERT, CLIENT_KEY, TLS_SERVER_NAME, TLS_SKIP_VERIFY, MAX_UPSTREAM_CONNECTIONS];
+const CONNECTION: &[Flag] = &[
+    UPSTREAM,
+    CA_CERT,
+    CA_PATH,
+    CLIENT_CERT,
+    CLIENT_KEY,
+    TLS_SERVER_NAME,
+    TLS_SKIP_VERIFY,
+    MAX_UPSTREAM_CONNECTIONS,
+];
 const SERVING: &[Flag] = &[
     LEND_CLIENT_CERT,
     CREDENTIAL_HEADER,
@@ -144,10 +226,18 @@ const STRICT: &str = "With --check or --expect, also exit 4 if a volume has a pr
 
 pub fn command() -> Command {
     let text = |name: &'static str, value: &'static str, help: &'static str| {
-        Arg::new(name).long(name).value_name(value).help(help).value_parser(NonEmptyStringValueParser::new())
+        Arg::new(name)
+            .long(name)
+            .value_name(value)
+            .help(help)
+            .value_parser(NonEmptyStringValueParser::new())
     };
-    let switch =
-        |name: &'static str, help: &'static str| Arg::new(name).long(name).help(help).action(ArgAction::SetTrue);
+    let switch = |name: &'static str, help: &'static str| {
+        Arg::new(name)
+            .long(name)
+            .help(help)
+            .action(ArgAction::SetTrue)
+    };
     let volumes = Command::new("volumes").about("Print who uses which volume, straight from Nomad").args([
         text("job", "ID", "Keep what this job uses or wants, and its leftovers"),
         text("alloc", "ID", "Keep what this allocation uses, with details, by its name or a prefix of its ID"),
@@ -177,15 +267,32 @@ pub fn command() -> Command {
         text("var", "NAME=VALUE", "Set a variable of the HCL job file").action(ArgAction::Append).requires("job-file"),
         text("var-file", "FILE", "Read such variables from a file").action(ArgAction::Append).requires("job-file"),
     ]);
-    let volumes = volumes.group(ArgGroup::new("verdict").args(["check", "expect", "drain"]).multiple(true));
-    let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell));
-    let root =
-        Command::new(env!("CARGO_PKG_NAME")).version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION"));
+    let volumes = volumes.group(
+        ArgGroup::new("verdict")
+            .args(["check", "expect", "drain"])
+            .multiple(true),
+    );
+    let shell = Arg::new("shell")
+        .value_name("SHELL")
+        .required(true)
+        .value_parser(value_parser!(clap_complete::Shell));
+    let root = Command::new(env!("CARGO_PKG_NAME"))
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"));
     with_flags(root, &[LISTENER, CONNECTION, SERVING]).subcommands([
-        with_flags(Command::new("serve").about("Run the proxy (the default)"), &[LISTENER, CONNECTION, SERVING]),
-        with_flags(volumes, &[VIEW, CONNECTION]).mut_arg(UPSTREAM.name, |flag| flag.visible_alias("address")),
-        with_flags(Command::new("health").about("Exit 0 if the proxy at --listen answers"), &[LISTENER]),
-        Command::new("completions").about("Print shell completions").arg(shell),
+        with_flags(
+            Command::new("serve").about("Run the proxy (the default)"),
+            &[LISTENER, CONNECTION, SERVING],
+        ),
+        with_flags(volumes, &[VIEW, CONNECTION])
+            .mut_arg(UPSTREAM.name, |flag| flag.visible_alias("address")),
+        with_flags(
+            Command::new("health").about("Exit 0 if the proxy at --listen answers"),
+            &[LISTENER],
+        ),
+        Command::new("completions")
+            .about("Print shell completions")
+            .arg(shell),
         Command::new("version").about("Print the version"),
         Command::new("man")
             .about("Write the man pages, for scripts/package")

@@ -22,30 +22,48 @@ pub fn run(mut sources: Sources) -> Result<(), Failure> {
     let demands_certificate = sources.is_set(&flags::LISTEN_CLIENT_CA);
     sources.finish(())?;
     if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
+        address.set_ip(if address.is_ipv4() {
+            IpAddr::from(Ipv4Addr::LOCALHOST)
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
     }
     let result = if demands_certificate {
         // This command has no client certificate, so it can only check that the port is open.
-        std::net::TcpStream::connect_timeout(&address, TIMEOUT).map(drop).map_err(|error| error.to_string())
+        std::net::TcpStream::connect_timeout(&address, TIMEOUT)
+            .map(drop)
+            .map_err(|error| error.to_string())
     } else {
         let asking = async { tokio::time::timeout(TIMEOUT, ask(address, uses_tls)).await };
-        super::runtime(1)?.block_on(asking).unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
+        super::runtime(1)?
+            .block_on(asking)
+            .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
     };
     result.map_err(|cause| format!("the proxy at {address} is not healthy: {cause}").into())
 }
 
 async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
     let proxy = Upstreams::new(upstream::Settings {
-        addresses: vec![Address::Tcp { host: address.ip().to_string(), port: address.port(), tls }],
+        addresses: vec![Address::Tcp {
+            host: address.ip().to_string(),
+            port: address.port(),
+            tls,
+        }],
         // Nothing secret is sent, and the certificate rarely names the address that we dial.
-        tls: TlsSettings { skip_verify: true, ..TlsSettings::default() },
+        tls: TlsSettings {
+            skip_verify: true,
+            ..TlsSettings::default()
+        },
         max_connections: Some(0),
         credential_headers: Vec::new(),
         forward_proxies: Default::default(),
     })?;
     let mut request = Request::new(body::empty());
     *request.uri_mut() = Uri::from_static("/_enrich/health");
-    match proxy.send(Purpose::Short, 0, &mut request, Delivery::Once).await {
+    match proxy
+        .send(Purpose::Short, 0, &mut request, Delivery::Once)
+        .await
+    {
         Ok(response) if response.status() == StatusCode::OK => Ok(()),
         Ok(response) => Err(format!("it answered {}", response.status())),
         Err(Error::Unreachable(cause)) => Err(format!("cannot reach {cause}")),

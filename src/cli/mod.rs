@@ -48,8 +48,12 @@ impl From<String> for Failure {
 }
 
 pub fn run() -> ExitCode {
-    let variables =
-        std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    let variables = std::env::vars_os().map(|(name, value)| {
+        (
+            name.to_string_lossy().into(),
+            value.to_string_lossy().into(),
+        )
+    });
     let words: Vec<OsString> = std::env::args_os().collect();
     // With `--commands | sh`, only the shell's status counts, and an empty script would succeed. So
     // a failure prints a script that fails.
@@ -92,46 +96,77 @@ fn serve(settings: Settings) -> Result<(), String> {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     let runtime = runtime(settings.threads)?;
-    let result = runtime.block_on(server::serve(settings.server, settings.proxy, settings.upstream));
+    let result = runtime.block_on(server::serve(
+        settings.server,
+        settings.proxy,
+        settings.upstream,
+    ));
     // This closes what the drain left open, without waiting for a name lookup that hangs.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
 }
 
 fn limit_memory(given: Option<usize>) {
-    let Some(limit) = given.or_else(memory::container_limit) else { return };
+    let Some(limit) = given.or_else(memory::container_limit) else {
+        return;
+    };
     let scale = Scale::of(limit);
     scale.install();
     let megabytes = limit >> 20;
     if limit < memory::MIN_LIMIT {
-        tracing::warn!(megabytes, "the memory limit is below {} MB, so load may exceed it", memory::MIN_LIMIT >> 20);
+        tracing::warn!(
+            megabytes,
+            "the memory limit is below {} MB, so load may exceed it",
+            memory::MIN_LIMIT >> 20
+        );
     } else if !scale.is_full() {
         tracing::info!(megabytes, "fitting the budget to the memory limit");
     }
 }
 
 fn man_pages(arguments: &ArgMatches) -> Result<(), String> {
-    let Some(folder) = arguments.get_one::<String>("folder") else { return Ok(()) };
-    clap_mangen::generate_to(flags::command(), folder).map_err(|error| format!("cannot write to {folder}: {error}"))
+    let Some(folder) = arguments.get_one::<String>("folder") else {
+        return Ok(());
+    };
+    clap_mangen::generate_to(flags::command(), folder)
+        .map_err(|error| format!("cannot write to {folder}: {error}"))
 }
 
 fn completions(arguments: &ArgMatches) -> Result<(), String> {
     let mut script = Vec::new();
     if let Some(&shell) = arguments.get_one::<clap_complete::Shell>("shell") {
-        clap_complete::generate(shell, &mut flags::command(), env!("CARGO_PKG_NAME"), &mut script);
+        clap_complete::generate(
+            shell,
+            &mut flags::command(),
+            env!("CARGO_PKG_NAME"),
+            &mut script,
+        );
     }
     print(&String::from_utf8_lossy(&script))
 }
 
 fn runtime(threads: usize) -> Result<Runtime, String> {
-    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.worker_threads(threads).enable_all().build().map_err(|error| format!("cannot start threads: {error}"))
+    let mut builder = if threads == 1 {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
+    builder
+        .worker_threads(threads)
+        .enable_all()
+        .build()
+        .map_err(|error| format!("cannot start threads: {error}"))
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
 fn print(text: &str) -> Result<(), String> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
+    match io::stdout()
+        .write_all(text.as_bytes())
+        .and_then(|()| io::stdout().flush())
+    {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write the output: {error}"))
+        }
         _ => Ok(()),
     }
 }

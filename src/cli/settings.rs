@@ -45,25 +45,34 @@ impl Settings {
         if client_ca.is_some() && !sources.is_set(&flags::LISTEN_CERT) {
             sources.complain("--listen-client-ca needs --listen-cert and --listen-key");
         }
-        let may_lend =
-            sources.switch(&flags::LEND_CLIENT_CERT) || client_ca.is_some() || listen.ip().to_canonical().is_loopback();
+        let may_lend = sources.switch(&flags::LEND_CLIENT_CERT)
+            || client_ca.is_some()
+            || listen.ip().to_canonical().is_loopback();
         if upstream.tls.identity.is_some() && !may_lend {
             sources.complain(format!(
                 "everyone who can reach {listen} would pass Nomad's certificate check with --client-cert; \
                  check callers with --listen-client-ca, or accept that with --lend-client-cert"
             ));
         }
-        let tls = key_pair(&mut sources, &flags::LISTEN_CERT, &flags::LISTEN_KEY)
-            .map(|identity| ListenerTls { identity, client_ca });
+        let tls = key_pair(&mut sources, &flags::LISTEN_CERT, &flags::LISTEN_KEY).map(|identity| {
+            ListenerTls {
+                identity,
+                client_ca,
+            }
+        });
         let log_filter = sources.variable("RUST_LOG").map(str::parse).transpose();
         let settings = Self {
             server: server::Settings {
                 listen,
                 tls,
-                drain_timeout: sources.parsed(&flags::DRAIN_TIMEOUT, duration).unwrap_or(Duration::from_secs(10)),
+                drain_timeout: sources
+                    .parsed(&flags::DRAIN_TIMEOUT, duration)
+                    .unwrap_or(Duration::from_secs(10)),
             },
             proxy: proxy::Settings {
-                max_wait: sources.parsed(&flags::MAX_WAIT, duration).filter(|wait| !wait.is_zero()),
+                max_wait: sources
+                    .parsed(&flags::MAX_WAIT, duration)
+                    .filter(|wait| !wait.is_zero()),
                 ui_links: !sources.switch(&flags::NO_UI_LINKS),
                 guard_volume_delete: sources.switch(&flags::GUARD_VOLUME_DELETE),
                 listens_with_tls: sources.is_set(&flags::LISTEN_CERT),
@@ -73,7 +82,9 @@ impl Settings {
             threads: sources
                 .parsed(&flags::THREADS, threads)
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
-            log_format: sources.parsed(&flags::LOG_FORMAT, log_format).unwrap_or(LogFormat::Text),
+            log_format: sources
+                .parsed(&flags::LOG_FORMAT, log_format)
+                .unwrap_or(LogFormat::Text),
             log_filter: log_filter.unwrap_or_else(|error| {
                 sources.complain(format!("RUST_LOG: {error}"));
                 None
@@ -84,7 +95,9 @@ impl Settings {
 }
 
 pub fn listen_address(sources: &mut Sources) -> SocketAddr {
-    sources.parsed(&flags::LISTEN, socket_address).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into())
+    sources
+        .parsed(&flags::LISTEN, socket_address)
+        .unwrap_or((Ipv4Addr::LOCALHOST, 4645).into())
 }
 
 /// `prepare` is applied to each address first. The `volumes` command uses it to remove a password.
@@ -106,10 +119,15 @@ pub fn upstream_settings(sources: &mut Sources, prepare: fn(&str) -> String) -> 
         }
     }
     if addresses.is_empty() {
-        addresses.push(Address::Tcp { host: "127.0.0.1".into(), port: 4646, tls: false });
+        addresses.push(Address::Tcp {
+            host: "127.0.0.1".into(),
+            port: 4646,
+            tls: false,
+        });
     }
-    let server_name =
-        |name: &str| ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is not a host name"));
+    let server_name = |name: &str| {
+        ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is not a host name"))
+    };
     upstream::Settings {
         addresses,
         tls: TlsSettings {
@@ -127,13 +145,24 @@ pub fn upstream_settings(sources: &mut Sources, prepare: fn(&str) -> String) -> 
 
 /// A header that shapes the message would make our reads fail, or their answers unreadable.
 pub fn credential_header(text: &str) -> Result<HeaderName, String> {
-    const NOT_CREDENTIALS: [&str; 8] =
-        ["accept-encoding", "connection", "content-length", "expect", "range", "te", "transfer-encoding", "upgrade"];
+    const NOT_CREDENTIALS: [&str; 8] = [
+        "accept-encoding",
+        "connection",
+        "content-length",
+        "expect",
+        "range",
+        "te",
+        "transfer-encoding",
+        "upgrade",
+    ];
     // The text is not repeated, in case it has the value too.
-    let name: HeaderName =
-        text.parse().map_err(|_| "that is not a header's name; write it like X-Auth-Request-Token")?;
+    let name: HeaderName = text
+        .parse()
+        .map_err(|_| "that is not a header's name; write it like X-Auth-Request-Token")?;
     if NOT_CREDENTIALS.contains(&name.as_str()) {
-        Err(format!("{name} describes the message, and is no credential"))
+        Err(format!(
+            "{name} describes the message, and is no credential"
+        ))
     } else {
         Ok(name)
     }
@@ -141,44 +170,75 @@ pub fn credential_header(text: &str) -> Result<HeaderName, String> {
 
 fn key_pair(sources: &mut Sources, cert: &Flag, key: &Flag) -> Option<KeyPair> {
     if sources.is_set(cert) != sources.is_set(key) {
-        sources.complain(format!("--{} and --{} go together: give both or neither", cert.name, key.name));
+        sources.complain(format!(
+            "--{} and --{} go together: give both or neither",
+            cert.name, key.name
+        ));
     }
-    Some(KeyPair { cert: sources.value(cert)?, key: sources.value(key)? })
+    Some(KeyPair {
+        cert: sources.value(cert)?,
+        key: sources.value(key)?,
+    })
 }
 
 /// A bare port is on loopback and, as in Go, `:port` is on every interface.
 fn socket_address(text: &str) -> Result<SocketAddr, String> {
-    let bare = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
+    let bare = text
+        .strip_prefix("http://")
+        .unwrap_or(text)
+        .trim_end_matches('/');
     let full = match bare.rsplit_once(':') {
         None => format!("127.0.0.1:{bare}"),
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some(_) => bare.to_owned(),
     };
-    let found = full.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-    found.ok_or_else(|| format!("{text:?} is not an address to listen on; write it like 127.0.0.1:4645"))
+    let found = full
+        .to_socket_addrs()
+        .ok()
+        .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| {
+        format!("{text:?} is not an address to listen on; write it like 127.0.0.1:4645")
+    })
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = humantime::parse_duration(text).ok().filter(|duration| duration.as_secs() <= 86_400);
-    parsed.ok_or_else(|| format!("{text:?} is not a duration with a unit, such as 500ms, 30s or 5m, of at most a day"))
+    let parsed = humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| duration.as_secs() <= 86_400);
+    parsed.ok_or_else(|| {
+        format!(
+            "{text:?} is not a duration with a unit, such as 500ms, 30s or 5m, of at most a day"
+        )
+    })
 }
 
 fn memory_limit(text: &str) -> Result<usize, String> {
-    let bytes = text.parse::<ByteSize>().map(|size| usize::try_from(size.as_u64()).unwrap_or(usize::MAX));
+    let bytes = text
+        .parse::<ByteSize>()
+        .map(|size| usize::try_from(size.as_u64()).unwrap_or(usize::MAX));
     match bytes {
         Ok(0) => Ok(usize::MAX),
         Ok(bytes) if bytes >= MIN_LIMIT => Ok(bytes),
-        _ => Err(format!("{text:?} is neither 0 nor a size of at least {}MiB, with its unit", MIN_LIMIT >> 20)),
+        _ => Err(format!(
+            "{text:?} is neither 0 nor a size of at least {}MiB, with its unit",
+            MIN_LIMIT >> 20
+        )),
     }
 }
 
 fn threads(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
+    let count = text
+        .parse()
+        .ok()
+        .filter(|count| (1..=MAX_THREADS).contains(count));
     count.ok_or_else(|| format!("{text:?} is not a number from 1 to {MAX_THREADS}"))
 }
 
 fn connections(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|count| *count == 0 || (MIN_CAP..=MAX_CAP).contains(count));
+    let count = text
+        .parse()
+        .ok()
+        .filter(|count| *count == 0 || (MIN_CAP..=MAX_CAP).contains(count));
     count.ok_or_else(|| {
         format!("{text:?} is neither 0 nor from {MIN_CAP} (a watcher, a short request and a lookup) to {MAX_CAP}")
     })

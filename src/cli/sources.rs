@@ -22,9 +22,19 @@ pub struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub fn new(matches: &'a ArgMatches, environment: &'a Environment) -> Self {
-        let arguments = matches.subcommand().map(|(_, inner)| inner).into_iter().chain([matches]).collect();
-        let mut sources =
-            Self { arguments, environment, file_name: String::new(), file: HashMap::new(), problems: Vec::new() };
+        let arguments = matches
+            .subcommand()
+            .map(|(_, inner)| inner)
+            .into_iter()
+            .chain([matches])
+            .collect();
+        let mut sources = Self {
+            arguments,
+            environment,
+            file_name: String::new(),
+            file: HashMap::new(),
+            problems: Vec::new(),
+        };
         if let Some(name) = sources.value::<String>(&flags::CONFIG) {
             sources.file_name = name;
             sources.read_file();
@@ -37,18 +47,39 @@ impl<'a> Sources<'a> {
         let table = text::read(Path::new(&name)).and_then(|text| {
             // The parser's own report quotes the line, which may hold an address with a password.
             text.parse::<toml::Table>().map_err(|error| {
-                let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+                let before = error
+                    .span()
+                    .and_then(|span| text.get(..span.start))
+                    .unwrap_or_default();
                 let line = before.matches('\n').count() + 1;
-                let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
-                let key = key.map(|(key, _)| format!(" ({})", key.trim())).unwrap_or_default();
-                format!("{name}, line {line}{key}, is not valid TOML: {}", error.message())
+                let key = before
+                    .rsplit('\n')
+                    .next()
+                    .and_then(|line| line.split_once('='));
+                let key = key
+                    .map(|(key, _)| format!(" ({})", key.trim()))
+                    .unwrap_or_default();
+                format!(
+                    "{name}, line {line}{key}, is not valid TOML: {}",
+                    error.message()
+                )
             })
         });
-        for (key, value) in table.map_err(|problem| self.complain(problem)).unwrap_or_default() {
+        for (key, value) in table
+            .map_err(|problem| self.complain(problem))
+            .unwrap_or_default()
+        {
             let Some(flag) = flags::in_file().find(|flag| flag.name == key) else {
-                let meant = flags::in_file()
-                    .find(|flag| flag.name == key.trim_matches(['-', ' ']).to_lowercase().replace('_', "-"));
-                let advice = meant.map_or("keys are the flags' names".into(), |flag| format!("write {:?}", flag.name));
+                let meant = flags::in_file().find(|flag| {
+                    flag.name
+                        == key
+                            .trim_matches(['-', ' '])
+                            .to_lowercase()
+                            .replace('_', "-")
+                });
+                let advice = meant.map_or("keys are the flags' names".into(), |flag| {
+                    format!("write {:?}", flag.name)
+                });
                 self.complain(format!("unknown key {key:?} in {name}; {advice}"));
                 continue;
             };
@@ -60,14 +91,19 @@ impl<'a> Sources<'a> {
             };
             match values {
                 Some(values) => _ = self.file.insert(flag.name, values),
-                None => self.complain(format!("{key} in {name} must be one string, whole number or boolean")),
+                None => self.complain(format!(
+                    "{key} in {name} must be one string, whole number or boolean"
+                )),
             }
         }
     }
 
     /// An empty variable is unset.
     pub fn variable(&self, name: &str) -> Option<&'a str> {
-        self.environment.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.environment
+            .get(name)
+            .map(|value| value.trim())
+            .filter(|value| !value.is_empty())
     }
 
     /// The names, without the prefix, and the values.
@@ -80,30 +116,48 @@ impl<'a> Sources<'a> {
 
     /// The texts from the strongest source that has any, and that source's name.
     fn find(&self, flag: &Flag) -> Option<(Vec<&str>, String)> {
-        let given = self.arguments.iter().find_map(|matches| matches.try_get_many::<String>(flag.name).ok().flatten());
+        let given = self
+            .arguments
+            .iter()
+            .find_map(|matches| matches.try_get_many::<String>(flag.name).ok().flatten());
         if let Some(values) = given {
-            return Some((values.map(String::as_str).collect(), format!("--{}", flag.name)));
+            return Some((
+                values.map(String::as_str).collect(),
+                format!("--{}", flag.name),
+            ));
         }
         if let Some(value) = self.variable(&flag.variable()) {
             let is_list = matches!(flag.form, Form::Many(_));
             return Some((
-                value.split(|c| is_list && c == ',').filter(|part| !part.trim().is_empty()).collect(),
+                value
+                    .split(|c| is_list && c == ',')
+                    .filter(|part| !part.trim().is_empty())
+                    .collect(),
                 flag.variable(),
             ));
         }
         if let Some(values) = self.file.get(flag.name) {
-            return Some((values.iter().map(String::as_str).collect(), format!("{} in {}", flag.name, self.file_name)));
+            return Some((
+                values.iter().map(String::as_str).collect(),
+                format!("{} in {}", flag.name, self.file_name),
+            ));
         }
         let variable = flag.nomad_variable?;
         // The `nomad` CLI ignores a switch that it cannot read.
-        let value = self.variable(variable).filter(|value| flag.form != Form::Switch || go_bool(value).is_some())?;
+        let value = self
+            .variable(variable)
+            .filter(|value| flag.form != Form::Switch || go_bool(value).is_some())?;
         Some((vec![value], variable.into()))
     }
 
     /// A flag's text, unless it comes from the `nomad` CLI's variable.
     pub fn own_text(&self, flag: &Flag) -> Option<&str> {
         let (texts, source) = self.find(flag)?;
-        if flag.nomad_variable == Some(&source) { None } else { texts.last().map(|text| text.trim()) }
+        if flag.nomad_variable == Some(&source) {
+            None
+        } else {
+            texts.last().map(|text| text.trim())
+        }
     }
 
     /// Unchecked, from the strongest source.
@@ -116,20 +170,36 @@ impl<'a> Sources<'a> {
     }
 
     pub fn all<T>(&mut self, flag: &Flag, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
-        let Some((texts, source)) = self.find(flag) else { return Vec::new() };
+        let Some((texts, source)) = self.find(flag) else {
+            return Vec::new();
+        };
         let texts = if texts.is_empty() { vec![""] } else { texts };
         let parsed: Vec<_> = texts
             .iter()
             .map(|text| text.trim())
-            .map(|text| if text.is_empty() { Err("it is empty".into()) } else { parse(text) })
+            .map(|text| {
+                if text.is_empty() {
+                    Err("it is empty".into())
+                } else {
+                    parse(text)
+                }
+            })
             .collect();
         parsed
             .into_iter()
-            .filter_map(|value| value.map_err(|problem| self.complain(format!("{source}: {problem}"))).ok())
+            .filter_map(|value| {
+                value
+                    .map_err(|problem| self.complain(format!("{source}: {problem}")))
+                    .ok()
+            })
             .collect()
     }
 
-    pub fn parsed<T>(&mut self, flag: &Flag, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+    pub fn parsed<T>(
+        &mut self,
+        flag: &Flag,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Option<T> {
         self.all(flag, parse).pop()
     }
 
@@ -138,7 +208,8 @@ impl<'a> Sources<'a> {
     }
 
     pub fn switch(&mut self, flag: &Flag) -> bool {
-        let parse = |text: &str| boolean(text).ok_or_else(|| format!("{text:?} is neither true nor false"));
+        let parse =
+            |text: &str| boolean(text).ok_or_else(|| format!("{text:?} is neither true nor false"));
         self.parsed(flag, parse).unwrap_or(false)
     }
 
@@ -147,7 +218,11 @@ impl<'a> Sources<'a> {
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Vec<String>> {
-        if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+        if self.problems.is_empty() {
+            Ok(value)
+        } else {
+            Err(self.problems)
+        }
     }
 }
 

@@ -10,7 +10,15 @@ use crate::{
     volumes::{Kind, Row, Status, Timestamp, VolumeMap},
 };
 
-const HEADINGS: [&str; 7] = ["NAMESPACE", "VOLUME", "TYPE", "NODE", "STATUS", "USED BY", "WANTED BY"];
+const HEADINGS: [&str; 7] = [
+    "NAMESPACE",
+    "VOLUME",
+    "TYPE",
+    "NODE",
+    "STATUS",
+    "USED BY",
+    "WANTED BY",
+];
 pub const HIDDEN_NAMESPACES: &str =
     "Namespaces may be hidden from this token, and a job in one could use this host volume.";
 const STATUS_COLUMN: usize = 4;
@@ -19,10 +27,16 @@ const MAX_LISTED: usize = 3;
 
 pub fn table(map: &VolumeMap, colour: bool) -> String {
     let rows = &map.volumes;
-    let cells: Vec<[String; 7]> =
-        rows.iter().map(|row| cells(map, row).map(|cell| printable(&cell).into_owned())).collect();
-    let lines = || std::iter::once(HEADINGS).chain(cells.iter().map(|line| line.each_ref().map(String::as_str)));
-    let widths: [usize; 7] = std::array::from_fn(|column| lines().map(|line| line[column].width()).max().unwrap_or(0));
+    let cells: Vec<[String; 7]> = rows
+        .iter()
+        .map(|row| cells(map, row).map(|cell| printable(&cell).into_owned()))
+        .collect();
+    let lines = || {
+        std::iter::once(HEADINGS)
+            .chain(cells.iter().map(|line| line.each_ref().map(String::as_str)))
+    };
+    let widths: [usize; 7] =
+        std::array::from_fn(|column| lines().map(|line| line[column].width()).max().unwrap_or(0));
 
     let mut text = String::new();
     for (line, row) in lines().zip(std::iter::once(None).chain(rows.iter().map(Some))) {
@@ -32,8 +46,11 @@ pub fn table(map: &VolumeMap, colour: bool) -> String {
                 Some(row) if colour && column == STATUS_COLUMN => style(row),
                 _ => Style::new(),
             };
-            let padding =
-                if column + 1 == line.len() { "\n".into() } else { " ".repeat(widths[column] - cell.width() + 2) };
+            let padding = if column + 1 == line.len() {
+                "\n".into()
+            } else {
+                " ".repeat(widths[column] - cell.width() + 2)
+            };
             text += &format!("{style}{cell}{style:#}{padding}");
         }
     }
@@ -52,32 +69,68 @@ fn style(row: &Row) -> Style {
 }
 
 fn status(map: &VolumeMap, row: &Row) -> String {
-    let mut codes: Vec<&str> = row.problems.iter().map(|problem| problem.code.name()).collect();
+    let mut codes: Vec<&str> = row
+        .problems
+        .iter()
+        .map(|problem| problem.code.name())
+        .collect();
     codes.dedup();
-    let problems = if codes.is_empty() { String::new() } else { format!(" ({})", codes.join(", ")) };
-    format!("{}{}{problems}", row.status().name(), if map.may_have_hidden_user(row) { " *" } else { "" })
+    let problems = if codes.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", codes.join(", "))
+    };
+    format!(
+        "{}{}{problems}",
+        row.status().name(),
+        if map.may_have_hidden_user(row) {
+            " *"
+        } else {
+            ""
+        }
+    )
 }
 
 fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
-    let mut jobs: Vec<String> = row.wanted_by.iter().map(|want| want.job_id.to_string()).collect();
+    let mut jobs: Vec<String> = row
+        .wanted_by
+        .iter()
+        .map(|want| want.job_id.to_string())
+        .collect();
     jobs.dedup();
     [
         row.namespace.as_deref().unwrap_or("-").into(),
         row.volume_name.to_string(),
         row.kind.name().into(),
-        row.node_name.as_deref().map(Into::into).or(row.node_id.as_deref().map(short)).unwrap_or("-".into()),
+        row.node_name
+            .as_deref()
+            .map(Into::into)
+            .or(row.node_id.as_deref().map(short))
+            .unwrap_or("-".into()),
         status(map, row),
         used_by(row),
-        row.left_by.as_ref().map_or_else(|| some_of(jobs), |owner| format!("- (left by {})", owner.job_id)),
+        row.left_by.as_ref().map_or_else(
+            || some_of(jobs),
+            |owner| format!("- (left by {})", owner.job_id),
+        ),
     ]
 }
 
 fn used_by(row: &Row) -> String {
     let ago = |time: Timestamp| format!("{} ago", indicatif::HumanDuration(time.age()));
     match (&row.last_user, row.created_at) {
-        (Some(user), _) => format!("- (last: {}, until {}, {})", user.name, user.ended_at, ago(user.ended_at)),
+        (Some(user), _) => format!(
+            "- (last: {}, until {}, {})",
+            user.name,
+            user.ended_at,
+            ago(user.ended_at)
+        ),
         (None, Some(made)) if row.status() == Status::Unused => format!("- (made {})", ago(made)),
-        _ => some_of(row.distinct_users().map(|user| format!("{} ({})", user.name, short(&user.id))).collect()),
+        _ => some_of(
+            row.distinct_users()
+                .map(|user| format!("{} ({})", user.name, short(&user.id)))
+                .collect(),
+        ),
     }
 }
 
@@ -89,33 +142,69 @@ fn some_of(items: Vec<String>) -> String {
     match items.len() {
         0 => "-".into(),
         1..=MAX_LISTED => items.join(", "),
-        count => format!("{}, and {} more", items[..MAX_LISTED].join(", "), count - MAX_LISTED),
+        count => format!(
+            "{}, and {} more",
+            items[..MAX_LISTED].join(", "),
+            count - MAX_LISTED
+        ),
     }
 }
 
 /// The copies of a duplicate have the same message, which is given once.
 pub fn problems(rows: &[Row]) -> impl Iterator<Item = String> {
     let lines = rows.iter().flat_map(|row| {
-        row.problems.iter().map(|problem| format!("{}: {}: {}", row.volume_name, problem.code.name(), problem.message))
+        row.problems.iter().map(|problem| {
+            format!(
+                "{}: {}: {}",
+                row.volume_name,
+                problem.code.name(),
+                problem.message
+            )
+        })
     });
     let mut seen = HashSet::new();
     lines.filter(move |line| seen.insert(line.clone()))
 }
 
 pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
-    let hints = map.volumes.iter().filter_map(|row| Some(format!("hint: {}", row.hint.as_ref()?)));
+    let hints = map
+        .volumes
+        .iter()
+        .filter_map(|row| Some(format!("hint: {}", row.hint.as_ref()?)));
     let mut kept: Vec<String> = map
         .volumes
         .iter()
-        .filter_map(|row| Some(format!("kept: {}: {}", row.volume_name, row.kept_because.as_ref()?)))
+        .filter_map(|row| {
+            Some(format!(
+                "kept: {}: {}",
+                row.volume_name,
+                row.kept_because.as_ref()?
+            ))
+        })
         .collect();
     kept.dedup();
-    let rows_with_problems = if with_problems { map.volumes.as_slice() } else { &[] };
+    let rows_with_problems = if with_problems {
+        map.volumes.as_slice()
+    } else {
+        &[]
+    };
     let problems = problems(rows_with_problems).map(|problem| format!("problem: {problem}"));
-    let hidden = map.volumes.iter().any(|row| map.may_have_hidden_user(row)).then(|| format!("* {HIDDEN_NAMESPACES}"));
-    let lines: String =
-        hints.chain(kept).chain(problems).chain(hidden).map(|line| format!("{}\n", printable(&line))).collect();
-    if lines.is_empty() { lines } else { format!("\n{lines}") }
+    let hidden = map
+        .volumes
+        .iter()
+        .any(|row| map.may_have_hidden_user(row))
+        .then(|| format!("* {HIDDEN_NAMESPACES}"));
+    let lines: String = hints
+        .chain(kept)
+        .chain(problems)
+        .chain(hidden)
+        .map(|line| format!("{}\n", printable(&line)))
+        .collect();
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\n{lines}")
+    }
 }
 
 pub fn details(row: &Row) -> String {
@@ -127,33 +216,73 @@ pub fn details(row: &Row) -> String {
     facts.extend(row.host_path.clone().map(|path| ("Host path", path)));
     facts.extend(row.name.clone().map(|name| ("Name", name.into())));
     facts.extend(row.created_at.map(|time| ("Made", time.to_string())));
-    facts.extend(row.capacity_bytes.map(|bytes| ("Capacity", indicatif::BinaryBytes(bytes).to_string())));
+    facts.extend(
+        row.capacity_bytes
+            .map(|bytes| ("Capacity", indicatif::BinaryBytes(bytes).to_string())),
+    );
     if let Some(csi) = &row.csi {
         facts.push(("Plugin", csi.plugin_id.clone()));
         facts.push(("External ID", csi.external_id.clone()));
         facts.push(("Schedulable", csi.schedulable.to_string()));
-        facts.extend(csi.context.iter().map(|(key, value)| ("Context", format!("{key} = {value}"))));
+        facts.extend(
+            csi.context
+                .iter()
+                .map(|(key, value)| ("Context", format!("{key} = {value}"))),
+        );
     }
     for user in &row.allocations {
-        facts.push(("Used by", format!("{} ({}, {}) as {}", user.name, user.id, user.client_status, user.alias)));
+        facts.push((
+            "Used by",
+            format!(
+                "{} ({}, {}) as {}",
+                user.name, user.id, user.client_status, user.alias
+            ),
+        ));
         for mount in &user.mounts {
-            let access = if mount.read_only { "read-only" } else { "read-write" };
-            facts.push(("  Mount", format!("{} in task {}, {access}", mount.destination, mount.task)));
+            let access = if mount.read_only {
+                "read-only"
+            } else {
+                "read-write"
+            };
+            facts.push((
+                "  Mount",
+                format!("{} in task {}, {access}", mount.destination, mount.task),
+            ));
         }
     }
-    facts.extend(
-        row.wanted_by.iter().map(|want| {
-            ("Wanted by", format!("job {}, group {}, in {}", want.job_id, want.task_group, want.namespace))
-        }),
-    );
-
-    facts.extend(row.last_user.iter().map(|user| {
-        ("Last user", format!("{} ({}, {}) until {}", user.name, user.id, user.client_status, user.ended_at))
+    facts.extend(row.wanted_by.iter().map(|want| {
+        (
+            "Wanted by",
+            format!(
+                "job {}, group {}, in {}",
+                want.job_id, want.task_group, want.namespace
+            ),
+        )
     }));
 
-    let namespace = row.namespace.as_ref().map_or(String::new(), |namespace| format!(" in {namespace}"));
-    let lines: String = facts.iter().map(|(label, value)| format!("  {label:<12} {}\n", printable(value))).collect();
-    format!("\n{}{}\n{lines}", printable(&row.volume_name), printable(&namespace))
+    facts.extend(row.last_user.iter().map(|user| {
+        (
+            "Last user",
+            format!(
+                "{} ({}, {}) until {}",
+                user.name, user.id, user.client_status, user.ended_at
+            ),
+        )
+    }));
+
+    let namespace = row
+        .namespace
+        .as_ref()
+        .map_or(String::new(), |namespace| format!(" in {namespace}"));
+    let lines: String = facts
+        .iter()
+        .map(|(label, value)| format!("  {label:<12} {}\n", printable(value)))
+        .collect();
+    format!(
+        "\n{}{}\n{lines}",
+        printable(&row.volume_name),
+        printable(&namespace)
+    )
 }
 
 #[cfg(test)]
@@ -169,8 +298,14 @@ mod tests {
             verdict,
             ..Row::default()
         };
-        let volumes = vec![row("数据[2]", Verdict::UNKNOWN), row("a\x1b[2J", Verdict::IN_USE)];
-        let rows = VolumeMap { volumes, ..VolumeMap::default() };
+        let volumes = vec![
+            row("数据[2]", Verdict::UNKNOWN),
+            row("a\x1b[2J", Verdict::IN_USE),
+        ];
+        let rows = VolumeMap {
+            volumes,
+            ..VolumeMap::default()
+        };
         let expected = "\
 NAMESPACE  VOLUME      TYPE  NODE  STATUS   USED BY  WANTED BY
 default    数据[2]     csi   -     unknown  -        -

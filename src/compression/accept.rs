@@ -14,12 +14,17 @@ pub struct Accepted {
 
 impl Accepted {
     pub fn of(headers: &HeaderMap) -> Self {
-        let gzip = weight(headers, "gzip").or_else(|| weight(headers, "*")).unwrap_or(0.0);
+        let gzip = weight(headers, "gzip")
+            .or_else(|| weight(headers, "*"))
+            .unwrap_or(0.0);
         // It has to be named, because many clients that send `*` cannot read it.
         let zstd = weight(headers, "zstd").unwrap_or(0.0);
         let plain = weight(headers, "identity").unwrap_or(0.0);
         let is_wanted = |weight: f32| weight > 0.0 && weight >= plain;
-        Self { gzip: is_wanted(gzip), zstd: is_wanted(zstd) && zstd >= gzip }
+        Self {
+            gzip: is_wanted(gzip),
+            zstd: is_wanted(zstd) && zstd >= gzip,
+        }
     }
 }
 
@@ -39,14 +44,47 @@ mod tests {
 
     #[test]
     fn names_the_wildcard_and_weights_decide() {
-        let neither = ["", "deflate", "identity", "gzip;q=0", "*, gzip;q=0.000", "gzipped", "zstd;q=0", "zstd;q=x"];
-        let gzip_alone = ["gzip", "deflate, GZIP", "br;q=1, gzip ; q=0.5", "*", "zstd;q=0.5, gzip", "zstd;q=0, *"];
+        let neither = [
+            "",
+            "deflate",
+            "identity",
+            "gzip;q=0",
+            "*, gzip;q=0.000",
+            "gzipped",
+            "zstd;q=0",
+            "zstd;q=x",
+        ];
+        let gzip_alone = [
+            "gzip",
+            "deflate, GZIP",
+            "br;q=1, gzip ; q=0.5",
+            "*",
+            "zstd;q=0.5, gzip",
+            "zstd;q=0, *",
+        ];
         for (values, gzip, zstd) in [
             (neither.as_slice(), false, false),
             (&["zstd;q=0.5, gzip;q=0.3, identity"], false, false),
             (&gzip_alone, true, false),
-            (&["zstd", "ZSTD; Q=0.1", "gzip;q=0, zstd", "identity;q=0, zstd"], false, true),
-            (&["gzip, deflate, br, zstd", "gzip;q=0.8, zstd;q=0.9", "zstd, *;q=0.1"], true, true),
+            (
+                &[
+                    "zstd",
+                    "ZSTD; Q=0.1",
+                    "gzip;q=0, zstd",
+                    "identity;q=0, zstd",
+                ],
+                false,
+                true,
+            ),
+            (
+                &[
+                    "gzip, deflate, br, zstd",
+                    "gzip;q=0.8, zstd;q=0.9",
+                    "zstd, *;q=0.1",
+                ],
+                true,
+                true,
+            ),
         ] {
             for value in values {
                 let headers = HeaderMap::from_iter([(ACCEPT_ENCODING, value.parse().unwrap())]);

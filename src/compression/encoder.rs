@@ -17,8 +17,9 @@ use crate::{
 const GZIP_LEVEL: u32 = 2;
 /// On Nomad's lists, even the fastest of the usual levels is smaller than Nomad's gzip.
 const ZSTD_LEVEL: i32 = 1;
-/// A window of 256 KiB and a small hash table keep an encoder within [`ZSTD_ENCODER`]. Nomad's lists
-/// come out no larger than with the level's own settings, and a fifth larger with half this window.
+/// A window of 256 KiB and a small hash table keep an encoder within [`ZSTD_ENCODER`]. Nomad's
+/// lists come out no larger than with the level's own settings, and a fifth larger with half this
+/// window.
 const ZSTD_SETTINGS: [CParameter; 2] = [CParameter::WindowLog(18), CParameter::HashLog(12)];
 
 pub enum Codec {
@@ -32,7 +33,9 @@ impl Codec {
     /// another encoder, so that nobody has to wait for one.
     pub fn choose(accepted: Accepted, caller: CallerId) -> Option<Self> {
         if accepted.zstd
-            && let Some(permit) = MEMORY.encoders.try_acquire(PermitRequest::of(ZSTD_ENCODER, caller))
+            && let Some(permit) = MEMORY
+                .encoders
+                .try_acquire(PermitRequest::of(ZSTD_ENCODER, caller))
         {
             return Some(Self::Zstd(permit));
         }
@@ -51,19 +54,28 @@ impl Codec {
 /// Collects its output in memory.
 pub enum Encoder {
     Gzip(GzEncoder<Vec<u8>>),
-    Zstd { encoder: zstd::Encoder<'static, Vec<u8>>, _permit: Permit },
+    Zstd {
+        encoder: zstd::Encoder<'static, Vec<u8>>,
+        _permit: Permit,
+    },
 }
 
 impl Encoder {
     pub fn new(codec: Codec) -> io::Result<Self> {
         match codec {
-            Codec::Gzip => Ok(Self::Gzip(GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL)))),
+            Codec::Gzip => Ok(Self::Gzip(GzEncoder::new(
+                Vec::new(),
+                Compression::new(GZIP_LEVEL),
+            ))),
             Codec::Zstd(permit) => {
                 let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
                 for setting in ZSTD_SETTINGS {
                     encoder.set_parameter(setting)?;
                 }
-                Ok(Self::Zstd { encoder, _permit: permit })
+                Ok(Self::Zstd {
+                    encoder,
+                    _permit: permit,
+                })
             }
         }
     }
@@ -110,13 +122,24 @@ mod tests {
     #[test]
     fn a_zstd_encoder_takes_no_more_than_is_counted_for_it() {
         let mut context = CCtx::create();
-        context.set_parameter(CParameter::CompressionLevel(ZSTD_LEVEL)).unwrap();
+        context
+            .set_parameter(CParameter::CompressionLevel(ZSTD_LEVEL))
+            .unwrap();
         for setting in ZSTD_SETTINGS {
             context.set_parameter(setting).unwrap();
         }
         let input = vec![b'x'; 4 << 20];
         let mut output = vec![0; 1 << 20];
-        context.compress_stream(&mut OutBuffer::around(&mut output[..]), &mut InBuffer::around(&input)).unwrap();
-        assert!((ZSTD_ENCODER / 2..=ZSTD_ENCODER).contains(&context.sizeof()), "{}", context.sizeof());
+        context
+            .compress_stream(
+                &mut OutBuffer::around(&mut output[..]),
+                &mut InBuffer::around(&input),
+            )
+            .unwrap();
+        assert!(
+            (ZSTD_ENCODER / 2..=ZSTD_ENCODER).contains(&context.sizeof()),
+            "{}",
+            context.sizeof()
+        );
     }
 }

@@ -33,7 +33,10 @@ struct Inflater {
 
 impl Inflater {
     fn new(input: Bytes) -> Self {
-        Self { member: None, input }
+        Self {
+            member: None,
+            input,
+        }
     }
 
     /// Empty when it needs more input.
@@ -54,7 +57,10 @@ impl Inflater {
 
     fn end(&self) -> io::Result<()> {
         match self.member {
-            Some(_) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the gzip data ends early")),
+            Some(_) => Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "the gzip data ends early",
+            )),
             None => Ok(()),
         }
     }
@@ -66,7 +72,10 @@ struct Inflating {
 }
 
 pub fn inflate(source: Body) -> Body {
-    Body::new(Inflating { source, inflater: Inflater::new(Bytes::new()) })
+    Body::new(Inflating {
+        source,
+        inflater: Inflater::new(Bytes::new()),
+    })
 }
 
 impl HttpBody for Inflating {
@@ -105,7 +114,9 @@ pub async fn check_start(mut source: Body) -> (Body, bool) {
     let start = Bytes::from(start);
     let mut inflater = Inflater::new(start.slice(..start.len().min(TRIAL)));
     let is_last = |step: &io::Result<Bytes>| step.as_ref().map_or(true, Bytes::is_empty);
-    let trial = std::iter::repeat_with(|| inflater.step()).take(TRIAL_STEPS).find(is_last);
+    let trial = std::iter::repeat_with(|| inflater.step())
+        .take(TRIAL_STEPS)
+        .find(is_last);
     let is_valid = match trial {
         Some(Err(_)) => false,
         Some(Ok(_)) if ended => !start.is_empty() && inflater.end().is_ok(),

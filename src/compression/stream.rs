@@ -26,7 +26,12 @@ struct Compressing {
 
 /// Flushes whenever the source pauses, so that compression never holds anything back.
 pub fn compress(source: Body, codec: Codec) -> Body {
-    let mut body = Compressing { source, encoder: None, is_flushed: true, failure: None };
+    let mut body = Compressing {
+        source,
+        encoder: None,
+        is_flushed: true,
+        failure: None,
+    };
     match Encoder::new(codec) {
         Ok(encoder) => body.encoder = Some(encoder),
         Err(error) => body.failure = Some(error),
@@ -72,8 +77,13 @@ impl HttpBody for Compressing {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Some(encoder) = self.encoder.take() else { return Poll::Ready(self.failure.take().map(Err)) };
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(encoder) = self.encoder.take() else {
+            return Poll::Ready(self.failure.take().map(Err));
+        };
         let output = self.step(encoder, cx)?;
         if output.is_empty() && self.encoder.is_some() {
             return Poll::Pending;

@@ -72,31 +72,64 @@ impl Ledger {
 
     fn room(&self, usage: Use) -> usize {
         let mut taken_or_reserved = self.used[usage];
-        for (other, rule) in self.rules.iter().enumerate().filter(|(other, _)| *other != usage) {
+        for (other, rule) in self
+            .rules
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != usage)
+        {
             taken_or_reserved += self.used[other].max(rule.reserved);
         }
         let rule = &self.rules[usage];
-        self.capacity.saturating_sub(taken_or_reserved).min(rule.limit.saturating_sub(self.used(rule.counted)))
+        self.capacity
+            .saturating_sub(taken_or_reserved)
+            .min(rule.limit.saturating_sub(self.used(rule.counted)))
     }
 
     /// A request that fits may be granted at once. It jumps no queue, because all that is free has
     /// already been offered to those who wait.
-    pub fn fits(&self, PermitRequest { usage, caller, amount }: PermitRequest) -> bool {
-        let Some(left) = self.room(usage).checked_sub(amount) else { return false };
+    pub fn fits(
+        &self,
+        PermitRequest {
+            usage,
+            caller,
+            amount,
+        }: PermitRequest,
+    ) -> bool {
+        let Some(left) = self.room(usage).checked_sub(amount) else {
+            return false;
+        };
         let rule = &self.rules[usage];
         let share = rule.max_held_per_free.saturating_mul(left + 1);
         let is_within_share = |held: &Amounts| sum(held, rule.counted) + amount <= share;
         // Usually all callers together are within one share, which saves looking this one up.
         is_within_share(&self.used)
-            || self.by_caller.get(&caller).is_none_or(|held| held[usage] < rule.allowance || is_within_share(held))
+            || self
+                .by_caller
+                .get(&caller)
+                .is_none_or(|held| held[usage] < rule.allowance || is_within_share(held))
     }
 
-    pub fn grant(&mut self, PermitRequest { usage, caller, amount }: PermitRequest) {
+    pub fn grant(
+        &mut self,
+        PermitRequest {
+            usage,
+            caller,
+            amount,
+        }: PermitRequest,
+    ) {
         self.used[usage] += amount;
         self.by_caller.entry(caller).or_default()[usage] += amount;
     }
 
-    pub fn release(&mut self, PermitRequest { usage, caller, amount }: PermitRequest) {
+    pub fn release(
+        &mut self,
+        PermitRequest {
+            usage,
+            caller,
+            amount,
+        }: PermitRequest,
+    ) {
         self.used[usage] -= amount;
         if let Entry::Occupied(mut held) = self.by_caller.entry(caller) {
             held.get_mut()[usage] -= amount;
@@ -123,11 +156,24 @@ impl Ledger {
             if queue.is_empty() || self.room(usage) == 0 {
                 return None;
             }
-            Some((usage, queue.find(|caller, amount| self.fits(PermitRequest { usage, caller, amount }))?))
+            Some((
+                usage,
+                queue.find(|caller, amount| {
+                    self.fits(PermitRequest {
+                        usage,
+                        caller,
+                        amount,
+                    })
+                })?,
+            ))
         })?;
         let (caller, ticket, amount) = self.queues[usage].serve(position)?;
         self.next_use = (usage + 1) % self.rules.len();
-        let request = PermitRequest { usage, caller, amount };
+        let request = PermitRequest {
+            usage,
+            caller,
+            amount,
+        };
         self.grant(request);
         Some((ticket, request))
     }

@@ -46,16 +46,28 @@ pub struct Permit {
 
 impl Rule {
     /// For a limiter that has only one use.
-    pub const SINGLE_USE: Self =
-        Self { counted: &[0], limit: usize::MAX, reserved: 0, max_held_per_free: USUAL_HELD_PER_FREE, allowance: 1 };
+    pub const SINGLE_USE: Self = Self {
+        counted: &[0],
+        limit: usize::MAX,
+        reserved: 0,
+        max_held_per_free: USUAL_HELD_PER_FREE,
+        allowance: 1,
+    };
     /// The same, where one caller may take all.
-    pub const SINGLE_USE_WITHOUT_SHARES: Self = Self { allowance: usize::MAX, ..Self::SINGLE_USE };
+    pub const SINGLE_USE_WITHOUT_SHARES: Self = Self {
+        allowance: usize::MAX,
+        ..Self::SINGLE_USE
+    };
 }
 
 impl PermitRequest {
     /// For a limiter that has only one use.
     pub fn of(amount: usize, caller: CallerId) -> Self {
-        Self { usage: 0, caller, amount }
+        Self {
+            usage: 0,
+            caller,
+            amount,
+        }
     }
 }
 
@@ -77,9 +89,20 @@ impl State {
 }
 
 impl Limiter {
-    pub fn new<const USES: usize>(capacity: usize, rules: [Rule; USES], shortage: &'static str) -> Arc<Self> {
-        let state = State { ledger: Ledger::new(capacity, rules), waiters: HashMap::new(), last_ticket: 0 };
-        Arc::new(Self { state: Mutex::new(state), shortage })
+    pub fn new<const USES: usize>(
+        capacity: usize,
+        rules: [Rule; USES],
+        shortage: &'static str,
+    ) -> Arc<Self> {
+        let state = State {
+            ledger: Ledger::new(capacity, rules),
+            waiters: HashMap::new(),
+            last_ticket: 0,
+        };
+        Arc::new(Self {
+            state: Mutex::new(state),
+            shortage,
+        })
     }
 
     pub fn used(&self, uses: &[Use]) -> usize {
@@ -101,7 +124,10 @@ impl Limiter {
             return None;
         }
         ledger.grant(request);
-        Some(Permit { limiter: self.clone(), request })
+        Some(Permit {
+            limiter: self.clone(),
+            request,
+        })
     }
 
     /// Queues for 30 seconds at most.
@@ -111,10 +137,15 @@ impl Limiter {
         }
         let _queued = GaugeGuard::new(&METRICS.queued);
         // Boxed, so that the many requests that never queue stay small.
-        Box::pin(tokio::time::timeout(QUEUE_TIMEOUT, self.wait(request))).await.map_err(|_| {
-            METRICS.queue_timeouts.inc();
-            Error::QueueTimeout { seconds: QUEUE_TIMEOUT.as_secs(), shortage: self.shortage }
-        })
+        Box::pin(tokio::time::timeout(QUEUE_TIMEOUT, self.wait(request)))
+            .await
+            .map_err(|_| {
+                METRICS.queue_timeouts.inc();
+                Error::QueueTimeout {
+                    seconds: QUEUE_TIMEOUT.as_secs(),
+                    shortage: self.shortage,
+                }
+            })
     }
 
     /// Queues without a timeout. It is for a blocking query, which has a deadline of its own.
@@ -127,12 +158,19 @@ impl Limiter {
             state.waiters.insert(ticket, sender);
             state.ledger.join(request, ticket);
             state.serve();
-            Waiter { limiter: self, request, ticket: Some(ticket) }
+            Waiter {
+                limiter: self,
+                request,
+                ticket: Some(ticket),
+            }
         };
         // This cannot fail: the sender is removed only to be used, or when `waiter` is dropped.
         _ = served.await;
         waiter.ticket = None;
-        Permit { limiter: self.clone(), request }
+        Permit {
+            limiter: self.clone(),
+            request,
+        }
     }
 }
 
@@ -168,10 +206,20 @@ impl Permit {
 
     /// Changes its amount whether that fits or not, for memory that is in use already.
     pub fn resize(&mut self, amount: usize) {
-        self.exchange(PermitRequest { amount, ..self.request }, |_| true);
+        self.exchange(
+            PermitRequest {
+                amount,
+                ..self.request
+            },
+            |_| true,
+        );
     }
 
-    fn exchange(&mut self, request: PermitRequest, is_allowed: impl FnOnce(&Ledger) -> bool) -> bool {
+    fn exchange(
+        &mut self,
+        request: PermitRequest,
+        is_allowed: impl FnOnce(&Ledger) -> bool,
+    ) -> bool {
         let mut state = self.limiter.state.lock();
         state.ledger.release(self.request);
         let is_allowed = is_allowed(&state.ledger);

@@ -9,7 +9,8 @@ pub type Ticket = u64;
 
 #[derive(Default)]
 pub struct Queue {
-    /// Whoever was served last is at the back. One whose tickets were all withdrawn may still be here.
+    /// Whoever was served last is at the back. One whose tickets were all withdrawn may still be
+    /// here.
     callers: VecDeque<CallerId>,
     /// How much each ticket asks for.
     tickets: HashMap<CallerId, BTreeMap<Ticket, usize>>,
@@ -31,13 +32,19 @@ impl Queue {
     }
 
     pub fn withdraw(&mut self, caller: CallerId, ticket: Ticket) {
-        if self.tickets.get_mut(&caller).and_then(|tickets| tickets.remove(&ticket)).is_some() {
+        if self
+            .tickets
+            .get_mut(&caller)
+            .and_then(|tickets| tickets.remove(&ticket))
+            .is_some()
+        {
             self.length -= 1;
         }
         // Callers are removed in batches, so that a crowd which leaves costs linear time.
         if self.callers.len() > 2 * self.length {
             self.tickets.retain(|_, tickets| !tickets.is_empty());
-            self.callers.retain(|caller| self.tickets.contains_key(caller));
+            self.callers
+                .retain(|caller| self.tickets.contains_key(caller));
         }
     }
 

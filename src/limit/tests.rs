@@ -11,8 +11,20 @@ const ALL: &[Use] = &[0, 1, 2];
 
 /// Two uses with a reserve, and one with a limit.
 fn ledger(capacity: usize) -> Ledger {
-    let rule = |counted, limit, reserved| Rule { counted, limit, reserved, ..Rule::SINGLE_USE };
-    Ledger::new(capacity, [rule(&[0], capacity, 1), rule(&[1, 2], capacity, 1), rule(&[2], capacity / 2, 0)])
+    let rule = |counted, limit, reserved| Rule {
+        counted,
+        limit,
+        reserved,
+        ..Rule::SINGLE_USE
+    };
+    Ledger::new(
+        capacity,
+        [
+            rule(&[0], capacity, 1),
+            rule(&[1, 2], capacity, 1),
+            rule(&[2], capacity / 2, 0),
+        ],
+    )
 }
 
 #[derive(Clone, Debug)]
@@ -41,8 +53,13 @@ struct World {
 
 impl World {
     fn after(capacity: usize, events: &[Event]) -> Self {
-        let mut world =
-            Self { capacity, ledger: ledger(capacity), tickets: 0, waiting: BTreeMap::new(), held: Vec::new() };
+        let mut world = Self {
+            capacity,
+            ledger: ledger(capacity),
+            tickets: 0,
+            waiting: BTreeMap::new(),
+            held: Vec::new(),
+        };
         events.iter().for_each(|event| world.apply(event));
         world
     }
@@ -51,7 +68,14 @@ impl World {
         match *event {
             Event::Ask(usage, caller) => {
                 self.tickets += 1;
-                self.waiting.insert(self.tickets, PermitRequest { usage, caller, amount: 1 });
+                self.waiting.insert(
+                    self.tickets,
+                    PermitRequest {
+                        usage,
+                        caller,
+                        amount: 1,
+                    },
+                );
                 self.ledger.join(self.waiting[&self.tickets], self.tickets);
             }
             Event::Release(any) if !self.held.is_empty() => {
@@ -59,12 +83,17 @@ impl World {
             }
             Event::Leave(any) if !self.waiting.is_empty() => {
                 let ticket = *self.waiting.keys().nth(any % self.waiting.len()).unwrap();
-                self.ledger.withdraw(self.waiting.remove(&ticket).unwrap(), ticket);
+                self.ledger
+                    .withdraw(self.waiting.remove(&ticket).unwrap(), ticket);
             }
             _ => {}
         }
         while let Some((ticket, request)) = self.ledger.serve_next() {
-            assert_eq!(self.waiting.remove(&ticket), Some(request), "it was served twice, or after it left");
+            assert_eq!(
+                self.waiting.remove(&ticket),
+                Some(request),
+                "it was served twice, or after it left"
+            );
             self.held.push(request);
         }
         assert_eq!(self.ledger.used(ALL), self.held.len());
@@ -72,7 +101,11 @@ impl World {
         for reserved in [0, 1] {
             assert!(
                 self.ledger.used(&[reserved]) > 0
-                    || self.ledger.fits(PermitRequest { usage: reserved, caller: 0, amount: 1 })
+                    || self.ledger.fits(PermitRequest {
+                        usage: reserved,
+                        caller: 0,
+                        amount: 1
+                    })
             );
         }
     }
@@ -106,12 +139,23 @@ proptest! {
 
 #[test]
 fn a_share_is_measured_in_amounts() {
-    let limiter = Limiter::new(100, [Rule { max_held_per_free: 1, ..Rule::SINGLE_USE }], "");
+    let limiter = Limiter::new(
+        100,
+        [Rule {
+            max_held_per_free: 1,
+            ..Rule::SINGLE_USE
+        }],
+        "",
+    );
     let mut first = limiter.try_acquire(PermitRequest::of(60, 1)).unwrap();
-    assert!(!limiter.has_room(PermitRequest::of(10, 1)) && limiter.has_room(PermitRequest::of(40, 2)));
+    assert!(
+        !limiter.has_room(PermitRequest::of(10, 1)) && limiter.has_room(PermitRequest::of(40, 2))
+    );
     assert!(!first.try_change(PermitRequest::of(101, 1)) && limiter.total() == 60);
     first.resize(10);
-    assert!(limiter.has_room(PermitRequest::of(40, 1)) && !limiter.has_room(PermitRequest::of(41, 1)));
+    assert!(
+        limiter.has_room(PermitRequest::of(40, 1)) && !limiter.has_room(PermitRequest::of(41, 1))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -119,8 +163,15 @@ async fn a_claim_queues_for_thirty_seconds_and_leaves_no_trace() {
     let limiter = Limiter::new(1, [Rule::SINGLE_USE], "");
     let taken = limiter.acquire(PermitRequest::of(1, 0)).await.unwrap();
     let start = Instant::now();
-    let error = limiter.acquire(PermitRequest::of(1, 1)).await.err().unwrap();
-    assert_eq!((error.status().as_u16(), start.elapsed().as_secs()), (503, 30));
+    let error = limiter
+        .acquire(PermitRequest::of(1, 1))
+        .await
+        .err()
+        .unwrap();
+    assert_eq!(
+        (error.status().as_u16(), start.elapsed().as_secs()),
+        (503, 30)
+    );
 
     let mut served_too_late = Box::pin(limiter.wait(PermitRequest::of(1, 2)));
     assert!(futures_util::poll!(&mut served_too_late).is_pending());

@@ -44,27 +44,51 @@ pub struct LookupCache {
 
 impl LookupCache {
     pub fn new() -> Self {
-        Self { proofs: Cache::new(PROOF_BYTES), groups: Interner::new(GROUP_BYTES) }
+        Self {
+            proofs: Cache::new(PROOF_BYTES),
+            groups: Interner::new(GROUP_BYTES),
+        }
     }
 
-    pub fn sample_for(&self, scope: Scope, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Sample> {
+    pub fn sample_for(
+        &self,
+        scope: Scope,
+        stub: &Stub<impl AsRef<str>>,
+        now: Instant,
+    ) -> Option<Sample> {
         let proofs = self.proofs.get(&Key(scope, stub.family()), now)?;
-        let proof = proofs.iter().find(|proof| proof.covers.contains(&stub.create_index))?;
-        Some(Sample { covers: proof.covers.clone(), groups: proof.groups.upgrade()? })
+        let proof = proofs
+            .iter()
+            .find(|proof| proof.covers.contains(&stub.create_index))?;
+        Some(Sample {
+            covers: proof.covers.clone(),
+            groups: proof.groups.upgrade()?,
+        })
     }
 
     pub fn learn(&self, scope: Scope, family: Family<&str>, sample: &Sample) {
         let groups = self.groups.intern(&sample.groups, sample.weight());
-        let mut proofs = vec![Proof { covers: sample.covers.clone(), groups }];
+        let mut proofs = vec![Proof {
+            covers: sample.covers.clone(),
+            groups,
+        }];
         if let Some(known) = self.proofs.get(&Key(scope, family), Instant::now()) {
             // A younger sibling with the same job covers all that an older one did.
             let is_covered = |proof: &Proof| {
-                sample.covers.contains(proof.covers.start()) && sample.covers.contains(proof.covers.end())
+                sample.covers.contains(proof.covers.start())
+                    && sample.covers.contains(proof.covers.end())
             };
-            proofs.extend(known.iter().filter(|proof| !is_covered(proof)).take(MAX_PROOFS - 1).cloned());
+            proofs.extend(
+                known
+                    .iter()
+                    .filter(|proof| !is_covered(proof))
+                    .take(MAX_PROOFS - 1)
+                    .cloned(),
+            );
         }
         let bytes = family.weight() + size_of_val(&proofs[..]);
-        self.proofs.insert(Key(scope, family.owned()), proofs.into(), bytes);
+        self.proofs
+            .insert(Key(scope, family.owned()), proofs.into(), bytes);
     }
 
     pub fn drop_expired(&self) {

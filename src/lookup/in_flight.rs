@@ -48,14 +48,24 @@ impl InFlight {
         if let Some((fetch, progress)) = in_flight.get(&key)
             && let Some(fetch) = fetch.upgrade().filter(|fetch| fetch.peek().is_none())
         {
-            return PendingLookup { fetch, progress: progress.clone(), is_at_nomad: false, is_joined: true };
+            return PendingLookup {
+                fetch,
+                progress: progress.clone(),
+                is_at_nomad: false,
+                is_joined: true,
+            };
         }
         if in_flight.len() == in_flight.capacity() {
             // Before the map grows, finished lookups are removed. Their progress channel is closed.
             in_flight.retain(|_, (_, progress)| progress.has_changed().is_ok());
         }
         let pending = PendingLookup::start(client, stub);
-        in_flight.extend(pending.fetch.downgrade().map(|fetch| (key, (fetch, pending.progress.clone()))));
+        in_flight.extend(
+            pending
+                .fetch
+                .downgrade()
+                .map(|fetch| (key, (fetch, pending.progress.clone()))),
+        );
         pending
     }
 }
@@ -67,9 +77,20 @@ impl PendingLookup {
             Revision::AllocModifyIndex(_) => Some(stub.create_index),
             Revision::JobVersion(_) => None,
         };
-        let fetch = fetch(client.clone(), stub.id.clone(), stub.namespace.clone(), announced_at, report);
+        let fetch = fetch(
+            client.clone(),
+            stub.id.clone(),
+            stub.namespace.clone(),
+            announced_at,
+            report,
+        );
         let fetch = fetch.instrument(tracing::debug_span!("lookup", allocation = stub.id));
-        Self { fetch: fetch.boxed().shared(), progress, is_at_nomad: false, is_joined: false }
+        Self {
+            fetch: fetch.boxed().shared(),
+            progress,
+            is_at_nomad: false,
+            is_joined: false,
+        }
     }
 
     /// Waits for its end, or until it starts or ceases to wait for Nomad.
@@ -96,10 +117,15 @@ async fn fetch(
     let path = format!("allocation/{}", escape(&id));
     METRICS.lookups.inc();
     let report = |is_at_nomad| _ = progress.send_replace(is_at_nomad);
-    let read = client.look_up::<Allocation>(&path, &[("namespace", &namespace)], announced_at, &report).await;
-    let allocation = read.inspect_err(|error| tracing::debug!(cause = error.cause("read-job"), "a lookup failed"))?;
+    let read = client
+        .look_up::<Allocation>(&path, &[("namespace", &namespace)], announced_at, &report)
+        .await;
+    let allocation = read
+        .inspect_err(|error| tracing::debug!(cause = error.cause("read-job"), "a lookup failed"))?;
     if allocation.id != id {
-        return Err(Error::BadAnswer(format!("/v1/{path} answered with another allocation")).into());
+        return Err(
+            Error::BadAnswer(format!("/v1/{path} answered with another allocation")).into(),
+        );
     }
     tracing::debug!("looked up");
     Ok(Arc::new(allocation))

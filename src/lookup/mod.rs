@@ -1,4 +1,5 @@
-//! From a stub to its volumes. [`Lookups`] is what all responses share, and [`Session`] one response's part.
+//! From a stub to its volumes. [`Lookups`] is what all responses share, and [`Session`] one
+//! response's part.
 
 mod cache;
 mod in_flight;
@@ -44,7 +45,11 @@ impl Lookups {
         for cause in NullCause::VARIANTS {
             METRICS.count_nulls(cause, 0);
         }
-        Arc::new(Self { cache: LookupCache::new(), in_flight: InFlight::default(), callers: Cache::new(CALLERS_BYTES) })
+        Arc::new(Self {
+            cache: LookupCache::new(),
+            in_flight: InFlight::default(),
+            callers: Cache::new(CALLERS_BYTES),
+        })
     }
 
     /// True once for each set of credentials, and again when its entries in the cache have expired.

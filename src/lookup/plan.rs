@@ -40,8 +40,15 @@ pub async fn job_versions(client: &Client, stubs: &[Stub]) -> HashMap<String, u6
         for (evaluation, namespace) in sizes.into_keys() {
             METRICS.lookups.inc();
             let path = format!("evaluation/{}/allocations", escape(evaluation));
-            let listed = client.look_up::<Vec<Listed>>(&path, &[("namespace", namespace)], None, &|_| {}).await;
-            versions.extend(listed.into_iter().flatten().map(|entry| (entry.id, entry.job_version)));
+            let listed = client
+                .look_up::<Vec<Listed>>(&path, &[("namespace", namespace)], None, &|_| {})
+                .await;
+            versions.extend(
+                listed
+                    .into_iter()
+                    .flatten()
+                    .map(|entry| (entry.id, entry.job_version)),
+            );
         }
     };
     let _ = tokio::time::timeout(TIMEOUT, reading).await;

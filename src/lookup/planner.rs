@@ -1,4 +1,5 @@
-//! Chooses which stub to look up next, and says when to give up. Pure: events go in, with their time.
+//! Chooses which stub to look up next, and says when to give up. Pure: events go in, with their
+//! time.
 //!
 //! The stubs of one job version are a family. Its youngest is looked up first, because that one's
 //! job also serves all the older ones.
@@ -50,13 +51,30 @@ pub struct Planner {
 
 impl Planner {
     /// Each family is in the order of its members' age, oldest first.
-    pub fn new(families: Vec<Vec<Member>>, timeout: Duration, stalled: Duration, now: Instant) -> Self {
+    pub fn new(
+        families: Vec<Vec<Member>>,
+        timeout: Duration,
+        stalled: Duration,
+        now: Instant,
+    ) -> Self {
         let queue = (0..families.len()).collect();
         let families = families
             .into_iter()
-            .map(|untried| FamilyState { untried, is_queued: true, ..FamilyState::default() })
+            .map(|untried| FamilyState {
+                untried,
+                is_queued: true,
+                ..FamilyState::default()
+            })
             .collect();
-        Self { families, queue, running: 0, at_nomad: 0, timeout, stalled, since: now }
+        Self {
+            families,
+            queue,
+            running: 0,
+            at_nomad: 0,
+            timeout,
+            stalled,
+            since: now,
+        }
     }
 
     /// The next lookup to start, if one may start now.
@@ -69,7 +87,10 @@ impl Planner {
                 family.running += 1;
                 self.running += 1;
                 self.enqueue(position);
-                return Some(Lookup { member, family: position });
+                return Some(Lookup {
+                    member,
+                    family: position,
+                });
             }
         }
         None
@@ -77,7 +98,10 @@ impl Planner {
 
     fn enqueue(&mut self, position: usize) {
         let family = &mut self.families[position];
-        if !family.is_queued && !family.untried.is_empty() && (family.running == 0 || family.has_diverged) {
+        if !family.is_queued
+            && !family.untried.is_empty()
+            && (family.running == 0 || family.has_diverged)
+        {
             family.is_queued = true;
             self.queue.push_front(position);
         }
@@ -87,11 +111,20 @@ impl Planner {
     pub fn note_progress(&mut self, is_at_nomad: bool, now: Instant) {
         self.stalled = self.stalled_at(now);
         self.since = now;
-        self.at_nomad = if is_at_nomad { self.at_nomad + 1 } else { self.at_nomad - 1 };
+        self.at_nomad = if is_at_nomad {
+            self.at_nomad + 1
+        } else {
+            self.at_nomad - 1
+        };
     }
 
     pub fn stalled_at(&self, now: Instant) -> Duration {
-        self.stalled + if self.at_nomad > 0 { now - self.since } else { Duration::ZERO }
+        self.stalled
+            + if self.at_nomad > 0 {
+                now - self.since
+            } else {
+                Duration::ZERO
+            }
     }
 
     /// When to give up, unless something happens before.
@@ -111,8 +144,14 @@ impl Planner {
         family
     }
 
-    /// Returns the other members that the answer serves. `serves` is `None` if the allocation has changed since.
-    pub fn succeeded(&mut self, lookup: Lookup, serves: Option<impl Fn(Member) -> bool>, now: Instant) -> Vec<Member> {
+    /// Returns the other members that the answer serves. `serves` is `None` if the allocation has
+    /// changed since.
+    pub fn succeeded(
+        &mut self,
+        lookup: Lookup,
+        serves: Option<impl Fn(Member) -> bool>,
+        now: Instant,
+    ) -> Vec<Member> {
         self.stalled = Duration::ZERO;
         self.since = now;
         let family = self.end(lookup);
@@ -160,8 +199,8 @@ mod tests {
 
     const TIMEOUT: Duration = Duration::from_secs(2);
 
-    /// Answers lookups in rounds. Member `n` has the fate `fates[n]`: 0 for a success that serves its
-    /// whole family, 1 for one that has changed, and more for failures. Returns the rounds, the
+    /// Answers lookups in rounds. Member `n` has the fate `fates[n]`: 0 for a success that serves
+    /// its whole family, 1 for one that has changed, and more for failures. Returns the rounds, the
     /// lookups, and how often each member was told something.
     fn run(families: Vec<Vec<Member>>, fates: &[u8]) -> (usize, usize, Vec<usize>) {
         let now = Instant::now();
@@ -179,12 +218,15 @@ mod tests {
             lookups += round.len();
             for lookup in round {
                 let members = match fates[lookup.member] {
-                    fate @ 0..2 => {
-                        [planner.succeeded(lookup, (fate == 0).then_some(|_| true), now), vec![lookup.member]].concat()
-                    }
+                    fate @ 0..2 => [
+                        planner.succeeded(lookup, (fate == 0).then_some(|_| true), now),
+                        vec![lookup.member],
+                    ]
+                    .concat(),
                     fate => planner.failed(
                         lookup,
-                        [NullCause::Gone, NullCause::Denied, NullCause::Failed][usize::from(fate) % 3],
+                        [NullCause::Gone, NullCause::Denied, NullCause::Failed]
+                            [usize::from(fate) % 3],
                         fate > 4,
                     ),
                 };
@@ -194,7 +236,9 @@ mod tests {
     }
 
     fn families(count: usize, members: usize) -> Vec<Vec<Member>> {
-        (0..count).map(|family| (family..members).step_by(count).collect()).collect()
+        (0..count)
+            .map(|family| (family..members).step_by(count).collect())
+            .collect()
     }
 
     proptest! {

@@ -61,7 +61,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(lookups: Arc<Lookups>, client: Client, source: Source, stubs_prove_access: bool) -> Self {
+    pub fn new(
+        lookups: Arc<Lookups>,
+        client: Client,
+        source: Source,
+        stubs_prove_access: bool,
+    ) -> Self {
         let scope = client.caller.scope();
         let learned = HashMap::new();
         Self {
@@ -89,9 +94,16 @@ impl Session {
         let covers = |sample: &Sample| sample.covers.contains(&stub.create_index);
         if !self.may_reuse(stub.revision) {
             let samples = self.learned.get(&stub.family().owned())?;
-            return samples.iter().find(|sample| covers(sample)).map(|sample| &sample.groups);
+            return samples
+                .iter()
+                .find(|sample| covers(sample))
+                .map(|sample| &sample.groups);
         }
-        if !self.recent.as_ref().is_some_and(|(family, sample)| family.borrowed() == stub.family() && covers(sample)) {
+        if !self
+            .recent
+            .as_ref()
+            .is_some_and(|(family, sample)| family.borrowed() == stub.family() && covers(sample))
+        {
             let sample = self.lookups.cache.sample_for(self.scope, stub, now)?;
             self.recent = Some((stub.family().owned(), sample));
         }
@@ -113,7 +125,10 @@ impl Session {
             self.lookups.cache.learn(self.scope, stub.family(), sample);
         } else if self.source == Source::Document && self.learned_bytes < MAX_LEARNED_BYTES {
             self.learned_bytes += sample.weight() + stub.family().weight();
-            self.learned.entry(stub.family().owned()).or_default().push(sample.clone());
+            self.learned
+                .entry(stub.family().owned())
+                .or_default()
+                .push(sample.clone());
         }
     }
 
@@ -123,16 +138,36 @@ impl Session {
         if versions.is_empty() {
             return self.look_up(stubs).await;
         }
-        let version_of = |stub: &Stub| stub.planned_by.as_ref().and(versions.get(&stub.id)).copied();
-        let as_listed = |stub: &Stub| {
-            version_of(stub).map_or_else(|| stub.clone(), |version| stub.at(Revision::JobVersion(version)))
+        let version_of = |stub: &Stub| {
+            stub.planned_by
+                .as_ref()
+                .and(versions.get(&stub.id))
+                .copied()
         };
-        let outcomes = self.look_up(&stubs.iter().map(as_listed).collect::<Vec<_>>()).await;
+        let as_listed = |stub: &Stub| {
+            version_of(stub).map_or_else(
+                || stub.clone(),
+                |version| stub.at(Revision::JobVersion(version)),
+            )
+        };
+        let outcomes = self
+            .look_up(&stubs.iter().map(as_listed).collect::<Vec<_>>())
+            .await;
         // Later events about these allocations, from their nodes, can then do without a lookup.
-        for (stub, outcome) in stubs.iter().zip(&outcomes).filter(|(stub, _)| version_of(stub).is_some()) {
+        for (stub, outcome) in stubs
+            .iter()
+            .zip(&outcomes)
+            .filter(|(stub, _)| version_of(stub).is_some())
+        {
             if let Ok(group) = outcome {
                 let covers = stub.create_index..=stub.create_index;
-                self.learn(stub, &Sample { covers, groups: [group.clone()].into() });
+                self.learn(
+                    stub,
+                    &Sample {
+                        covers,
+                        groups: [group.clone()].into(),
+                    },
+                );
             }
         }
         outcomes
@@ -140,18 +175,32 @@ impl Session {
 
     async fn look_up(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
         let mut outcomes = vec![Err(NullCause::TimedOut); stubs.len()];
-        let stalled = if self.source == Source::Document { self.stalled } else { Duration::ZERO };
-        let mut planner =
-            Planner::new(self.families(stubs, &mut outcomes), self.source.timeout(), stalled, Instant::now());
+        let stalled = if self.source == Source::Document {
+            self.stalled
+        } else {
+            Duration::ZERO
+        };
+        let mut planner = Planner::new(
+            self.families(stubs, &mut outcomes),
+            self.source.timeout(),
+            stalled,
+            Instant::now(),
+        );
 
-        let watch = async |lookup: Lookup, mut pending: PendingLookup| (pending.next_event().await, lookup, pending);
+        let watch = async |lookup: Lookup, mut pending: PendingLookup| {
+            (pending.next_event().await, lookup, pending)
+        };
         let mut running = FuturesUnordered::new();
         loop {
             running.extend(
-                std::iter::from_fn(|| planner.next()).map(|lookup| watch(lookup, self.start(&stubs[lookup.member]))),
+                std::iter::from_fn(|| planner.next())
+                    .map(|lookup| watch(lookup, self.start(&stubs[lookup.member]))),
             );
             let event = match planner.deadline() {
-                Some(deadline) => tokio::time::timeout_at(deadline, running.next()).await.ok().flatten(),
+                Some(deadline) => tokio::time::timeout_at(deadline, running.next())
+                    .await
+                    .ok()
+                    .flatten(),
                 None => running.next().await,
             };
             match event {
@@ -164,7 +213,14 @@ impl Session {
                     if pending.is_at_nomad {
                         planner.note_progress(false, Instant::now());
                     }
-                    self.apply(&mut planner, stubs, &mut outcomes, lookup, fetched, pending.is_joined);
+                    self.apply(
+                        &mut planner,
+                        stubs,
+                        &mut outcomes,
+                        lookup,
+                        fetched,
+                        pending.is_joined,
+                    );
                 }
             }
         }
@@ -196,7 +252,9 @@ impl Session {
 
     fn start(&self, stub: &Stub) -> PendingLookup {
         if self.may_reuse(stub.revision) {
-            self.lookups.in_flight.join_or_start(&self.client, self.scope, stub)
+            self.lookups
+                .in_flight
+                .join_or_start(&self.client, self.scope, stub)
         } else {
             PendingLookup::start(&self.client, stub)
         }
@@ -247,7 +305,8 @@ impl Session {
         if serves_family {
             self.learn(stub, &sample);
         }
-        let serves = serves_family.then_some(|member: Member| sample.covers.contains(&stubs[member].create_index));
+        let serves = serves_family
+            .then_some(|member: Member| sample.covers.contains(&stubs[member].create_index));
         for member in planner.succeeded(lookup, serves, Instant::now()) {
             outcomes[member] = outcome(&stubs[member], &sample.groups);
         }

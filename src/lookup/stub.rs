@@ -42,7 +42,11 @@ pub struct Family<Text> {
 
 impl Family<&str> {
     pub fn owned(self) -> Family<Box<str>> {
-        Family { namespace: self.namespace.into(), id: self.id.into(), revision: self.revision }
+        Family {
+            namespace: self.namespace.into(),
+            id: self.id.into(),
+            revision: self.revision,
+        }
     }
 
     pub fn weight(self) -> usize {
@@ -52,7 +56,11 @@ impl Family<&str> {
 
 impl Family<Box<str>> {
     pub fn borrowed(&self) -> Family<&str> {
-        Family { namespace: &self.namespace, id: &self.id, revision: self.revision }
+        Family {
+            namespace: &self.namespace,
+            id: &self.id,
+            revision: self.revision,
+        }
     }
 }
 
@@ -95,7 +103,11 @@ impl<'a> Stub<Cow<'a, str>> {
         Some(Self {
             id: values.text(capture::ID)?,
             revision: revision(number),
-            planned_by: if is_schedulers_write { values.text(capture::EVAL_ID) } else { None },
+            planned_by: if is_schedulers_write {
+                values.text(capture::EVAL_ID)
+            } else {
+                None
+            },
             create_index: values.number(capture::CREATE_INDEX)?,
             name: values.text(capture::NAME)?,
             namespace: values.text(capture::NAMESPACE)?,
@@ -106,9 +118,15 @@ impl<'a> Stub<Cow<'a, str>> {
     }
 
     pub fn listed(stub: &'a AllocationStub) -> Self {
-        let [id, name, namespace, node_id, job_id, task_group] =
-            [&stub.id, &stub.name, &stub.namespace, &stub.node_id, &stub.job_id, &stub.task_group]
-                .map(|text| Cow::from(&**text));
+        let [id, name, namespace, node_id, job_id, task_group] = [
+            &stub.id,
+            &stub.name,
+            &stub.namespace,
+            &stub.node_id,
+            &stub.job_id,
+            &stub.task_group,
+        ]
+        .map(|text| Cow::from(&**text));
         Self {
             id,
             revision: Revision::JobVersion(stub.job_version),
@@ -123,8 +141,15 @@ impl<'a> Stub<Cow<'a, str>> {
     }
 
     pub fn into_owned(self) -> Stub {
-        let [id, name, namespace, node_id, job_id, task_group] =
-            [self.id, self.name, self.namespace, self.node_id, self.job_id, self.task_group].map(String::from);
+        let [id, name, namespace, node_id, job_id, task_group] = [
+            self.id,
+            self.name,
+            self.namespace,
+            self.node_id,
+            self.job_id,
+            self.task_group,
+        ]
+        .map(String::from);
         Stub {
             id,
             revision: self.revision,
@@ -141,13 +166,28 @@ impl<'a> Stub<Cow<'a, str>> {
 
 impl Stub {
     pub fn at(&self, revision: Revision) -> Self {
-        Self { revision, ..self.clone() }
+        Self {
+            revision,
+            ..self.clone()
+        }
     }
 
     /// Roughly its size in memory.
     pub fn weight(&self) -> usize {
-        let texts = [&self.id, &self.name, &self.namespace, &self.node_id, &self.job_id, &self.task_group];
-        size_of::<Self>() + texts.into_iter().chain(&self.planned_by).map(|text| text.len() + 16).sum::<usize>()
+        let texts = [
+            &self.id,
+            &self.name,
+            &self.namespace,
+            &self.node_id,
+            &self.job_id,
+            &self.task_group,
+        ];
+        size_of::<Self>()
+            + texts
+                .into_iter()
+                .chain(&self.planned_by)
+                .map(|text| text.len() + 16)
+                .sum::<usize>()
     }
 
     /// Whether `full` shows this allocation's state (`Equal`), a later one or an earlier one.
@@ -161,12 +201,22 @@ impl Stub {
 
 impl<Text: AsRef<str>> Stub<Text> {
     pub fn family(&self) -> Family<&str> {
-        let id = if matches!(self.revision, Revision::JobVersion(_)) { &self.job_id } else { &self.id };
-        Family { namespace: self.namespace.as_ref(), id: id.as_ref(), revision: self.revision }
+        let id = if matches!(self.revision, Revision::JobVersion(_)) {
+            &self.job_id
+        } else {
+            &self.id
+        };
+        Family {
+            namespace: self.namespace.as_ref(),
+            id: id.as_ref(),
+            revision: self.revision,
+        }
     }
 
     pub fn group_in<'a>(&self, groups: &'a Groups) -> Option<&'a Arc<Group>> {
-        groups.iter().find(|group| group.name == self.task_group.as_ref())
+        groups
+            .iter()
+            .find(|group| group.name == self.task_group.as_ref())
     }
 
     pub fn write_field(&self, group: &Group, region: Option<&str>, field: &mut Vec<u8>) {

@@ -18,6 +18,8 @@ pub type Transport = Box<dyn Io>;
 /// A quiet stream has no timeout, so only TCP's keep-alive notices a peer that has vanished.
 pub fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let probes = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+    let probes = TcpKeepalive::new()
+        .with_time(Duration::from_secs(30))
+        .with_interval(Duration::from_secs(10));
     SockRef::from(socket).set_tcp_keepalive(&probes.with_retries(3))
 }

@@ -27,7 +27,12 @@ pub fn crypto() -> Arc<CryptoProvider> {
 
 /// Templates and YAML leave PEM indented.
 fn read(path: &Path) -> Result<Vec<u8>, String> {
-    Ok(crate::text::read(path)?.lines().map(str::trim).collect::<Vec<_>>().join("\n").into_bytes())
+    Ok(crate::text::read(path)?
+        .lines()
+        .map(str::trim)
+        .collect::<Vec<_>>()
+        .join("\n")
+        .into_bytes())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
@@ -46,13 +51,24 @@ pub fn add_roots(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
 }
 
 impl KeyPair {
-    pub fn load(&self) -> Result<Arc<impl ResolvesClientCert + ResolvesServerCert + use<>>, String> {
+    pub fn load(
+        &self,
+    ) -> Result<Arc<impl ResolvesClientCert + ResolvesServerCert + use<>>, String> {
         let chain = certificates(&self.cert)?;
         // The parser's own message may quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(&read(&self.key)?)
-            .map_err(|_| format!("{} holds no unencrypted PEM private key", self.key.display()))?;
-        let pair = CertifiedKey::from_der(chain, key, &crypto())
-            .map_err(|error| format!("cannot use {} with {}: {error}", self.cert.display(), self.key.display()))?;
+        let key = PrivateKeyDer::from_pem_slice(&read(&self.key)?).map_err(|_| {
+            format!(
+                "{} holds no unencrypted PEM private key",
+                self.key.display()
+            )
+        })?;
+        let pair = CertifiedKey::from_der(chain, key, &crypto()).map_err(|error| {
+            format!(
+                "cannot use {} with {}: {error}",
+                self.cert.display(),
+                self.key.display()
+            )
+        })?;
         Ok(Arc::new(SingleCertAndKey::from(pair)))
     }
 }

@@ -30,7 +30,8 @@ pub struct Caller {
 /// A hash of a set of credentials and a region, so that caches need not keep tokens.
 pub type Scope = [u8; 32];
 
-/// Tells callers apart, to share connections fairly: by their strongest credential, or else by address.
+/// Tells callers apart, to share connections fairly: by their strongest credential, or else by
+/// address.
 pub fn caller_id(headers: &HeaderMap, extra: &[HeaderName], peer: IpAddr) -> CallerId {
     static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     let mut names = KEPT[..2].iter().chain(extra).chain([&header::COOKIE]);
@@ -46,22 +47,39 @@ impl Caller {
         headers: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,
         region: Option<String>,
     ) -> Self {
-        let headers = headers.into_iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-        Self { headers, id: 0, region, stale: false }
+        let headers = headers
+            .into_iter()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        Self {
+            headers,
+            id: 0,
+            region,
+            stale: false,
+        }
     }
 
     /// With the request's credentials and region, but never its `index`, `wait` or `filter`.
     pub fn of(uri: &Uri, headers: &HeaderMap, extra: &[HeaderName], id: CallerId) -> Self {
-        let kept = headers.iter().filter(|(name, _)| KEPT.contains(name) || extra.contains(name));
-        Self { id, ..Self::new(kept, Query::of(uri).value("region").map(Into::into)) }
+        let kept = headers
+            .iter()
+            .filter(|(name, _)| KEPT.contains(name) || extra.contains(name));
+        Self {
+            id,
+            ..Self::new(kept, Query::of(uri).value("region").map(Into::into))
+        }
     }
 
     pub fn take_staleness_of(&mut self, uri: &Uri) {
-        self.stale = Query::of(uri).get("stale").is_some_and(|value| value.is_empty() || go_bool(&value) == Some(true));
+        self.stale = Query::of(uri)
+            .get("stale")
+            .is_some_and(|value| value.is_empty() || go_bool(&value) == Some(true));
     }
 
     pub fn has_token(&self) -> bool {
-        self.headers.iter().any(|(name, _)| KEPT[..2].contains(name))
+        self.headers
+            .iter()
+            .any(|(name, _)| KEPT[..2].contains(name))
     }
 
     pub fn headers(&self) -> HeaderMap {
@@ -76,7 +94,9 @@ impl Caller {
         let mut hash = digest::Context::new(&digest::SHA256);
         // Neither a name nor a value can hold a line break, so no two callers run together.
         for (name, value) in headers {
-            [name.as_ref(), b"\n".as_slice(), value.as_bytes(), b"\n"].into_iter().for_each(|part| hash.update(part));
+            [name.as_ref(), b"\n".as_slice(), value.as_bytes(), b"\n"]
+                .into_iter()
+                .for_each(|part| hash.update(part));
         }
         hash.update(b"\r");
         hash.update(self.region.as_deref().unwrap_or_default().as_bytes());
@@ -93,8 +113,11 @@ mod tests {
     #[test]
     fn scopes_differ_by_credentials_host_and_region_alone() {
         let scope = |target: &str, headers: &[(&str, &str)]| {
-            let request =
-                headers.iter().fold(http::Request::get(target), |request, (name, value)| request.header(*name, *value));
+            let request = headers
+                .iter()
+                .fold(http::Request::get(target), |request, (name, value)| {
+                    request.header(*name, *value)
+                });
             Caller::of(
                 request.uri_ref().unwrap(),
                 request.headers_ref().unwrap(),

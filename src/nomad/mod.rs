@@ -35,7 +35,8 @@ use crate::{
 
 /// About half a million allocations.
 const MAX_PAGE: usize = 512 << 20;
-/// What a map takes for each byte of its lists, as measured on 10,000 allocations with their volumes.
+/// What a map takes for each byte of its lists, as measured on 10,000 allocations with their
+/// volumes.
 const MAP_BYTES_PER_LISTED_BYTE: usize = 5;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -73,8 +74,14 @@ pub struct ErrorAnswer {
 impl ErrorAnswer {
     /// Nomad answers 500 both to a job that it cannot take and while it has no leader.
     pub fn blames_the_request(&self) -> bool {
-        let outages =
-            ["No cluster leader", "No path to region", "failed to get conn", "no servers", "EOF", "i/o timeout"];
+        let outages = [
+            "No cluster leader",
+            "No path to region",
+            "failed to get conn",
+            "no servers",
+            "EOF",
+            "i/o timeout",
+        ];
         matches!(self.status, 400 | 500) && !outages.iter().any(|outage| self.text.contains(outage))
     }
 }
@@ -88,7 +95,11 @@ impl ReadError {
     }
 
     pub fn gateway_refusal(&self) -> Option<GatewayRefusal> {
-        if let Self::Denied(refusal) = self { *refusal } else { None }
+        if let Self::Denied(refusal) = self {
+            *refusal
+        } else {
+            None
+        }
     }
 
     /// For a warning. `capability` is what a denied read needs.
@@ -124,17 +135,33 @@ pub struct Client {
 
 impl Client {
     pub fn new(upstreams: Arc<Upstreams>, caller: Caller) -> Self {
-        Self { upstreams, caller, listed_bytes: Arc::default() }
+        Self {
+            upstreams,
+            caller,
+            listed_bytes: Arc::default(),
+        }
     }
 
     /// A client with the credentials of this request.
     pub fn of(upstreams: &Arc<Upstreams>, uri: &Uri, headers: &HeaderMap, id: CallerId) -> Self {
-        Self::new(upstreams.clone(), Caller::of(uri, headers, &upstreams.credential_headers, id))
+        Self::new(
+            upstreams.clone(),
+            Caller::of(uri, headers, &upstreams.credential_headers, id),
+        )
     }
 
     /// `path` is below `/v1/`, and already escaped.
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<T, ReadError> {
-        parse(path, self.read(path, parameters, None, Fetch::Object).await?.body())
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<T, ReadError> {
+        parse(
+            path,
+            self.read(path, parameters, None, Fetch::Object)
+                .await?
+                .body(),
+        )
     }
 
     /// For a question that needs a body. Nomad takes it as a POST, and changes nothing.
@@ -144,14 +171,20 @@ impl Client {
         parameters: Parameters<'_>,
         json: String,
     ) -> Result<T, ReadError> {
-        parse(path, self.read(path, parameters, Some(json), Fetch::Object).await?.body())
+        parse(
+            path,
+            self.read(path, parameters, Some(json), Fetch::Object)
+                .await?
+                .body(),
+        )
     }
 
     /// A read that a response waits for. `report` is called with true when it starts to wait for
     /// Nomad, and with false when it waits in one of our queues.
     ///
-    /// `announced_at` is the index at which an event says that the document was created. Nomad publishes
-    /// an event a few milliseconds before its document can be read, and a 404 with a lower index shows that.
+    /// `announced_at` is the index at which an event says that the document was created. Nomad
+    /// publishes an event a few milliseconds before its document can be read, and a 404 with a
+    /// lower index shows that.
     pub async fn look_up<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -159,11 +192,17 @@ impl Client {
         announced_at: Option<u64>,
         report: Report<'_>,
     ) -> Result<T, ReadError> {
-        let _permit = MEMORY.lookups.acquire(PermitRequest::of(1, self.caller.id)).await?;
+        let _permit = MEMORY
+            .lookups
+            .acquire(PermitRequest::of(1, self.caller.id))
+            .await?;
         let mut pauses = PAUSES_FOR_A_NEW_DOCUMENT.into_iter();
         loop {
-            let response = self.exchange(path, parameters, None, Fetch::Object, Some(report)).await?;
-            let is_behind = index(response.headers()).is_some_and(|index| Some(index) < announced_at);
+            let response = self
+                .exchange(path, parameters, None, Fetch::Object, Some(report))
+                .await?;
+            let is_behind =
+                index(response.headers()).is_some_and(|index| Some(index) < announced_at);
             match pauses.next() {
                 Some(millis) if is_behind && response.status() == StatusCode::NOT_FOUND => {
                     tokio::time::sleep(Duration::from_millis(millis)).await;
@@ -174,8 +213,19 @@ impl Client {
     }
 
     /// A list's `X-Nomad-Index`, at the cost of one entry.
-    pub async fn index_of(&self, path: &str, parameters: Parameters<'_>) -> Result<Option<HeaderValue>, ReadError> {
-        let page = self.read(path, &[parameters, &[("per_page", "1")]].concat(), None, Fetch::List).await?;
+    pub async fn index_of(
+        &self,
+        path: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Option<HeaderValue>, ReadError> {
+        let page = self
+            .read(
+                path,
+                &[parameters, &[("per_page", "1")]].concat(),
+                None,
+                Fetch::List,
+            )
+            .await?;
         Ok(page.headers().get("x-nomad-index").cloned())
     }
 
@@ -184,29 +234,46 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
     ) -> Result<Page<T>, ReadError> {
-        let (head, body) = self.read(path, parameters, None, Fetch::List).await?.into_parts();
+        let (head, body) = self
+            .read(path, parameters, None, Fetch::List)
+            .await?
+            .into_parts();
         // A Nomad that doesn't know this kind of volume answers with no body at all.
         if body.is_empty() && path == "volumes" {
             return Err(ReadError::NotFound);
         }
-        let next_token = head.headers.get("x-nomad-nexttoken").filter(|next| !next.is_empty());
+        let next_token = head
+            .headers
+            .get("x-nomad-nexttoken")
+            .filter(|next| !next.is_empty());
         Ok(Page {
             entries: parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default(),
             index: index(&head.headers),
-            next_token: next_token.map(|next| String::from_utf8_lossy(next.as_bytes()).into_owned()),
+            next_token: next_token
+                .map(|next| String::from_utf8_lossy(next.as_bytes()).into_owned()),
         })
     }
 
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry
     /// that slipped between two could make a volume look unused.
-    pub async fn list<T: DeserializeOwned>(&self, path: &str, parameters: Parameters<'_>) -> Result<Vec<T>, ReadError> {
-        let Page { mut entries, mut next_token, .. } = self.page(path, parameters).await?;
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<T>, ReadError> {
+        let Page {
+            mut entries,
+            mut next_token,
+            ..
+        } = self.page(path, parameters).await?;
         let mut tokens_seen = HashSet::new();
         while let Some(token) = next_token {
             if !tokens_seen.insert(token.clone()) {
                 return Err(failed(path, "its pages run in a circle"));
             }
-            let page = self.page(path, &[parameters, &[("next_token", &token)]].concat()).await?;
+            let page = self
+                .page(path, &[parameters, &[("next_token", &token)]].concat())
+                .await?;
             entries.extend(page.entries);
             next_token = page.next_token;
         }
@@ -220,14 +287,22 @@ impl Client {
         question: Option<String>,
         fetch: Fetch,
     ) -> Result<Response<Vec<u8>>, ReadError> {
-        accepted(path, self.exchange(path, parameters, question, fetch, None).await?)
+        accepted(
+            path,
+            self.exchange(path, parameters, question, fetch, None)
+                .await?,
+        )
     }
 
     /// A map that cannot fit into the memory limit is given up while it is still small.
     fn count_listed(&self, bytes: usize) -> Result<(), Error> {
         let listed = self.listed_bytes.fetch_add(bytes, Relaxed) + bytes;
         let fits = listed <= Scale::current().largest_map() / MAP_BYTES_PER_LISTED_BYTE;
-        if fits { Ok(()) } else { Err(Error::ListsTooLarge) }
+        if fits {
+            Ok(())
+        } else {
+            Err(Error::ListsTooLarge)
+        }
     }
 
     /// Reads the whole answer, whatever its status.
@@ -239,48 +314,89 @@ impl Client {
         fetch: Fetch,
         lookup: Option<Report<'_>>,
     ) -> Result<Response<Vec<u8>>, ReadError> {
-        let region = self.caller.region.as_deref().map(|region| ("region", region));
-        let all = parameters.iter().copied().chain(region).chain(self.caller.stale.then_some(("stale", "true")));
-        let query: Vec<String> = all.map(|(name, value)| format!("{name}={}", escape(value))).collect();
-        let target = format!("/v1/{path}{}{}", if query.is_empty() { "" } else { "?" }, query.join("&"));
+        let region = self
+            .caller
+            .region
+            .as_deref()
+            .map(|region| ("region", region));
+        let all = parameters
+            .iter()
+            .copied()
+            .chain(region)
+            .chain(self.caller.stale.then_some(("stale", "true")));
+        let query: Vec<String> = all
+            .map(|(name, value)| format!("{name}={}", escape(value)))
+            .collect();
+        let target = format!(
+            "/v1/{path}{}{}",
+            if query.is_empty() { "" } else { "?" },
+            query.join("&")
+        );
         let (request, delivery) = match question {
             Some(json) => (Request::post(target).body(body::full(json)), Delivery::Once),
-            None => (Request::get(target).body(body::empty()), Delivery::Repeatable),
+            None => (
+                Request::get(target).body(body::empty()),
+                Delivery::Repeatable,
+            ),
         };
         let mut request = request.map_err(|error| failed(path, error))?;
         *request.headers_mut() = self.caller.headers();
 
-        let (purpose, report) =
-            lookup.map_or((Purpose::Short, &(|_| {}) as Report), |report| (Purpose::Lookup, report));
+        let (purpose, report) = lookup.map_or((Purpose::Short, &(|_| {}) as Report), |report| {
+            (Purpose::Lookup, report)
+        });
         let reading = async {
-            let sending = self.upstreams.send_reporting(purpose, self.caller.id, &mut request, delivery, report);
+            let sending = self.upstreams.send_reporting(
+                purpose,
+                self.caller.id,
+                &mut request,
+                delivery,
+                report,
+            );
             let (head, mut answer) = sending.await?.into_parts();
             let mut body = Vec::new();
             let mut large_permit = None;
             while let Some(frame) = answer.frame().await {
-                let data = frame.map_err(|error| failed(path, error))?.into_data().unwrap_or_default();
+                let data = frame
+                    .map_err(|error| failed(path, error))?
+                    .into_data()
+                    .unwrap_or_default();
                 let limit = match fetch {
                     Fetch::Object => Scale::current().largest_object(),
                     Fetch::List => self.count_listed(data.len()).map(|()| MAX_PAGE)?,
                 };
                 if body.len() + data.len() > limit {
-                    return Err(failed(path, format!("it is larger than {} MB", limit >> 20)));
+                    return Err(failed(
+                        path,
+                        format!("it is larger than {} MB", limit >> 20),
+                    ));
                 }
                 body.extend_from_slice(&data);
                 if lookup.is_some() && body.len() > SMALL_LOOKUP && large_permit.is_none() {
                     report(false);
-                    large_permit = Some(MEMORY.large_lookups.acquire(PermitRequest::of(1, self.caller.id)).await?);
+                    large_permit = Some(
+                        MEMORY
+                            .large_lookups
+                            .acquire(PermitRequest::of(1, self.caller.id))
+                            .await?,
+                    );
                     report(true);
                 }
             }
             Ok(Response::from_parts(head, body))
         };
-        tokio::time::timeout(READ_TIMEOUT, reading).await.map_err(|_| failed(path, "it timed out"))?
+        tokio::time::timeout(READ_TIMEOUT, reading)
+            .await
+            .map_err(|_| failed(path, "it timed out"))?
     }
 }
 
 fn accepted(path: &str, response: Response<Vec<u8>>) -> Result<Response<Vec<u8>>, ReadError> {
-    if response.status() == StatusCode::OK { Ok(response) } else { Err(refusal(path, &response)) }
+    if response.status() == StatusCode::OK {
+        Ok(response)
+    } else {
+        Err(refusal(path, &response))
+    }
 }
 
 /// An answer's `X-Nomad-Index`.
@@ -291,16 +407,35 @@ pub fn index(headers: &HeaderMap) -> Option<u64> {
 /// The path of a job, below `/v1/`.
 pub fn job_path(id: &str) -> String {
     // A job may be called `..`, which Nomad would redirect.
-    format!("job/{}", if matches!(id, "." | "..") { id.replace('.', "%2E") } else { escape(id).to_string() })
+    format!(
+        "job/{}",
+        if matches!(id, "." | "..") {
+            id.replace('.', "%2E")
+        } else {
+            escape(id).to_string()
+        }
+    )
 }
 
 fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
-    let text: String = String::from_utf8_lossy(response.body()).trim().chars().take(500).collect();
+    let text: String = String::from_utf8_lossy(response.body())
+        .trim()
+        .chars()
+        .take(500)
+        .collect();
     // Nomad hides a forbidden allocation behind a 500, and old versions other denials too.
-    let means_denied = ["Unknown allocation", "Permission denied", "ACL token not found", "ACL token expired"];
+    let means_denied = [
+        "Unknown allocation",
+        "Permission denied",
+        "ACL token not found",
+        "ACL token expired",
+    ];
     // Nomad's ACLs answer in plain text, and never with 401 or a redirect to a sign-in page.
     let by_gateway = ReadError::Denied(Some(GatewayRefusal(response.status())));
-    let is_page = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+    let is_page = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
     match response.status().as_u16() {
         302 | 303 | 401 => by_gateway,
         403 if is_page => by_gateway,
@@ -314,10 +449,15 @@ fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
 /// serde's own message may quote the document, which is not ours to log.
 fn parse<T: DeserializeOwned>(path: &str, json: &[u8]) -> Result<T, ReadError> {
     // Checking the whole as UTF-8 costs a tenth of checking each string.
-    let parsed = str::from_utf8(json).ok().and_then(|json| serde_json::from_str(json).ok());
+    let parsed = str::from_utf8(json)
+        .ok()
+        .and_then(|json| serde_json::from_str(json).ok());
     parsed.ok_or_else(|| failed(path, "the answer is not what Nomad sends"))
 }
 
 fn failed(path: &str, why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ReadError {
-    ReadError::Failed(Error::Unreadable { what: format!("/v1/{path}"), cause: cause(why) })
+    ReadError::Failed(Error::Unreadable {
+        what: format!("/v1/{path}"),
+        cause: cause(why),
+    })
 }

@@ -24,7 +24,8 @@ pub struct Evaluation {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Plan {
-    /// It must be there, if only as `null`, so that no other document passes for a plan without failures.
+    /// It must be there, if only as `null`, so that no other document passes for a plan without
+    /// failures.
     #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
     pub failed_groups: BTreeMap<String, PlacementFailure>,
     #[serde(default, deserialize_with = "or_default")]

@@ -129,8 +129,15 @@ pub struct Group {
 impl Group {
     /// Roughly its size in memory, for caches.
     pub fn weight(&self) -> usize {
-        let volumes = self.volumes.iter().map(|(alias, volume)| 1500 + alias.len() + volume.source.len());
-        let mounts = self.tasks.iter().flat_map(|task| &task.volume_mounts).map(|mount| 128 + mount.destination.len());
+        let volumes = self
+            .volumes
+            .iter()
+            .map(|(alias, volume)| 1500 + alias.len() + volume.source.len());
+        let mounts = self
+            .tasks
+            .iter()
+            .flat_map(|task| &task.volume_mounts)
+            .map(|mount| 128 + mount.destination.len());
         128 + self.tasks.len() * 96 + volumes.chain(mounts).sum::<usize>()
     }
 }

@@ -48,7 +48,9 @@ impl Enrichment {
             Source::Document => !upstreams.are_local(),
         };
         if ask_for_gzip {
-            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            request
+                .headers_mut()
+                .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         } else {
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
@@ -58,7 +60,14 @@ impl Enrichment {
             client
         });
         let region = Query::of(request.uri()).value("region").map(Into::into);
-        Self { route, source, region, caller, client, accepted }
+        Self {
+            route,
+            source,
+            region,
+            caller,
+            client,
+            accepted,
+        }
     }
 
     pub fn may_need_many_lookups(&self) -> bool {
@@ -67,7 +76,11 @@ impl Enrichment {
 
     /// Waits for Nomad's answer. While Nomad makes a large list for a new caller, it opens the
     /// connections that the lookups will need.
-    pub async fn while_connecting<T>(&self, lookups: &Lookups, answer: impl Future<Output = T>) -> T {
+    pub async fn while_connecting<T>(
+        &self,
+        lookups: &Lookups,
+        answer: impl Future<Output = T>,
+    ) -> T {
         let connecting = async {
             tokio::time::sleep(SLOW_LIST).await;
             if let Some(client) = &self.client
@@ -87,7 +100,10 @@ impl Enrichment {
     pub async fn apply(self, response: Response<Body>, lookups: &Arc<Lookups>) -> Response<Body> {
         let (mut head, mut body) = response.into_parts();
         let is_ok = head.status == StatusCode::OK;
-        let encoding = head.headers.get(CONTENT_ENCODING).map_or(b"identity".as_slice(), HeaderValue::as_bytes);
+        let encoding = head
+            .headers
+            .get(CONTENT_ENCODING)
+            .map_or(b"identity".as_slice(), HeaderValue::as_bytes);
         let is_gzip = encoding.eq_ignore_ascii_case(b"gzip");
         // Any other status needs only to be in an encoding that the caller accepts.
         if !is_ok && (self.accepted.gzip || !is_gzip) {
@@ -136,9 +152,14 @@ impl Enrichment {
     }
 
     fn enrich(self, body: Body, lookups: &Arc<Lookups>) -> Body {
-        let session = self
-            .client
-            .map(|client| Box::new(Session::new(lookups.clone(), client, self.source, self.route.proves_read_job)));
+        let session = self.client.map(|client| {
+            Box::new(Session::new(
+                lookups.clone(),
+                client,
+                self.source,
+                self.route.proves_read_job,
+            ))
+        });
         pipeline::enrich(body, self.route, Fields::new(self.region, session))
     }
 }

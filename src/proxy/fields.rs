@@ -72,7 +72,8 @@ impl Fields {
         self.share.set(text + self.stub_bytes + learned);
     }
 
-    /// Whether this much text and its stubs reach the limit, or use up the response's share of memory.
+    /// Whether this much text and its stubs reach the limit, or use up the response's share of
+    /// memory.
     pub fn have_filled(&self, limit: usize, text: usize) -> bool {
         text + self.stub_bytes >= limit || !self.share.may_grow()
     }
@@ -82,11 +83,22 @@ impl Fields {
     pub fn write_known(&mut self, object: &Object, now: Instant, field: &mut Vec<u8>) {
         let region = self.region.as_deref();
         if allocation::has_shape(object, &allocation::FULL) {
-            return count(allocation::write_own_field(object, region, field).ok_or(NullCause::Malformed), field);
+            return count(
+                allocation::write_own_field(object, region, field).ok_or(NullCause::Malformed),
+                field,
+            );
         }
-        let Some(stub) = Stub::scanned(object) else { return count(Err(NullCause::Malformed), field) };
-        if let Some(groups) = self.session.as_mut().and_then(|session| session.known(&stub, now)) {
-            let written = stub.group_in(groups).map(|group| stub.write_field(group, region, field));
+        let Some(stub) = Stub::scanned(object) else {
+            return count(Err(NullCause::Malformed), field);
+        };
+        if let Some(groups) = self
+            .session
+            .as_mut()
+            .and_then(|session| session.known(&stub, now))
+        {
+            let written = stub
+                .group_in(groups)
+                .map(|group| stub.write_field(group, region, field));
             return count(written.ok_or(NullCause::Malformed), field);
         }
         let stub = stub.into_owned();
@@ -110,7 +122,9 @@ impl Fields {
 
     /// The fields of the batch under way. If this future is dropped, the batch goes on.
     pub async fn finish_lookups(&mut self) -> Vec<Vec<u8>> {
-        let Some((batch, length)) = &mut self.batch else { return Vec::new() };
+        let Some((batch, length)) = &mut self.batch else {
+            return Vec::new();
+        };
         let fields = match batch.await {
             Ok(Some((fields, session))) => {
                 self.session = Some(session);

@@ -15,19 +15,33 @@ use crate::{
 
 /// RFC 9110, section 7.6.1. `Transfer-Encoding` is dealt with apart, as it frames the body.
 fn is_hop_by_hop(name: &HeaderName) -> bool {
-    [CONNECTION, header::TE, UPGRADE, header::PROXY_AUTHENTICATE, header::PROXY_AUTHORIZATION].contains(name)
+    [
+        CONNECTION,
+        header::TE,
+        UPGRADE,
+        header::PROXY_AUTHENTICATE,
+        header::PROXY_AUTHORIZATION,
+    ]
+    .contains(name)
         || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
 
 fn strip_hop_by_hop(headers: &mut HeaderMap, is_upgrade: bool) {
-    let mut names: Vec<HeaderName> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
+    let mut names: Vec<HeaderName> = headers
+        .keys()
+        .filter(|name| is_hop_by_hop(name))
+        .cloned()
+        .collect();
     if names.is_empty() {
         return;
     }
     // `keep-alive` is the usual option and is removed in any case, so it is not parsed.
     let options = list_header(headers, CONNECTION).filter(|option| *option != b"keep-alive");
     names.extend(options.filter_map(|name| HeaderName::from_bytes(name).ok()));
-    for name in names.iter().filter(|name| !(is_upgrade && *name == UPGRADE)) {
+    for name in names
+        .iter()
+        .filter(|name| !(is_upgrade && *name == UPGRADE))
+    {
         headers.remove(name);
     }
     if is_upgrade {
@@ -44,7 +58,8 @@ pub struct Via {
 impl Via {
     pub fn new() -> Self {
         let id = format!("nomad-enrich-{:016x}", fastrand::u64(..));
-        let entry = HeaderValue::try_from(format!("1.1 {id}")).unwrap_or(HeaderValue::from_static("1.1 nomad-enrich"));
+        let entry = HeaderValue::try_from(format!("1.1 {id}"))
+            .unwrap_or(HeaderValue::from_static("1.1 nomad-enrich"));
         Self { id, entry }
     }
 
@@ -63,14 +78,20 @@ pub fn prepare_request(request: &mut Request<Body>, via: &Via, is_upgrade: bool)
     strip_hop_by_hop(headers, is_upgrade);
     // Without this, hyper would drop the body of a GET.
     if has_body && !headers.contains_key(CONTENT_LENGTH) {
-        headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
+        headers
+            .entry(TRANSFER_ENCODING)
+            .or_insert(HeaderValue::from_static("chunked"));
     }
     headers.append(VIA, via.entry.clone());
 }
 
 /// RFC 9113, section 8.3.1.
 fn downgrade(request: &mut Request<Body>) {
-    if let Some(host) = request.uri().authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
+    if let Some(host) = request
+        .uri()
+        .authority()
+        .and_then(|authority| HeaderValue::from_str(authority.as_str()).ok())
+    {
         request.headers_mut().insert(HOST, host);
     }
     if let Some(target) = request.uri().path_and_query() {
@@ -89,7 +110,10 @@ pub fn prepare_response(head: &mut response::Parts, is_upgrade: bool) {
 
 /// Keeps an outer nginx from holding back logs and events.
 pub fn mark_as_stream(headers: &mut HeaderMap) {
-    headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
+    headers.insert(
+        HeaderName::from_static("x-accel-buffering"),
+        HeaderValue::from_static("no"),
+    );
 }
 
 /// Describes a body that we encode ourselves, and whose length is not known yet.
@@ -100,7 +124,8 @@ pub fn describe_encoding(headers: &mut HeaderMap, codec: Option<&Codec>) {
         return;
     };
     headers.insert(header::CONTENT_ENCODING, codec.name());
-    if !list_header(headers, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding")) {
+    if !list_header(headers, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
+    {
         headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
     }
 }

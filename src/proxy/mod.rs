@@ -65,14 +65,26 @@ impl Proxy {
         tasks: TaskTracker,
         draining: CancellationToken,
     ) -> Self {
-        let max_files =
-            rlimit::Resource::NOFILE.get_soft().map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
+        let max_files = rlimit::Resource::NOFILE
+            .get_soft()
+            .map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
         let occupancy = Occupancy::new(max_files, upstreams.are_capped());
-        Self { settings, upstreams, lookups, tasks, draining, occupancy, via: Via::new() }
+        Self {
+            settings,
+            upstreams,
+            lookups,
+            tasks,
+            draining,
+            occupancy,
+            via: Via::new(),
+        }
     }
 
     pub fn load(&self) -> Load {
-        Load { uncounted: self.occupancy.uncounted.taken(), ..self.upstreams.load() }
+        Load {
+            uncounted: self.occupancy.uncounted.taken(),
+            ..self.upstreams.load()
+        }
     }
 
     pub fn public_address(&self, uri: &Uri, headers: &HeaderMap) -> Option<String> {
@@ -94,27 +106,51 @@ impl Proxy {
         headers::prepare_request(request, &self.via, upgrade.is_some());
         let caller = caller_id(request.headers(), &self.upstreams.credential_headers, peer);
         let may_be_uncounted = matches!(route.hold, Hold::Events | Hold::Tunnel);
-        let permit = may_be_uncounted.then(|| self.occupancy.uncounted.enter(caller)).transpose()?;
+        let permit = may_be_uncounted
+            .then(|| self.occupancy.uncounted.enter(caller))
+            .transpose()?;
 
         let edit = match &route.treatment {
             Treatment::Enrich(row) => {
-                let source = if route.hold == Hold::Events { Source::EventStream } else { Source::Document };
-                Edit::Enrich(Enrichment::prepare(row, source, request, &self.upstreams, caller))
+                let source = if route.hold == Hold::Events {
+                    Source::EventStream
+                } else {
+                    Source::Document
+                };
+                Edit::Enrich(Enrichment::prepare(
+                    row,
+                    source,
+                    request,
+                    &self.upstreams,
+                    caller,
+                ))
             }
             Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {
                 let client = Client::of(&self.upstreams, request.uri(), request.headers(), caller);
                 let address = self.public_address(request.uri(), request.headers());
-                Box::pin(volumes::guard_delete(client, &self.lookups, request.uri(), request.headers(), id, address))
-                    .await?;
+                Box::pin(volumes::guard_delete(
+                    client,
+                    &self.lookups,
+                    request.uri(),
+                    request.headers(),
+                    id,
+                    address,
+                ))
+                .await?;
                 Edit::None
             }
             _ => Edit::None,
         };
 
         let response = match &edit {
-            Edit::Enrich(enrichment) if enrichment.may_need_many_lookups() && route.hold == Hold::Brief => {
-                Box::pin(enrichment.while_connecting(&self.lookups, self.send(request, route, caller))).await?
+            Edit::Enrich(enrichment)
+                if enrichment.may_need_many_lookups() && route.hold == Hold::Brief =>
+            {
+                Box::pin(
+                    enrichment.while_connecting(&self.lookups, self.send(request, route, caller)),
+                )
+                .await?
             }
             _ => self.send(request, route, caller).await?,
         };
@@ -124,7 +160,9 @@ impl Proxy {
         let response = self.relay(response, route.hold, upgrade, permit)?;
         match edit {
             Edit::None => Ok(response),
-            Edit::Enrich(enrichment) => Ok(Box::pin(enrichment.apply(response, &self.lookups)).await),
+            Edit::Enrich(enrichment) => {
+                Ok(Box::pin(enrichment.apply(response, &self.lookups)).await)
+            }
             Edit::Page(edit) => Box::pin(edit.apply(response)).await,
         }
     }
@@ -136,7 +174,11 @@ impl Proxy {
         upgrade: Option<OnUpgrade>,
         permit: Option<Permit>,
     ) -> Result<Response<Body>, Error> {
-        let permit = if send::is_uncounted(&response, hold) { permit } else { None };
+        let permit = if send::is_uncounted(&response, hold) {
+            permit
+        } else {
+            None
+        };
         let (mut head, mut answer) = response.into_parts();
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         headers::prepare_response(&mut head, is_upgrade);
@@ -144,7 +186,8 @@ impl Proxy {
             headers::mark_as_stream(&mut head.headers);
         }
         let body = if is_upgrade {
-            let unasked = || Error::BadAnswer("Nomad switched protocols without being asked".into());
+            let unasked =
+                || Error::BadAnswer("Nomad switched protocols without being asked".into());
             let (caller, nomad) = upgrade.zip(answer.into_tunnel()).ok_or_else(unasked)?;
             self.tasks.spawn(tunnel::run(caller, nomad, permit));
             body::empty()

@@ -1,4 +1,5 @@
-//! Limits what stays open outside the connection budget, so that it cannot use up the process's files.
+//! Limits what stays open outside the connection budget, so that it cannot use up the process's
+//! files.
 
 use std::sync::Arc;
 
@@ -36,7 +37,12 @@ impl Occupancy {
         // Each has a file for its caller, and one for Nomad unless it takes turns.
         let files_per_watcher = if is_capped { 1 } else { 2 };
         let files_per_uncounted = 2;
-        let max_watchers = MAX_WATCHERS.min(scale.max_callers().saturating_mul(WATCHERS_PERCENT_OF_CALLERS) / 100);
+        let max_watchers = MAX_WATCHERS.min(
+            scale
+                .max_callers()
+                .saturating_mul(WATCHERS_PERCENT_OF_CALLERS)
+                / 100,
+        );
         // An event stream can pin as much memory as a connection within the budget.
         let max_uncounted = MAX_UNCOUNTED.min(scale.max_connections());
         let open_limit = |limit: usize, what| OpenLimit {
@@ -59,10 +65,15 @@ impl Occupancy {
 
 impl OpenLimit {
     pub fn enter(&self, caller: CallerId) -> Result<Permit, Error> {
-        self.permits.try_acquire(PermitRequest::of(1, caller)).ok_or_else(|| {
-            METRICS.watchers_refused.inc();
-            Error::Full { limit: self.limit, what: self.what }
-        })
+        self.permits
+            .try_acquire(PermitRequest::of(1, caller))
+            .ok_or_else(|| {
+                METRICS.watchers_refused.inc();
+                Error::Full {
+                    limit: self.limit,
+                    what: self.what,
+                }
+            })
     }
 
     pub fn taken(&self) -> usize {

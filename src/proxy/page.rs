@@ -38,12 +38,19 @@ impl PageEdit {
             request.headers_mut().remove(name);
         }
         translate_conditions(request.headers_mut());
-        Self { is_head: request.method() == Method::HEAD, accepts_gzip }
+        Self {
+            is_head: request.method() == Method::HEAD,
+            accepts_gzip,
+        }
     }
 
     pub async fn apply(self, response: Response<Body>) -> Result<Response<Body>, Error> {
         let (mut head, body) = response.into_parts();
-        let text = |name| head.headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
+        let text = |name| {
+            head.headers
+                .get(name)
+                .and_then(|value: &HeaderValue| value.to_str().ok())
+        };
         let length: Option<u64> = text(CONTENT_LENGTH).and_then(|length| length.parse().ok());
         let is_page = head.status == StatusCode::OK
             && text(header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
@@ -53,7 +60,8 @@ impl PageEdit {
             return Ok(Response::from_parts(head, body));
         }
 
-        let tag = text(header::LAST_MODIFIED).and_then(|date| format!("{TAG_START}{}\"", escape(date)).parse().ok());
+        let tag = text(header::LAST_MODIFIED)
+            .and_then(|date| format!("{TAG_START}{}\"", escape(date)).parse().ok());
         head.headers.remove(header::ETAG);
         head.headers.extend(tag.map(|tag| (header::ETAG, tag)));
         head.headers.remove(header::ACCEPT_RANGES);
@@ -61,18 +69,27 @@ impl PageEdit {
         headers::describe_encoding(&mut head.headers, codec.as_ref());
         if self.is_head {
             if let (Some(length), None) = (length, codec) {
-                head.headers.insert(CONTENT_LENGTH, (length + ui::SCRIPT_TAG.len() as u64).into());
+                head.headers.insert(
+                    CONTENT_LENGTH,
+                    (length + ui::SCRIPT_TAG.len() as u64).into(),
+                );
             }
             return Ok(Response::from_parts(head, body));
         }
 
-        let page = http_body_util::Limited::new(body, MAX_PAGE as usize).collect().await;
-        let page = page.map_err(|error| Error::Unreadable { what: "the UI's page".into(), cause: cause(error) })?;
+        let page = http_body_util::Limited::new(body, MAX_PAGE as usize)
+            .collect()
+            .await;
+        let page = page.map_err(|error| Error::Unreadable {
+            what: "the UI's page".into(),
+            cause: cause(error),
+        })?;
         let page = body::full(ui::with_script(&page.to_bytes()));
         if let Some(codec) = codec {
             return Ok(Response::from_parts(head, compress(page, codec)));
         }
-        head.headers.insert(CONTENT_LENGTH, page.size_hint().lower().into());
+        head.headers
+            .insert(CONTENT_LENGTH, page.size_hint().lower().into());
         Ok(Response::from_parts(head, page))
     }
 }
@@ -81,7 +98,11 @@ impl PageEdit {
 /// page has the same date with and without the script.
 fn translate_conditions(headers: &mut HeaderMap) {
     let date_in = |tag: HeaderValue| {
-        let escaped = tag.to_str().ok()?.strip_prefix(TAG_START)?.strip_suffix('"')?;
+        let escaped = tag
+            .to_str()
+            .ok()?
+            .strip_prefix(TAG_START)?
+            .strip_suffix('"')?;
         HeaderValue::try_from(percent_decode_str(escaped).collect::<Vec<u8>>()).ok()
     };
     if let Some(date) = headers.remove(header::IF_NONE_MATCH).and_then(date_in) {

@@ -34,17 +34,25 @@ pub fn enrich(source: Body, route: &'static Enriched, fields: Fields) -> Body {
         failure: None,
         splicer: Splicer::new(route.root, route.framing),
         fields,
-        batch_size: if route.framing == Framing::Document { FIRST_BATCH } else { WINDOW },
+        batch_size: if route.framing == Framing::Document {
+            FIRST_BATCH
+        } else {
+            WINDOW
+        },
         batch_due: None,
     });
-    Body::new(StreamBody::new(stream::unfold(pipeline, |mut pipeline| async {
-        Some((pipeline.next().await?.map(Frame::data), pipeline))
-    })))
+    Body::new(StreamBody::new(stream::unfold(
+        pipeline,
+        |mut pipeline| async { Some((pipeline.next().await?.map(Frame::data), pipeline)) },
+    )))
 }
 
 pub fn warn_not_understood(why: &str) {
     METRICS.not_understood.inc();
-    tracing::warn!(why, "cannot understand a body from Nomad, so it passes through as it is");
+    tracing::warn!(
+        why,
+        "cannot understand a body from Nomad, so it passes through as it is"
+    );
 }
 
 struct Pipeline {
@@ -75,9 +83,9 @@ impl Pipeline {
                 self.splicer.fill(self.fields.finish_lookups().await);
             } else if !self.unread.is_empty() {
                 let now = Instant::now();
-                let taken = self
-                    .splicer
-                    .push(&self.unread, |allocation, field| self.fields.write_known(allocation, now, field));
+                let taken = self.splicer.push(&self.unread, |allocation, field| {
+                    self.fields.write_known(allocation, now, field)
+                });
                 self.unread.advance(taken);
             } else if self.source.is_some() {
                 self.read().await;
@@ -101,7 +109,9 @@ impl Pipeline {
 
     /// Waits for more input. It returns without any when lookups end, or have to start.
     async fn read(&mut self) {
-        let Some(source) = &mut self.source else { return };
+        let Some(source) = &mut self.source else {
+            return;
+        };
         let frame = if self.fields.are_being_looked_up() {
             tokio::select! {
                 biased;
@@ -111,7 +121,12 @@ impl Pipeline {
         } else if self.fields.are_waiting() {
             let now = Instant::now();
             let due = *self.batch_due.get_or_insert(now + MAX_WINDOW_AGE);
-            match Box::pin(tokio::time::timeout_at(due.min(now + MAX_PAUSE), source.frame())).await {
+            match Box::pin(tokio::time::timeout_at(
+                due.min(now + MAX_PAUSE),
+                source.frame(),
+            ))
+            .await
+            {
                 Ok(frame) => frame,
                 Err(_) => return self.start_lookups(),
             }

@@ -20,7 +20,8 @@ use crate::{
 
 /// Whether Nomad has stopped counting the connection.
 pub fn is_uncounted(response: &Response<Answer>, hold: Hold) -> bool {
-    response.status() == StatusCode::SWITCHING_PROTOCOLS || (hold == Hold::Events && events::is_uncounted(response))
+    response.status() == StatusCode::SWITCHING_PROTOCOLS
+        || (hold == Hold::Events && events::is_uncounted(response))
 }
 
 impl Proxy {
@@ -31,8 +32,11 @@ impl Proxy {
         caller: CallerId,
     ) -> Result<Response<Answer>, Error> {
         let has_body = !request.body().is_end_stream();
-        let upload =
-            if has_body { Box::pin(upload::read(request, caller)).await? } else { Upload::Whole(Bytes::new()) };
+        let upload = if has_body {
+            Box::pin(upload::read(request, caller)).await?
+        } else {
+            Upload::Whole(Bytes::new())
+        };
         let delivery = match route.hold {
             Hold::Tunnel => Delivery::Upgrade,
             _ if !route.is_read || has_body => Delivery::Once,
@@ -45,19 +49,25 @@ impl Proxy {
                 return Box::pin(watch::send(self, request, watch, upload, caller, delivery)).await;
             }
             (Hold::Stream | Hold::Download(Download::Followed), _) => Purpose::Stream,
-            (Hold::Transfer | Hold::Download(Download::Whole), _) | (_, Upload::Streaming) => Purpose::Transfer,
+            (Hold::Transfer | Hold::Download(Download::Whole), _) | (_, Upload::Streaming) => {
+                Purpose::Transfer
+            }
             // Only the answer shows whether Nomad goes on counting events or a tunnel.
             (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Purpose::Short,
         };
-        let mut response = Box::pin(self.upstreams.send(purpose, caller, request, delivery)).await?;
+        let mut response =
+            Box::pin(self.upstreams.send(purpose, caller, request, delivery)).await?;
         if response.body().is_small() || is_uncounted(&response, route.hold) {
             return Ok(response);
         }
 
         let is_stream = route.hold == Hold::Events && response.status() == StatusCode::OK;
         let answer = response.body_mut();
-        let may_stay =
-            if is_stream { answer.try_make_long(Purpose::Stream) } else { answer.may_wait_for_its_reader().await };
+        let may_stay = if is_stream {
+            answer.try_make_long(Purpose::Stream)
+        } else {
+            answer.may_wait_for_its_reader().await
+        };
         // A write is never sent twice, so its answer keeps the short connection.
         if may_stay || !delivery.is_repeatable() {
             return Ok(response);
@@ -65,7 +75,11 @@ impl Proxy {
         // The caller has seen nothing yet, so the request can be sent again once a long connection
         // is free.
         drop(response);
-        let purpose = if is_stream { Purpose::Stream } else { Purpose::Transfer };
+        let purpose = if is_stream {
+            Purpose::Stream
+        } else {
+            Purpose::Transfer
+        };
         Box::pin(self.upstreams.send(purpose, caller, request, delivery)).await
     }
 }

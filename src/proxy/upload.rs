@@ -21,12 +21,17 @@ pub enum Upload {
 }
 
 pub async fn read(request: &mut Request<Body>, caller: CallerId) -> Result<Upload, Error> {
-    let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    let length = request
+        .headers()
+        .get(CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
     let mut body = std::mem::take(request.body_mut());
     // A few large uploads may stream from their first byte. Any others must fill the buffer first,
     // so that an announced length alone takes no connection.
     if length.is_none_or(|length| length > ORDINARY_UPLOAD)
-        && let Some(permit) = MEMORY.streamed_uploads.try_acquire(PermitRequest::of(1, caller))
+        && let Some(permit) = MEMORY
+            .streamed_uploads
+            .try_acquire(PermitRequest::of(1, caller))
     {
         *request.body_mut() = body::holding(body, permit);
         return Ok(Upload::Streaming);
@@ -35,7 +40,10 @@ pub async fn read(request: &mut Request<Body>, caller: CallerId) -> Result<Uploa
     let mut buffer = Buffer::default();
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| Error::BrokenRequest(cause(error)))?;
-        if !frame.data_ref().is_some_and(|data| buffer.try_append(data, caller)) {
+        if !frame
+            .data_ref()
+            .is_some_and(|data| buffer.try_append(data, caller))
+        {
             let start = [Frame::data(Bytes::from_owner(buffer)), frame];
             let frames = stream::iter(start.map(Ok)).chain(BodyStream::new(body));
             *request.body_mut() = Body::new(StreamBody::new(frames));
@@ -62,7 +70,8 @@ impl Buffer {
         if length > self.bytes.capacity() {
             let capacity = length.next_power_of_two();
             if capacity > ORDINARY_UPLOAD
-                || (capacity > SMALL_UPLOAD && !self.try_reserve(PermitRequest::of(capacity, caller)))
+                || (capacity > SMALL_UPLOAD
+                    && !self.try_reserve(PermitRequest::of(capacity, caller)))
             {
                 return false;
             }

@@ -8,7 +8,9 @@ use std::{hash::BuildHasher, time::Duration};
 
 use bytes::Bytes;
 use foldhash::quality::FixedState;
-use http::{Request, Response, StatusCode, Uri, header::CONTENT_ENCODING, request, uri::PathAndQuery};
+use http::{
+    Request, Response, StatusCode, Uri, header::CONTENT_ENCODING, request, uri::PathAndQuery,
+};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Proxy, upload::Upload};
@@ -19,7 +21,9 @@ use crate::{
     nomad,
     route::{Query, Watch},
     telemetry::{GaugeGuard, METRICS},
-    upstream::{Answer, ConnectionPermit, Delivery, Failure, Purpose, QueryInfo, Timing, Turn, Watcher},
+    upstream::{
+        Answer, ConnectionPermit, Delivery, Failure, Purpose, QueryInfo, Timing, Turn, Watcher,
+    },
 };
 
 /// A body has to be kept to be sent again. The UI's list of jobs to watch is a few kB.
@@ -50,17 +54,34 @@ pub async fn send(
     caller: CallerId,
     delivery: Delivery,
 ) -> Result<Response<Answer>, Error> {
-    if let Some(max_wait) = proxy.settings.max_wait.filter(|&max_wait| max_wait < watch.wait) {
+    if let Some(max_wait) = proxy
+        .settings
+        .max_wait
+        .filter(|&max_wait| max_wait < watch.wait)
+    {
         watch.wait = max_wait;
         set_wait(request.uri_mut(), max_wait);
     }
     let _permit = proxy.occupancy.watchers.enter(caller)?;
     match upload {
         Upload::Whole(body) if body.len() <= MAX_BODY => {
-            let mut query = Box::new(BlockingQuery::new(std::mem::take(request), body, watch, caller, delivery));
+            let mut query = Box::new(BlockingQuery::new(
+                std::mem::take(request),
+                body,
+                watch,
+                caller,
+                delivery,
+            ));
             take_turns(proxy, &mut query).await
         }
-        _ => Box::pin(proxy.upstreams.send(Purpose::Transfer, caller, request, delivery)).await,
+        _ => {
+            Box::pin(
+                proxy
+                    .upstreams
+                    .send(Purpose::Transfer, caller, request, delivery),
+            )
+            .await
+        }
     }
 }
 
@@ -107,14 +128,34 @@ async fn take_turns(proxy: &Proxy, query: &mut BlockingQuery) -> Result<Response
 }
 
 impl BlockingQuery {
-    fn new(request: Request<Body>, body: Bytes, watch: Watch, caller: CallerId, delivery: Delivery) -> Self {
+    fn new(
+        request: Request<Body>,
+        body: Bytes,
+        watch: Watch,
+        caller: CallerId,
+        delivery: Delivery,
+    ) -> Self {
         let (head, _) = request.into_parts();
         let pairs = Query::of(&head.uri).pairs().filter_map(|(_, pair)| pair);
-        let parameters: Vec<_> = pairs.filter(|(name, _)| name != "index" && name != "wait").collect();
+        let parameters: Vec<_> = pairs
+            .filter(|(name, _)| name != "index" && name != "wait")
+            .collect();
         let target = FixedState::default().hash_one((head.uri.path(), parameters, &body));
         let deadline = Instant::now() + watch.wait;
-        let info = QueryInfo { caller, target, index: watch.index, deadline, probing: watch.probing };
-        Self { head, body, delivery, info, is_new: true }
+        let info = QueryInfo {
+            caller,
+            target,
+            index: watch.index,
+            deadline,
+            probing: watch.probing,
+        };
+        Self {
+            head,
+            body,
+            delivery,
+            info,
+            is_new: true,
+        }
     }
 
     async fn take_turn(
@@ -132,7 +173,9 @@ impl BlockingQuery {
         drop(waiting);
         if turn.timing == Timing::Next {
             METRICS.slices.inc();
-            METRICS.watcher_round.observe(waits_since.elapsed().as_secs_f64());
+            METRICS
+                .watcher_round
+                .observe(waits_since.elapsed().as_secs_f64());
         }
         // Boxed, so that a watcher which only waits stays small.
         Box::pin(self.ask(watcher, permit, turn, is_stopping)).await
@@ -152,13 +195,19 @@ impl BlockingQuery {
         self.is_new = false;
         if turn.is_probe {
             // If the caller has given `per_page` too, Nomad takes the first.
-            edit_query(request.uri_mut(), |query| format!("per_page=1&{}", query.as_str()));
+            edit_query(request.uri_mut(), |query| {
+                format!("per_page=1&{}", query.as_str())
+            });
         }
         let mut response = watcher.send(permit, &mut request, self.delivery).await?;
 
         // The status cannot show news: a watched job that doesn't exist answers 404 after its wait.
         let has_news = nomad::index(response.headers()).is_none_or(|index| index > self.info.index);
-        if let Some(next) = watcher.schedule.after_answer(turn, has_news, response.status() == StatusCode::OK) {
+        if let Some(next) =
+            watcher
+                .schedule
+                .after_answer(turn, has_news, response.status() == StatusCode::OK)
+        {
             return self.discard(watcher, response, turn, next).await;
         }
         // A proxy that is stopping has no short requests left to protect.
@@ -175,14 +224,22 @@ impl BlockingQuery {
         turn: Turn,
         next: Timing,
     ) -> Result<Outcome, Failure> {
-        let is_gzip = response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
-        let Ok(body) = timeout_at(self.info.deadline, watcher.discard(response.into_body())).await else {
+        let is_gzip = response
+            .headers()
+            .get(CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding == "gzip");
+        let Ok(body) = timeout_at(self.info.deadline, watcher.discard(response.into_body())).await
+        else {
             return Ok(Outcome::Again(Timing::Last { is_large: false }));
         };
         let body = body?;
         if next == Timing::Next {
             // Nomad's cost depends on the size before compression.
-            let bytes = if is_gzip { u32::from_le_bytes(body.last_four).into() } else { body.bytes };
+            let bytes = if is_gzip {
+                u32::from_le_bytes(body.last_four).into()
+            } else {
+                body.bytes
+            };
             tracing::debug!(bytes, is_probe = turn.is_probe, "a turn brought no news");
             watcher.schedule.note_quiet_turn(turn, bytes);
         }
@@ -196,7 +253,10 @@ fn set_wait(uri: &mut Uri, wait: Duration) {
 
 fn edit_query(uri: &mut Uri, edit: impl FnOnce(Query) -> String) {
     // It fails only if the longer target no longer fits, and then the caller's own stands.
-    let Ok(target) = PathAndQuery::try_from(format!("{}?{}", uri.path(), edit(Query::of(uri)))) else { return };
+    let Ok(target) = PathAndQuery::try_from(format!("{}?{}", uri.path(), edit(Query::of(uri))))
+    else {
+        return;
+    };
     let mut parts = uri.clone().into_parts();
     parts.path_and_query = Some(target);
     if let Ok(changed) = Uri::from_parts(parts) {

@@ -83,7 +83,10 @@ pub enum Probing {
 
 impl Hold {
     pub fn is_endless(self) -> bool {
-        matches!(self, Self::Stream | Self::Events | Self::Download(Download::Followed))
+        matches!(
+            self,
+            Self::Stream | Self::Events | Self::Download(Download::Followed)
+        )
     }
 }
 
@@ -91,11 +94,21 @@ impl Route {
     pub fn of<B>(request: &Request<B>) -> Self {
         let method = request.method();
         let raw_path = request.uri().path();
-        if raw_path.strip_prefix("/_enrich").is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
-            return Self { treatment: Treatment::Own, hold: Hold::Brief, is_read: false };
+        if raw_path
+            .strip_prefix("/_enrich")
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        {
+            return Self {
+                treatment: Treatment::Own,
+                hold: Hold::Brief,
+                is_read: false,
+            };
         }
-        let path =
-            if raw_path.contains('%') { percent_decode_str(raw_path).decode_utf8_lossy() } else { raw_path.into() };
+        let path = if raw_path.contains('%') {
+            percent_decode_str(raw_path).decode_utf8_lossy()
+        } else {
+            raw_path.into()
+        };
         let api_path = path.strip_prefix("/v1/").unwrap_or_default();
         let query = Query::of(request.uri());
         let reads = matches!(*method, Method::GET | Method::HEAD) && !is_action(api_path);
@@ -110,7 +123,9 @@ impl Route {
             Hold::Stream
         } else if is_transfer(api_path) {
             Hold::Transfer
-        } else if (reads && method == Method::GET) || (method == Method::POST && api_path == "jobs/statuses") {
+        } else if (reads && method == Method::GET)
+            || (method == Method::POST && api_path == "jobs/statuses")
+        {
             watch(api_path, query).map_or(Hold::Brief, Hold::Watch)
         } else {
             Hold::Brief
@@ -124,7 +139,11 @@ impl Route {
         } else {
             Treatment::None
         };
-        Self { treatment, hold, is_read: reads && hold != Hold::Tunnel }
+        Self {
+            treatment,
+            hold,
+            is_read: reads && hold != Hold::Tunnel,
+        }
     }
 
     pub fn kind(&self) -> RouteKind {
@@ -143,8 +162,10 @@ impl Route {
 /// Some clients offer `h2c` with every request. Nomad never takes it, so it makes no tunnel.
 fn is_upgrade<B>(request: &Request<B>) -> bool {
     request.version() == Version::HTTP_11
-        && list_header(request.headers(), header::UPGRADE).any(|protocol| !protocol.eq_ignore_ascii_case(b"h2c"))
-        && list_header(request.headers(), header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+        && list_header(request.headers(), header::UPGRADE)
+            .any(|protocol| !protocol.eq_ignore_ascii_case(b"h2c"))
+        && list_header(request.headers(), header::CONNECTION)
+            .any(|option| option.eq_ignore_ascii_case(b"upgrade"))
 }
 
 /// Streams are known by path, because Nomad types them like any other JSON.
@@ -183,16 +204,30 @@ fn is_action(path: &str) -> bool {
 
 /// `None` also for a `wait` that Nomad will refuse at once.
 fn watch(path: &str, query: Query) -> Option<Watch> {
-    let index =
-        query.get("index").filter(|digits| !digits.starts_with('+'))?.parse().ok().filter(|&index| index > 0)?;
-    let wait = query.value("wait").map_or(Some(Duration::ZERO), |wait| query::go_duration(&wait))?;
+    let index = query
+        .get("index")
+        .filter(|digits| !digits.starts_with('+'))?
+        .parse()
+        .ok()
+        .filter(|&index| index > 0)?;
+    let wait = query
+        .value("wait")
+        .map_or(Some(Duration::ZERO), |wait| query::go_duration(&wait))?;
     let probing = match path {
         "allocations" | "evaluations" | "deployments" | "nodes" => Probing::Always,
         // Nomad watches only the summaries of the jobs that it lists.
         "jobs" => Probing::Briefly,
         _ => Probing::Never,
     };
-    Some(Watch { probing, index, wait: if wait.is_zero() { NOMAD_MAX_WAIT } else { wait.min(NOMAD_MAX_WAIT) } })
+    Some(Watch {
+        probing,
+        index,
+        wait: if wait.is_zero() {
+            NOMAD_MAX_WAIT
+        } else {
+            wait.min(NOMAD_MAX_WAIT)
+        },
+    })
 }
 
 /// Nomad takes the first segment that isn't empty, and ignores the rest.
@@ -206,7 +241,9 @@ fn deleted_host_volume<'a>(method: &Method, path: &'a str) -> Option<&'a str> {
 
 fn is_ui_page(path: &str) -> bool {
     let is_file = |rest: &str| {
-        ["assets/", "fonts/", "images/", "favicon.", "robots.txt"].iter().any(|start| rest.starts_with(start))
+        ["assets/", "fonts/", "images/", "favicon.", "robots.txt"]
+            .iter()
+            .any(|start| rest.starts_with(start))
     };
     path.strip_prefix("/ui/").is_some_and(|rest| !is_file(rest))
 }

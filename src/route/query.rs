@@ -22,15 +22,20 @@ impl<'a> Query<'a> {
 
     /// Each raw pair, with its name and value unless Go would drop it as malformed.
     pub fn pairs(self) -> impl Iterator<Item = (&'a str, Option<NameAndValue<'a>>)> {
-        self.0.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            (pair, decode(name).zip(decode(value)))
-        })
+        self.0
+            .split('&')
+            .filter(|pair| !pair.is_empty())
+            .map(|pair| {
+                let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+                (pair, decode(name).zip(decode(value)))
+            })
     }
 
     /// The first value of this name.
     pub fn get(self, wanted: &str) -> Option<Cow<'a, str>> {
-        self.pairs().find_map(|(_, pair)| pair.filter(|(name, _)| name == wanted)).map(|(_, value)| value)
+        self.pairs()
+            .find_map(|(_, pair)| pair.filter(|(name, _)| name == wanted))
+            .map(|(_, value)| value)
     }
 
     /// As [`Query::get`], but an empty value counts as none.
@@ -42,7 +47,9 @@ impl<'a> Query<'a> {
     pub fn with_wait(self, wait: Duration) -> String {
         // Zero would mean Nomad's default of five minutes.
         let wait = format!("wait={}ms", wait.as_millis().max(1));
-        let others = self.pairs().filter(|(_, pair)| pair.as_ref().is_none_or(|(name, _)| name != "wait"));
+        let others = self
+            .pairs()
+            .filter(|(_, pair)| pair.as_ref().is_none_or(|(name, _)| name != "wait"));
         let mut pairs: Vec<&str> = others.map(|(raw, _)| raw).collect();
         pairs.push(&wait);
         pairs.join("&")
@@ -53,9 +60,18 @@ fn decode(raw: &str) -> Option<Cow<'_, str>> {
     if !raw.contains(['%', '+', ';']) {
         return Some(raw.into());
     }
-    let is_escape = |rest: &str| rest.as_bytes().get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit));
+    let is_escape = |rest: &str| {
+        rest.as_bytes()
+            .get(..2)
+            .is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
+    };
     let well_formed = !raw.contains(';') && raw.split('%').skip(1).all(is_escape);
-    well_formed.then(|| percent_decode_str(&raw.replace('+', " ")).decode_utf8_lossy().into_owned().into())
+    well_formed.then(|| {
+        percent_decode_str(&raw.replace('+', " "))
+            .decode_utf8_lossy()
+            .into_owned()
+            .into()
+    })
 }
 
 /// The spellings that Go's `ParseBool` accepts.
@@ -92,7 +108,11 @@ pub fn go_duration(text: &str) -> Option<Duration> {
         nanoseconds += number.parse::<f64>().ok()? * scale;
         rest = after;
         if rest.is_empty() {
-            let total = if text.starts_with('-') { 0 } else { nanoseconds as u64 };
+            let total = if text.starts_with('-') {
+                0
+            } else {
+                nanoseconds as u64
+            };
             return (nanoseconds < i64::MAX as f64).then(|| Duration::from_nanos(total));
         }
     }
@@ -113,16 +133,42 @@ mod tests {
     #[test]
     fn only_wait_is_rewritten() {
         let query = Query("filter=a%20b+c&w%61it=5m&index=7&x=%zz&wait=1s");
-        assert_eq!(query.with_wait(Duration::from_secs(2)), "filter=a%20b+c&index=7&x=%zz&wait=2000ms");
-        assert_eq!(Query("index=7").with_wait(Duration::ZERO), "index=7&wait=1ms");
+        assert_eq!(
+            query.with_wait(Duration::from_secs(2)),
+            "filter=a%20b+c&index=7&x=%zz&wait=2000ms"
+        );
+        assert_eq!(
+            Query("index=7").with_wait(Duration::ZERO),
+            "index=7&wait=1ms"
+        );
     }
 
     #[test]
     fn durations_follow_go() {
-        for (text, millis) in [("1m30.5s", 90_500), ("300000ms", 300_000), (".5h", 1_800_000), ("0", 0), ("-3s", 0)] {
-            assert_eq!(go_duration(text), Some(Duration::from_millis(millis)), "{text}");
+        for (text, millis) in [
+            ("1m30.5s", 90_500),
+            ("300000ms", 300_000),
+            (".5h", 1_800_000),
+            ("0", 0),
+            ("-3s", 0),
+        ] {
+            assert_eq!(
+                go_duration(text),
+                Some(Duration::from_millis(millis)),
+                "{text}"
+            );
         }
-        for text in ["", "5", "s", "5 s", "1d", "1.2.3s", "1s2", "5min", "9999999999h"] {
+        for text in [
+            "",
+            "5",
+            "s",
+            "5 s",
+            "1d",
+            "1.2.3s",
+            "1s2",
+            "5min",
+            "9999999999h",
+        ] {
             assert_eq!(go_duration(text), None, "{text}");
         }
     }

@@ -45,7 +45,10 @@ const EVENTS: Node = Node::object(&[("Events", Node::Array(&EVENT))]);
 pub static TABLE: [Enriched; 14] = [
     get(Path::Id("allocation/"), &FULL),
     get(Path::Around("node/", "/allocations"), &Node::Array(&FULL)),
-    Enriched { has_many_jobs: true, ..get(Path::Exact("allocations"), &STUBS).proving_read_job() },
+    Enriched {
+        has_many_jobs: true,
+        ..get(Path::Exact("allocations"), &STUBS).proving_read_job()
+    },
     get(Path::Around("job/", "/allocations"), &STUBS).proving_read_job(),
     get(Path::Around("evaluation/", "/allocations"), &STUBS).proving_read_job(),
     get(Path::Id("deployment/allocations/"), &STUBS).proving_read_job(),
@@ -53,22 +56,42 @@ pub static TABLE: [Enriched; 14] = [
     get(Path::Around("plugin/csi/", ""), &WITH_STUBS).proving_read_job(),
     get(Path::Around("volume/host/", ""), &WITH_STUBS),
     get(Path::Id("volume/csi/"), &WITH_STUBS),
-    Enriched { is_write: true, ..get(Path::Around("job/", "/plan"), &PLAN) },
+    Enriched {
+        is_write: true,
+        ..get(Path::Around("job/", "/plan"), &PLAN)
+    },
     get(Path::Id("evaluation/"), &EVALUATION),
     get(Path::Exact("evaluations"), &Node::Array(&EVALUATION)),
-    get(Path::Around("job/", "/evaluations"), &Node::Array(&EVALUATION)),
+    get(
+        Path::Around("job/", "/evaluations"),
+        &Node::Array(&EVALUATION),
+    ),
     // The stubs in its evaluations don't prove read-job. An allocation's own event does, and the
     // lookups know that.
-    Enriched { framing: Framing::Lines, ..get(Path::Exact("event/stream"), &EVENTS) },
+    Enriched {
+        framing: Framing::Lines,
+        ..get(Path::Exact("event/stream"), &EVENTS)
+    },
 ];
 
 const fn get(path: Path, root: &'static Node) -> Enriched {
-    Enriched { path, is_write: false, root, framing: Framing::Document, proves_read_job: false, has_many_jobs: false }
+    Enriched {
+        path,
+        is_write: false,
+        root,
+        framing: Framing::Document,
+        proves_read_job: false,
+        has_many_jobs: false,
+    }
 }
 
 impl Enriched {
     pub fn has_stubs(&self) -> bool {
-        let element = if let Node::Array(element) = self.root { element } else { self.root };
+        let element = if let Node::Array(element) = self.root {
+            element
+        } else {
+            self.root
+        };
         !matches!(element, Node::Target(target) if std::ptr::eq(*target, &allocation::FULL))
     }
 
@@ -82,7 +105,10 @@ impl Enriched {
     }
 
     const fn proving_read_job(self) -> Self {
-        Self { proves_read_job: true, ..self }
+        Self {
+            proves_read_job: true,
+            ..self
+        }
     }
 }
 
@@ -90,8 +116,12 @@ impl Path {
     fn matches(&self, path: &str) -> bool {
         match *self {
             Self::Exact(exact) => path == exact,
-            Self::Id(prefix) => path.strip_prefix(prefix).is_some_and(|id| !id.is_empty() && !id.contains('/')),
-            Self::Around(prefix, suffix) => path.strip_prefix(prefix).is_some_and(|rest| rest.ends_with(suffix)),
+            Self::Id(prefix) => path
+                .strip_prefix(prefix)
+                .is_some_and(|id| !id.is_empty() && !id.contains('/')),
+            Self::Around(prefix, suffix) => path
+                .strip_prefix(prefix)
+                .is_some_and(|rest| rest.ends_with(suffix)),
         }
     }
 }
@@ -106,5 +136,7 @@ pub fn find(method: &Method, path: &str) -> Option<&'static Enriched> {
     if path.starts_with("node/pool/") {
         return None;
     }
-    TABLE.iter().find(|row| row.is_write == is_write && row.path.matches(path))
+    TABLE
+        .iter()
+        .find(|row| row.is_write == is_write && row.path.matches(path))
 }

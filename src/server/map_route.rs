@@ -54,7 +54,8 @@ struct Text {
     _permit: Permit,
 }
 
-/// Pieces fit into the memory that the lists have just left, where one large buffer would take more.
+/// Pieces fit into the memory that the lists have just left, where one large buffer would take
+/// more.
 #[derive(Default, Hash)]
 struct Pieces(VecDeque<Vec<u8>>);
 
@@ -91,7 +92,10 @@ impl Iterator for Text {
 
 impl Maps {
     pub fn new(mapper: Mapper) -> Self {
-        Self { mapper, sizes: Cache::new(SIZES_BYTES) }
+        Self {
+            mapper,
+            sizes: Cache::new(SIZES_BYTES),
+        }
     }
 
     pub async fn respond(
@@ -102,14 +106,24 @@ impl Maps {
     ) -> Result<Response, Error> {
         let format = Query::of(&request.uri).value("format");
         let (content_type, write): (_, Writer) = match format.as_deref() {
-            None | Some("json") => ("application/json", |map, text| Ok(serde_json::to_writer(text, map)?)),
-            Some("prometheus") => {
-                (prometheus::CONTENT_TYPE, |map, text| text.write_all(prometheus::encode(map).as_bytes()))
+            None | Some("json") => ("application/json", |map, text| {
+                Ok(serde_json::to_writer(text, map)?)
+            }),
+            Some("prometheus") => (prometheus::CONTENT_TYPE, |map, text| {
+                text.write_all(prometheus::encode(map).as_bytes())
+            }),
+            Some(other) => {
+                return Err(Error::BadRequest(format!(
+                    "format is json or prometheus, not {other:?}"
+                )));
             }
-            Some(other) => return Err(Error::BadRequest(format!("format is json or prometheus, not {other:?}"))),
         };
-        let shown = request.headers.get(IF_NONE_MATCH).map(|tag| tag.to_str().unwrap_or_default());
-        if selection.asks_scheduler && (shown.is_some() || content_type == prometheus::CONTENT_TYPE) {
+        let shown = request
+            .headers
+            .get(IF_NONE_MATCH)
+            .map(|tag| tag.to_str().unwrap_or_default());
+        if selection.asks_scheduler && (shown.is_some() || content_type == prometheus::CONTENT_TYPE)
+        {
             return Err(Error::BadRequest(
                 "plan=true runs Nomad's scheduler, so it is not for a poll or a scrape".into(),
             ));
@@ -117,7 +131,14 @@ impl Maps {
         // Making an `ETag` costs extra reads, so only a caller that sends `If-None-Match` gets one.
         let mut version = None;
         if shown.is_some() {
-            version = Some(Version::read(&client, &selection.namespace, request.uri.query().unwrap_or_default()).await);
+            version = Some(
+                Version::read(
+                    &client,
+                    &selection.namespace,
+                    request.uri.query().unwrap_or_default(),
+                )
+                .await,
+            );
         }
         let shown = shown.and_then(Tag::parse);
         if let Some((version, shown)) = version.zip(shown)
@@ -126,7 +147,15 @@ impl Maps {
             return Ok(not_modified(shown));
         }
 
-        let (text, tag) = self.make(client, selection, write, Accepted::of(&request.headers), version).await?;
+        let (text, tag) = self
+            .make(
+                client,
+                selection,
+                write,
+                Accepted::of(&request.headers),
+                version,
+            )
+            .await?;
         if let Some((tag, shown)) = tag.zip(shown)
             && tag.has_content_of(shown)
         {
@@ -163,11 +192,19 @@ impl Maps {
             let codec = Codec::choose(accepted, client.caller.id);
             let encoding = codec.as_ref().map(Codec::name);
             if let Some(codec) = codec {
-                let failed = |error| Error::BadAnswer(format!("the map was not compressed: {error}"));
+                let failed =
+                    |error| Error::BadAnswer(format!("the map was not compressed: {error}"));
                 pieces = pieces.compress(codec).map_err(failed)?;
             }
             permit.resize(pieces.0.iter().map(Vec::len).sum::<usize>().min(largest));
-            Ok((Text { pieces, encoding, _permit: permit }, tag))
+            Ok((
+                Text {
+                    pieces,
+                    encoding,
+                    _permit: permit,
+                },
+                tag,
+            ))
         };
         on_own_thread(making).await
     }
@@ -188,11 +225,16 @@ async fn on_own_thread<T: Send + 'static>(
     let work = Box::pin(work);
     let thread = tokio::task::spawn_blocking(move || {
         let outcome = runtime.block_on(cancellation.run_until_cancelled(work));
-        // The allocator reuses only part of what a map has freed, so the next one would raise the peak by half.
+        // The allocator reuses only part of what a map has freed, so the next one would raise the
+        // peak by half.
         mimalloc::collect(true);
         outcome
     });
-    thread.await.ok().flatten().unwrap_or_else(|| Err(Error::BadAnswer("the map was not finished".into())))
+    thread
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_else(|| Err(Error::BadAnswer("the map was not finished".into())))
 }
 
 fn not_modified(tag: Tag) -> Response {

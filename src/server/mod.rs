@@ -81,7 +81,11 @@ impl Handlers {
 }
 
 /// Returns once it has drained, or with the reason why it cannot start.
-pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstream::Settings) -> Result<(), String> {
+pub async fn serve(
+    settings: Settings,
+    proxy: proxy::Settings,
+    upstream: upstream::Settings,
+) -> Result<(), String> {
     let addresses: Vec<String> = upstream.addresses.iter().map(ToString::to_string).collect();
     let upstreams = Upstreams::new(upstream)?;
     let mut tls = settings.tls.as_ref().map(ListenerTls::load).transpose()?;
@@ -89,8 +93,8 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     let mut terminate = listen_for(SignalKind::terminate())?;
     let mut interrupt = listen_for(SignalKind::interrupt())?;
     let mut hangup = listen_for(SignalKind::hangup())?;
-    let (listener, address) =
-        listen(settings.listen).map_err(|error| format!("cannot listen on {}: {error}", settings.listen))?;
+    let (listener, address) = listen(settings.listen)
+        .map_err(|error| format!("cannot listen on {}: {error}", settings.listen))?;
 
     let tasks = upstreams.tasks.clone();
     let draining = CancellationToken::new();
@@ -99,8 +103,18 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
     tokio::spawn(upstreams.clone().run_maintenance());
     tokio::spawn(memory::release_free_memory());
     tokio::spawn(sweep_caches(lookups.clone(), maps.clone()));
-    let proxy = Arc::new(Proxy::new(proxy, upstreams.clone(), lookups, tasks.clone(), draining.clone()));
-    let own = own_routes::router(own_routes::Shared { proxy: proxy.clone(), upstreams: upstreams.clone(), maps });
+    let proxy = Arc::new(Proxy::new(
+        proxy,
+        upstreams.clone(),
+        lookups,
+        tasks.clone(),
+        draining.clone(),
+    ));
+    let own = own_routes::router(own_routes::Shared {
+        proxy: proxy.clone(),
+        upstreams: upstreams.clone(),
+        maps,
+    });
     let handlers = Arc::new(Handlers { proxy, own });
     let service = ServiceBuilder::new()
         .layer(ObserveLayer)
@@ -108,12 +122,23 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
 
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(listen = %format_args!("{scheme}://{address}"), upstream = %addresses.join(","), "listening");
-    let callers = Arc::new(Semaphore::new(Scale::current().max_callers().min(Semaphore::MAX_PERMITS)));
+    let callers = Arc::new(Semaphore::new(
+        Scale::current().max_callers().min(Semaphore::MAX_PERMITS),
+    ));
     let serve = |(stream, peer): (TcpStream, SocketAddr), tls: &Option<TlsAcceptor>, permit| {
         // It fails only for a caller who has already gone, which the first read shows.
         let _ = net::tune(&stream);
-        let accepted = Accepted { stream: Box::new(stream), peer, tls: tls.clone(), permit };
-        tasks.spawn(connection::serve(accepted, service.clone(), draining.clone()));
+        let accepted = Accepted {
+            stream: Box::new(stream),
+            peer,
+            tls: tls.clone(),
+            permit,
+        };
+        tasks.spawn(connection::serve(
+            accepted,
+            service.clone(),
+            draining.clone(),
+        ));
     };
     loop {
         // Callers that the memory limit has no room for wait in the kernel's backlog.
@@ -129,7 +154,9 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
         }
     }
 
-    backlog(listener).into_iter().for_each(|accepted| serve(accepted, &tls, None));
+    backlog(listener)
+        .into_iter()
+        .for_each(|accepted| serve(accepted, &tls, None));
     tracing::info!(connections = tasks.len(), "draining");
     draining.cancel();
     tasks.close();
@@ -143,7 +170,11 @@ pub async fn serve(settings: Settings, proxy: proxy::Settings, upstream: upstrea
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     let address = socket.local_addr()?;
@@ -170,7 +201,9 @@ async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 /// Closes the listener, and returns the connections in its backlog. Their callers have already
 /// connected, so they are served too.
 fn backlog(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
-    let Ok(listener) = listener.into_std() else { return Vec::new() };
+    let Ok(listener) = listener.into_std() else {
+        return Vec::new();
+    };
     let waiting = std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize);
     waiting
         .filter_map(|(stream, peer)| {
@@ -182,9 +215,16 @@ fn backlog(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
 
 /// Each side keeps its old certificates if its new ones are bad. Open connections keep theirs.
 fn reload(settings: &Settings, tls: &mut Option<TlsAcceptor>, upstreams: &Upstreams) {
-    let listener = settings.tls.as_ref().map(ListenerTls::load).transpose().map(|loaded| *tls = loaded);
-    let failures: Vec<String> =
-        [listener, upstreams.reload_certificates()].into_iter().filter_map(Result::err).collect();
+    let listener = settings
+        .tls
+        .as_ref()
+        .map(ListenerTls::load)
+        .transpose()
+        .map(|loaded| *tls = loaded);
+    let failures: Vec<String> = [listener, upstreams.reload_certificates()]
+        .into_iter()
+        .filter_map(Result::err)
+        .collect();
     if failures.is_empty() {
         tracing::info!("reloaded certificates");
     }

@@ -63,7 +63,15 @@ where
         self.0.poll_ready(cx)
     }
 
-    fn call(&mut self, Call { request, route, peer, open }: Call) -> Self::Future {
+    fn call(
+        &mut self,
+        Call {
+            request,
+            route,
+            peer,
+            open,
+        }: Call,
+    ) -> Self::Future {
         let span = tracing::debug_span!("request", id = fastrand::u32(..), method = %request.method(), path = %printable(request.uri().path()));
         let log = Box::new(RequestLog {
             kind: route.kind(),
@@ -77,7 +85,10 @@ where
             span,
             _open: open,
         });
-        Observing { answer: Box::pin(self.0.call((request, route, peer.ip()))), log: Some(log) }
+        Observing {
+            answer: Box::pin(self.0.call((request, route, peer.ip()))),
+            log: Some(log),
+        }
     }
 }
 
@@ -98,10 +109,20 @@ impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
         let mut log = self.log.take();
         if let Some(log) = &mut log {
             log.status = Some(response.status());
-            let error = if response.status().is_success() { None } else { response.extensions().get::<Error>() };
-            log.problem = error.filter(|error| !error.is_callers_fault()).map(|error| with_causes(error));
+            let error = if response.status().is_success() {
+                None
+            } else {
+                response.extensions().get::<Error>()
+            };
+            log.problem = error
+                .filter(|error| !error.is_callers_fault())
+                .map(|error| with_causes(error));
         }
-        Poll::Ready(Ok(response.map(|body| Observed { body, log, failure: None })))
+        Poll::Ready(Ok(response.map(|body| Observed {
+            body,
+            log,
+            failure: None,
+        })))
     }
 }
 
@@ -143,7 +164,11 @@ impl Drop for RequestLog {
                 )
             };
         }
-        if self.problem.is_some() { log!(Level::WARN) } else { log!(Level::INFO) }
+        if self.problem.is_some() {
+            log!(Level::WARN)
+        } else {
+            log!(Level::INFO)
+        }
     }
 }
 
@@ -157,7 +182,10 @@ impl HttpBody for Observed {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Self { body, log, failure } = self.get_mut();
         if let Some((_, pause)) = failure {
             ready!(pause.as_mut().poll(cx));

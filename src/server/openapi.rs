@@ -1,4 +1,5 @@
-//! The OpenAPI description. Its schemas come from the Rust types, and Nomad's routes from the table of enriched ones.
+//! The OpenAPI description. Its schemas come from the Rust types, and Nomad's routes from the table
+//! of enriched ones.
 
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
@@ -23,9 +24,16 @@ pub fn document() -> Value {
     let mut types = settings.into_generator();
 
     let mut paths = Map::new();
-    paths.insert("/_enrich/v1/volumes".into(), json!({ "get": volume_map(&mut types) }));
+    paths.insert(
+        "/_enrich/v1/volumes".into(),
+        json!({ "get": volume_map(&mut types) }),
+    );
     paths.extend(open_routes());
-    paths.extend(TABLE.iter().map(|route| (route.template(), enriched_route(route))));
+    paths.extend(
+        TABLE
+            .iter()
+            .map(|route| (route.template(), enriched_route(route))),
+    );
 
     let allocation = allocation(&mut types);
     let mut schemas = types.take_definitions(true);
@@ -59,7 +67,9 @@ fn volume_map(types: &mut SchemaGenerator) -> Value {
             "format" => json!({ "type": "string", "enum": ["json", "prometheus"] }),
             _ => json!({ "type": "string" }),
         };
-        parameters.push(json!({ "name": name, "in": "query", "description": description, "schema": schema }));
+        parameters.push(
+            json!({ "name": name, "in": "query", "description": description, "schema": schema }),
+        );
     }
     parameters.push(json!({
         "name": "If-None-Match",
@@ -102,17 +112,33 @@ fn open_routes() -> [(String, Value); 4] {
         let content = json!({ content_type: { "schema": { "type": json_type } } });
         json!({ "200": { "description": "The answer.", "content": content } })
     };
-    let readiness = json!({ "200": text("It does."), "503": text("It doesn't, and the text says why.") });
+    let readiness =
+        json!({ "200": text("It does."), "503": text("It doesn't, and the text says why.") });
     [
-        route("/_enrich/health", "getHealth", "Whether the process serves", success("text/plain", "string")),
-        route("/_enrich/ready", "getReadiness", "Whether a request reaches Nomad's leader", readiness),
+        route(
+            "/_enrich/health",
+            "getHealth",
+            "Whether the process serves",
+            success("text/plain", "string"),
+        ),
+        route(
+            "/_enrich/ready",
+            "getReadiness",
+            "Whether a request reaches Nomad's leader",
+            readiness,
+        ),
         route(
             "/_enrich/metrics",
             "getMetrics",
             "The proxy's metrics",
             success("application/openmetrics-text", "string"),
         ),
-        route("/_enrich/v1/openapi.json", "getSchema", "This description", success("application/json", "object")),
+        route(
+            "/_enrich/v1/openapi.json",
+            "getSchema",
+            "This description",
+            success("application/json", "object"),
+        ),
     ]
 }
 
@@ -133,23 +159,28 @@ fn enriched_route(route: &Enriched) -> Value {
         },
     });
     if route.template().contains("{id}") {
-        operation["parameters"] =
-            json!([{ "name": "id", "in": "path", "required": true, "schema": { "type": "string" } }]);
+        operation["parameters"] = json!([{ "name": "id", "in": "path", "required": true, "schema": { "type": "string" } }]);
     }
     if route.is_write {
-        operation["requestBody"] = json!({ "content": { "application/json": { "schema": { "type": "object" } } } });
+        operation["requestBody"] =
+            json!({ "content": { "application/json": { "schema": { "type": "object" } } } });
         return json!({ "post": operation, "put": operation });
     }
     json!({ "get": operation })
 }
 
-/// The way from a document's root to its allocations. Go writes null for an absent object or an empty list.
+/// The way from a document's root to its allocations. Go writes null for an absent object or an
+/// empty list.
 fn shape(node: &Node) -> Value {
     match node {
         Node::Target(_) => json!({ "$ref": "#/components/schemas/Allocation" }),
         Node::Array(element) => json!({ "type": ["array", "null"], "items": shape(element) }),
         Node::Object(members) => {
-            let properties: Value = members.nodes.iter().map(|(name, node)| (*name, shape(node))).collect();
+            let properties: Value = members
+                .nodes
+                .iter()
+                .map(|(name, node)| (*name, shape(node)))
+                .collect();
             json!({ "type": ["object", "null"], "properties": properties })
         }
         Node::Record(..) | Node::Capture(_) | Node::Added => json!({}),

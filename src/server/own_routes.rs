@@ -42,9 +42,14 @@ pub fn router(shared: Shared) -> Router {
     ui::ASSETS
         .iter()
         .fold(routes, |routes, asset| {
-            routes.route(asset.path, get(async |request: Parts| asset.respond(&request.headers)))
+            routes.route(
+                asset.path,
+                get(async |request: Parts| asset.respond(&request.headers)),
+            )
         })
-        .fallback(async || Error::NotFound("no such route; /_enrich/v1/openapi.json lists the proxy's own".into()))
+        .fallback(async || {
+            Error::NotFound("no such route; /_enrich/v1/openapi.json lists the proxy's own".into())
+        })
         .method_not_allowed_fallback(async || Error::MethodNotAllowed)
         .with_state(shared)
 }
@@ -63,15 +68,29 @@ async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
         encoder_bytes: MEMORY.encoders.total(),
         ..shared.proxy.load()
     };
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode(&load))
+    (
+        [(
+            CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        METRICS.encode(&load),
+    )
 }
 
 async fn schema() -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/json")], format!("{:#}\n", openapi::document()))
+    (
+        [(CONTENT_TYPE, "application/json")],
+        format!("{:#}\n", openapi::document()),
+    )
 }
 
 async fn ready(State(shared): State<Shared>) -> Result<&'static str, Error> {
-    shared.upstreams.ready().await.map(|()| "ready\n").map_err(Error::NotReady)
+    shared
+        .upstreams
+        .ready()
+        .await
+        .map(|()| "ready\n")
+        .map_err(Error::NotReady)
 }
 
 async fn volume_map(
@@ -79,8 +98,13 @@ async fn volume_map(
     Extension(peer): Extension<IpAddr>,
     request: Parts,
 ) -> Result<Response, Error> {
-    let connection = Connection::Proxy { address: shared.proxy.public_address(&request.uri, &request.headers) };
-    let selection = Selection { connection, ..Selection::from_query(&request.uri)? };
+    let connection = Connection::Proxy {
+        address: shared.proxy.public_address(&request.uri, &request.headers),
+    };
+    let selection = Selection {
+        connection,
+        ..Selection::from_query(&request.uri)?
+    };
     let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
     shared.maps.respond(client, selection, &request).await

@@ -34,7 +34,10 @@ impl Socket {
     pub async fn open(mut stream: Transport, activity: Arc<Activity>) -> io::Result<Self> {
         let mut start = Vec::with_capacity(1024);
         let mut searched = 0;
-        while start.len() < MAX_FIRST_LINE && !start[searched..].contains(&b'\n') && !is_tls_hello(&start) {
+        while start.len() < MAX_FIRST_LINE
+            && !start[searched..].contains(&b'\n')
+            && !is_tls_hello(&start)
+        {
             searched = start.len();
             if stream.read_buf(&mut start).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
@@ -51,7 +54,11 @@ impl Socket {
         })
     }
 
-    fn watch_write<T>(&mut self, cx: &mut Context, written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+    fn watch_write<T>(
+        &mut self,
+        cx: &mut Context,
+        written: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
         self.timer.watch(cx, written)?
     }
 }
@@ -64,12 +71,19 @@ fn is_tls_hello(start: &[u8]) -> bool {
 /// curl sends `"`, `<` and `>` unescaped, which Nomad accepts and hyper refuses. Only a
 /// connection's first line is corrected, because any later line could be part of a body.
 fn escape_first_query(start: Vec<u8>) -> Vec<u8> {
-    let line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    let Some(query) = line.iter().position(|&byte| byte == b'?') else { return start };
+    let line = start
+        .split(|&byte| byte == b'\n')
+        .next()
+        .unwrap_or_default();
+    let Some(query) = line.iter().position(|&byte| byte == b'?') else {
+        return start;
+    };
     let mut escaped = line[..query].to_vec();
     for &byte in &line[query..] {
         match byte {
-            b'"' | b'<' | b'>' => escaped.extend(percent_encoding::percent_encode_byte(byte).bytes()),
+            b'"' | b'<' | b'>' => {
+                escaped.extend(percent_encoding::percent_encode_byte(byte).bytes())
+            }
             _ => escaped.push(byte),
         }
     }
@@ -78,7 +92,11 @@ fn escape_first_query(start: Vec<u8>) -> Vec<u8> {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         if self.start.is_empty() {
             ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         } else {
@@ -93,21 +111,32 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.watch_write(cx, written)
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
         let length = slices.iter().map(|slice| slice.len()).sum();
         let written = if length <= MAX_GATHERED {
-            // The other ready tasks run first. Under load their writes then go out in a burst, which wakes the peer once.
+            // The other ready tasks run first. Under load their writes then go out in a burst,
+            // which wakes the peer once.
             if !std::mem::replace(&mut self.has_yielded, true) {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
             let mut gathered = Vec::with_capacity(length);
-            slices.iter().for_each(|slice| gathered.extend_from_slice(slice));
+            slices
+                .iter()
+                .for_each(|slice| gathered.extend_from_slice(slice));
             let written = Pin::new(&mut self.stream).poll_write(cx, &gathered);
             self.has_yielded = written.is_pending();
             written
@@ -141,7 +170,11 @@ mod tests {
 
     #[test]
     fn only_the_first_lines_query_is_escaped() {
-        let escaped = escape_first_query(b"PUT /a\"?f=\"<>\" HTTP/1.1\r\nA: ?\"\r\n\r\n?\"".to_vec());
-        assert_eq!(escaped, b"PUT /a\"?f=%22%3C%3E%22 HTTP/1.1\r\nA: ?\"\r\n\r\n?\"");
+        let escaped =
+            escape_first_query(b"PUT /a\"?f=\"<>\" HTTP/1.1\r\nA: ?\"\r\n\r\n?\"".to_vec());
+        assert_eq!(
+            escaped,
+            b"PUT /a\"?f=%22%3C%3E%22 HTTP/1.1\r\nA: ?\"\r\n\r\n?\""
+        );
     }
 }

@@ -29,13 +29,21 @@ impl StallTimer {
             self.0 = None;
             return progress.map(Ok);
         }
-        ready!(self.0.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_TIMEOUT))).as_mut().poll(cx));
+        ready!(
+            self.0
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_TIMEOUT)))
+                .as_mut()
+                .poll(cx)
+        );
         Poll::Ready(Err(stalled()))
     }
 }
 
 fn stalled() -> io::Error {
-    io::Error::new(io::ErrorKind::TimedOut, format!("the caller stalled for {STALL_TIMEOUT:?}"))
+    io::Error::new(
+        io::ErrorKind::TimedOut,
+        format!("the caller stalled for {STALL_TIMEOUT:?}"),
+    )
 }
 
 pub fn limit_upload(body: Incoming) -> Body {
@@ -64,8 +72,14 @@ pub fn limit_http2_download(mut source: Body) -> Body {
             }
         }
     });
-    Body::new(StreamBody::new(stream::unfold(receiver, |mut receiver| async {
-        let frame = receiver.recv().await.unwrap_or_else(|| Some(Err(stalled())))?;
-        Some((frame, receiver))
-    })))
+    Body::new(StreamBody::new(stream::unfold(
+        receiver,
+        |mut receiver| async {
+            let frame = receiver
+                .recv()
+                .await
+                .unwrap_or_else(|| Some(Err(stalled())))?;
+            Some((frame, receiver))
+        },
+    )))
 }

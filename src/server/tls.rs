@@ -20,8 +20,11 @@ impl ListenerTls {
             Some(file) => {
                 let mut roots = RootCertStore::empty();
                 pem::add_roots(&mut roots, file)?;
-                let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), pem::crypto());
-                builder.build().map_err(|error| format!("cannot use {}: {error}", file.display()))?
+                let builder =
+                    WebPkiClientVerifier::builder_with_provider(Arc::new(roots), pem::crypto());
+                builder
+                    .build()
+                    .map_err(|error| format!("cannot use {}: {error}", file.display()))?
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };

@@ -33,7 +33,11 @@ pub struct Members {
 }
 
 const fn filter_bit(key: &[u8]) -> u64 {
-    let first = if let [first, ..] = key { *first as usize } else { 0 };
+    let first = if let [first, ..] = key {
+        *first as usize
+    } else {
+        0
+    };
     1 << ((first + 5 * key.len()) % 64)
 }
 
@@ -54,7 +58,10 @@ impl Members {
         if self.filter & filter_bit(key) == 0 {
             return None;
         }
-        self.nodes.iter().find(|(name, _)| name.as_bytes() == key).map(|(_, node)| node)
+        self.nodes
+            .iter()
+            .find(|(name, _)| name.as_bytes() == key)
+            .map(|(_, node)| node)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Finds objects in a stream of JSON and inserts a member into each. Pure: chunks go in, chunks come out.
+//! Finds objects in a stream of JSON and inserts a member into each. Pure: chunks go in, chunks
+//! come out.
 //!
 //! Input is only ever copied, so whatever the scanner makes of it, no byte is lost or changed.
 
@@ -71,11 +72,21 @@ impl Splicer {
 
     /// Takes in `chunk`, or under [`Framing::Lines`] its first line, and returns how much that was.
     ///
-    /// `write_value` is asked once per target, for compact JSON. If it writes nothing, that leaves a gap for [`Splicer::fill`].
-    pub fn push(&mut self, chunk: &[u8], mut write_value: impl FnMut(&Object, &mut Vec<u8>)) -> usize {
-        let newline = if self.framing == Framing::Lines { memchr::memchr(b'\n', chunk) } else { None };
+    /// `write_value` is asked once per target, for compact JSON. If it writes nothing, that leaves
+    /// a gap for [`Splicer::fill`].
+    pub fn push(
+        &mut self,
+        chunk: &[u8],
+        mut write_value: impl FnMut(&Object, &mut Vec<u8>),
+    ) -> usize {
+        let newline = if self.framing == Framing::Lines {
+            memchr::memchr(b'\n', chunk)
+        } else {
+            None
+        };
         let taken = newline.map_or(chunk.len(), |at| at + 1);
-        self.tail.reserve(taken + taken / ROOM_FOR_VALUES_ONE_IN + MAX_PADDING);
+        self.tail
+            .reserve(taken + taken / ROOM_FOR_VALUES_ONE_IN + MAX_PADDING);
 
         let mut rest = &chunk[..taken];
         while let Stop::Target { brace, is_empty } = self.scanner.scan(rest) {
@@ -95,7 +106,10 @@ impl Splicer {
         // A long tail is held in pieces. In one piece it would be handed out at once, and then stay
         // in memory uncounted while its reader stalls.
         if !self.gaps.is_empty() && self.tail.len() >= BATCH {
-            let piece = self.tail.split_to(self.tail.len() - self.padding()).freeze();
+            let piece = self
+                .tail
+                .split_to(self.tail.len() - self.padding())
+                .freeze();
             self.bytes_before_gaps += piece.len();
             self.gaps.push_back((piece, None));
         }
@@ -113,10 +127,15 @@ impl Splicer {
         let padding = self.tail[end_of_value..].to_vec();
         self.tail.truncate(end_of_value);
         let indent = padding.iter().rev().position(|&byte| byte == b'\n');
-        let style = Style { name, is_first, indent };
+        let style = Style {
+            name,
+            is_first,
+            indent,
+        };
         if self.value.is_empty() {
             self.bytes_before_gaps += self.tail.len();
-            self.gaps.push_back((self.tail.split().freeze(), Some(style)));
+            self.gaps
+                .push_back((self.tail.split().freeze(), Some(style)));
         } else {
             style.write(&self.value, &mut self.tail);
         }
@@ -124,7 +143,12 @@ impl Splicer {
     }
 
     fn padding(&self) -> usize {
-        self.tail.iter().rev().take(MAX_PADDING).take_while(|byte| byte.is_ascii_whitespace()).count()
+        self.tail
+            .iter()
+            .rev()
+            .take(MAX_PADDING)
+            .take_while(|byte| byte.is_ascii_whitespace())
+            .count()
     }
 
     /// Supplies the values of the open gaps, in order.
@@ -135,11 +159,19 @@ impl Splicer {
     /// The next output. Empty when it needs more input or [`Splicer::fill`].
     pub fn take(&mut self) -> Bytes {
         if self.gaps.is_empty() {
-            let undecided = if !self.ended && self.scanner.may_end_target() { self.padding() } else { 0 };
+            let undecided = if !self.ended && self.scanner.may_end_target() {
+                self.padding()
+            } else {
+                0
+            };
             return self.tail.split_to(self.tail.len() - undecided).freeze();
         }
         // Until values come, nothing is put out but the text before the first gap.
-        let capacity = if self.values.is_empty() { 0 } else { self.bytes_before_gaps.min(BATCH) };
+        let capacity = if self.values.is_empty() {
+            0
+        } else {
+            self.bytes_before_gaps.min(BATCH)
+        };
         let mut output = BytesMut::with_capacity(capacity + capacity / ROOM_FOR_VALUES_ONE_IN);
         while output.len() < BATCH
             && let Some((before, style)) = self.gaps.front_mut()
@@ -147,7 +179,9 @@ impl Splicer {
             self.bytes_before_gaps -= before.len();
             output.extend_from_slice(&std::mem::take(before));
             if let Some(style) = style {
-                let Some(value) = self.values.pop_front() else { break };
+                let Some(value) = self.values.pop_front() else {
+                    break;
+                };
                 style.write(&value, &mut output);
             }
             self.gaps.pop_front();

@@ -57,7 +57,11 @@ impl Object {
             return None;
         }
         let json = str::from_utf8(&self.json).ok()?;
-        Some(Values { object: self, json, has_escapes: memchr::memchr(b'\\', &self.json).is_some() })
+        Some(Values {
+            object: self,
+            json,
+            has_escapes: memchr::memchr(b'\\', &self.json).is_some(),
+        })
     }
 }
 
@@ -84,12 +88,20 @@ impl<'a> Values<'a> {
 
     #[inline]
     pub fn number(&self, capture: usize) -> Option<u64> {
-        self.json.get(self.object.captures[capture].clone())?.parse().ok()
+        self.json
+            .get(self.object.captures[capture].clone())?
+            .parse()
+            .ok()
     }
 
-    /// The raw second value of the record whose first is this text. It is empty where the record has none.
+    /// The raw second value of the record whose first is this text. It is empty where the record
+    /// has none.
     pub fn record(&self, key: &str) -> Option<&'a str> {
-        let [_, value] = self.object.records.iter().find(|[first, _]| self.decode(first).as_deref() == Some(key))?;
+        let [_, value] = self
+            .object
+            .records
+            .iter()
+            .find(|[first, _]| self.decode(first).as_deref() == Some(key))?;
         self.json.get(value.clone())
     }
 }

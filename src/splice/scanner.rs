@@ -88,7 +88,8 @@ impl Scanner {
 
     /// Whether the next token could be a target's closing brace.
     pub fn may_end_target(&self) -> bool {
-        matches!(self.path.last(), Some(Node::Target(_))) && matches!(self.state, State::AfterValue | State::FirstKey)
+        matches!(self.path.last(), Some(Node::Target(_)))
+            && matches!(self.state, State::AfterValue | State::FirstKey)
     }
 
     /// After invalid JSON it finds nothing more, and is never complete.
@@ -105,25 +106,35 @@ impl Scanner {
             (state, rest) = match (state, *byte) {
                 (State::Invalid, _) => break,
                 (State::InKey, _) => self.rest_of_key(simd, rest),
-                (State::InString | State::InNumber | State::InLiteral(_) | State::InContainer { .. }, _) => {
-                    self.rest_of_value(simd, state, rest, rest)
-                }
+                (
+                    State::InString
+                    | State::InNumber
+                    | State::InLiteral(_)
+                    | State::InContainer { .. },
+                    _,
+                ) => self.rest_of_value(simd, state, rest, rest),
                 (_, b' ' | b'\n' | b'\r' | b'\t') => (state, after),
                 (State::Key | State::FirstKey, b'"') => self.members(simd, after),
                 (State::Colon, b':') => (State::Value, after),
                 (State::AfterValue, b',') => (self.comma(), after),
-                (State::AfterValue | State::FirstKey, b'}') | (State::AfterValue | State::FirstElement, b']') => {
+                (State::AfterValue | State::FirstKey, b'}')
+                | (State::AfterValue | State::FirstElement, b']') => {
                     match (self.path.pop(), byte) {
                         (Some(Node::Target(_)), b'}') => {
                             self.state = State::AfterValue;
                             let brace = chunk.len() - rest.len();
-                            return Stop::Target { brace, is_empty: state == State::FirstKey };
+                            return Stop::Target {
+                                brace,
+                                is_empty: state == State::FirstKey,
+                            };
                         }
                         (Some(Node::Record(_, captures)), b'}') => {
                             self.object.end_record(*captures);
                             (State::AfterValue, after)
                         }
-                        (Some(Node::Object(_)), b'}') | (Some(Node::Array(_)), b']') => (State::AfterValue, after),
+                        (Some(Node::Object(_)), b'}') | (Some(Node::Array(_)), b']') => {
+                            (State::AfterValue, after)
+                        }
                         _ => (State::Invalid, after),
                     }
                 }
@@ -139,7 +150,9 @@ impl Scanner {
     /// leaves anything else to the state machine. `rest` starts behind a key's opening quote.
     #[inline(always)]
     fn members<'a, S: Simd>(&mut self, simd: S, mut rest: &'a [u8]) -> (State, &'a [u8]) {
-        let Some(members) = self.current_members() else { return (State::Invalid, rest) };
+        let Some(members) = self.current_members() else {
+            return (State::Invalid, rest);
+        };
         loop {
             let split = quote_or_backslash(simd, rest).map(|length| rest.split_at(length));
             let Some((key, [b'"', b':', value @ ..])) = split else {
@@ -164,7 +177,8 @@ impl Scanner {
     fn rest_of_key<'a, S: Simd>(&mut self, simd: S, rest: &'a [u8]) -> (State, &'a [u8]) {
         let length = self.skip.string(simd, rest);
         let (part, after) = rest.split_at(length.unwrap_or(rest.len()));
-        self.key.extend(part.iter().take(MAX_KEY.saturating_sub(self.key.len())));
+        self.key
+            .extend(part.iter().take(MAX_KEY.saturating_sub(self.key.len())));
         if length.is_none() {
             return (State::InKey, after);
         }
@@ -188,7 +202,9 @@ impl Scanner {
     /// Enters the value at the start of `rest` if the tree has a node for it, or else skips it.
     #[inline(always)]
     fn value<'a, S: Simd>(&mut self, simd: S, rest: &'a [u8]) -> (State, &'a [u8]) {
-        let [first, after @ ..] = rest else { return (State::Value, rest) };
+        let [first, after @ ..] = rest else {
+            return (State::Value, rest);
+        };
         let state = match first {
             b'"' => State::InString,
             b'-' | b'0'..=b'9' => State::InNumber,
@@ -200,7 +216,9 @@ impl Scanner {
                     return (state, after);
                 }
                 self.skip.enter_container();
-                State::InContainer { closer: if *first == b'{' { b'}' } else { b']' } }
+                State::InContainer {
+                    closer: if *first == b'{' { b'}' } else { b']' },
+                }
             }
             b' ' | b'\n' | b'\r' | b'\t' => return (State::Value, after),
             _ => return (State::Invalid, after),
@@ -254,19 +272,26 @@ impl Scanner {
                 length
             }
             State::InLiteral(expected) => {
-                let matched = expected.iter().zip(rest).take_while(|(a, b)| a == b).count();
+                let matched = expected
+                    .iter()
+                    .zip(rest)
+                    .take_while(|(a, b)| a == b)
+                    .count();
                 valid = matched == expected.len().min(rest.len());
                 unfinished = State::InLiteral(&expected[matched..]);
                 (matched == expected.len()).then_some(matched)
             }
-            _ => rest.iter().position(|byte| !matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-')),
+            _ => rest
+                .iter()
+                .position(|byte| !matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-')),
         };
         if !valid {
             return (State::Invalid, rest);
         }
         let after = &rest[length.unwrap_or(rest.len())..];
         if let Some(capture) = self.capturing {
-            self.object.extend_value(capture, &value[..value.len() - after.len()]);
+            self.object
+                .extend_value(capture, &value[..value.len() - after.len()]);
         }
         if length.is_none() {
             return (unfinished, after);

@@ -52,7 +52,10 @@ impl Skip {
     /// Call after the opening bracket, before [`Skip::container`].
     #[inline(always)]
     pub fn enter_container(&mut self) {
-        *self = Self { depth: 1, ..Self::default() };
+        *self = Self {
+            depth: 1,
+            ..Self::default()
+        };
     }
 
     /// The length of the rest of a container, with its closing bracket, if that is in `bytes`.
@@ -76,7 +79,8 @@ impl Skip {
     #[inline(always)]
     fn block<S: Simd>(&mut self, simd: S, block: &[u8; BLOCK], length: usize) -> Option<usize> {
         let block = u8x64::from_slice(simd, block);
-        let quotes = block.simd_eq(b'"').to_bitmask() & !self.escapes(block.simd_eq(b'\\').to_bitmask(), length);
+        let quotes = block.simd_eq(b'"').to_bitmask()
+            & !self.escapes(block.simd_eq(b'\\').to_bitmask(), length);
         let strings = between(quotes) ^ if self.in_string { u64::MAX } else { 0 };
         self.in_string = strings >> 63 == 1;
 
@@ -86,7 +90,11 @@ impl Skip {
         let mut closing = curly.simd_eq(b'}').to_bitmask() & !strings;
         while closing != 0 {
             let at = closing.trailing_zeros();
-            if self.depth.wrapping_add((opening & ((1 << at) - 1)).count_ones().into()) == 1 {
+            if self
+                .depth
+                .wrapping_add((opening & ((1 << at) - 1)).count_ones().into())
+                == 1
+            {
                 self.escaped = false;
                 return Some(at as usize + 1);
             }
@@ -116,5 +124,7 @@ impl Skip {
 /// Sets each bit that has an odd number of set bits at or below it: from quotes, the strings.
 #[inline(always)]
 fn between(quotes: u64) -> u64 {
-    [1, 2, 4, 8, 16, 32].into_iter().fold(quotes, |mask, shift| mask ^ mask << shift)
+    [1, 2, 4, 8, 16, 32]
+        .into_iter()
+        .fold(quotes, |mask, shift| mask ^ mask << shift)
 }

@@ -21,7 +21,9 @@ impl Style {
         if let Some(indent) = self.indent {
             new_line(indent + INDENT, output);
         }
-        [b"\"", self.name.as_bytes(), b"\":"].into_iter().for_each(|part| output.extend_from_slice(part));
+        [b"\"", self.name.as_bytes(), b"\":"]
+            .into_iter()
+            .for_each(|part| output.extend_from_slice(part));
         match self.indent {
             Some(indent) => write_pretty(value, indent + INDENT, output),
             None => output.extend_from_slice(value),
@@ -66,7 +68,12 @@ mod tests {
     #[test]
     fn a_value_is_indented_and_its_strings_are_left_alone() {
         let mut output = BytesMut::new();
-        Style { name: "m", is_first: false, indent: Some(0) }.write(br#"{"a\\":["\",{:",{}]}"#, &mut output);
+        Style {
+            name: "m",
+            is_first: false,
+            indent: Some(0),
+        }
+        .write(br#"{"a\\":["\",{:",{}]}"#, &mut output);
         assert_eq!(
             output,
             ",\n    \"m\": {\n        \"a\\\\\": [\n            \"\\\",{:\",\n            {}\n        ]\n    }"

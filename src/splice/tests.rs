@@ -18,7 +18,11 @@ fn run(path: &str, input: &str) -> (String, bool) {
     let (root, framing) = layout_of(path).unwrap();
     let whole = splice(root, framing, [input.as_bytes()]);
     for size in [1, 2, 7, 63, 64, 65] {
-        assert_eq!(splice(root, framing, input.as_bytes().chunks(size)), whole, "in chunks of {size}");
+        assert_eq!(
+            splice(root, framing, input.as_bytes().chunks(size)),
+            whole,
+            "in chunks of {size}"
+        );
     }
     (String::from_utf8(whole.0).unwrap(), whole.1)
 }
@@ -26,41 +30,76 @@ fn run(path: &str, input: &str) -> (String, bool) {
 fn pretty(value: &Value) -> String {
     let mut text = Vec::new();
     let formatter = serde_json::ser::PrettyFormatter::with_indent(b"    ");
-    serde::Serialize::serialize(value, &mut serde_json::Serializer::with_formatter(&mut text, formatter)).unwrap();
+    serde::Serialize::serialize(
+        value,
+        &mut serde_json::Serializer::with_formatter(&mut text, formatter),
+    )
+    .unwrap();
     String::from_utf8(text).unwrap() + "\n"
 }
 
 #[test]
 fn the_member_comes_last_and_nothing_else_changes() {
-    let expected = format!("{},\"ResolvedVolumes\":{FIELD}}}", &ALLOCATION[..ALLOCATION.len() - 1]);
-    assert_eq!(run("/v1/allocation/x", ALLOCATION), (expected.clone(), true));
+    let expected = format!(
+        "{},\"ResolvedVolumes\":{FIELD}}}",
+        &ALLOCATION[..ALLOCATION.len() - 1]
+    );
     assert_eq!(
-        run("/v1/node/x/allocations", &format!("[{ALLOCATION},null,{ALLOCATION}]")).0,
+        run("/v1/allocation/x", ALLOCATION),
+        (expected.clone(), true)
+    );
+    assert_eq!(
+        run(
+            "/v1/node/x/allocations",
+            &format!("[{ALLOCATION},null,{ALLOCATION}]")
+        )
+        .0,
         format!("[{expected},null,{expected}]")
     );
-    assert_eq!(run("/v1/allocation/x", &expected).0, expected, "a second proxy adds nothing");
+    assert_eq!(
+        run("/v1/allocation/x", &expected).0,
+        expected,
+        "a second proxy adds nothing"
+    );
 }
 
 #[test]
 fn a_pretty_member_is_indented_like_its_neighbours() {
-    let (output, _) =
-        run("/v1/node/x/allocations", &pretty(&json!([serde_json::from_str::<Value>(ALLOCATION).unwrap()])));
+    let (output, _) = run(
+        "/v1/node/x/allocations",
+        &pretty(&json!([serde_json::from_str::<Value>(ALLOCATION).unwrap()])),
+    );
     let start = "        \"Time\": 1798206902098454123,\n        \"ResolvedVolumes\": {\n            \"d\": {\n                \"VolumeName\": \"x[3]\",\n";
-    assert!(output.contains(start) && output.ends_with("@n\"\n            }\n        }\n    }\n]\n"), "{output}");
+    assert!(
+        output.contains(start) && output.ends_with("@n\"\n            }\n        }\n    }\n]\n"),
+        "{output}"
+    );
 }
 
 #[test]
 fn no_volumes_is_empty_and_not_knowing_is_null() {
     let field = |groups: &str| {
-        let input =
-            format!(r#"{{"Name":"n","Namespace":"n","NodeID":"n","TaskGroup":"g","Job":{{"TaskGroups":{groups}}}}}"#);
+        let input = format!(
+            r#"{{"Name":"n","Namespace":"n","NodeID":"n","TaskGroup":"g","Job":{{"TaskGroups":{groups}}}}}"#
+        );
         lab::cut(&run("/v1/allocation/x", &input).0).1.remove(0)
     };
-    for groups in [r#"[{"Name":"g","Volumes":null}]"#, r#"[{"Name":"f","Volumes":{"d":1}},{"Name":"g"}]"#] {
+    for groups in [
+        r#"[{"Name":"g","Volumes":null}]"#,
+        r#"[{"Name":"f","Volumes":{"d":1}},{"Name":"g"}]"#,
+    ] {
         assert_eq!(field(groups), json!({}));
     }
-    let huge = format!(r#"[{{"Name":"g","Volumes":{{"d":{{"Type":"csi","Source":"{}"}}}}}}]"#, "x".repeat(4 << 20));
-    for groups in ["null", r#"[{"Name":"other"}]"#, r#"[{"Name":"g","Volumes":{"d":{"Source":7}}}]"#, &huge] {
+    let huge = format!(
+        r#"[{{"Name":"g","Volumes":{{"d":{{"Type":"csi","Source":"{}"}}}}}}]"#,
+        "x".repeat(4 << 20)
+    );
+    for groups in [
+        "null",
+        r#"[{"Name":"other"}]"#,
+        r#"[{"Name":"g","Volumes":{"d":{"Source":7}}}]"#,
+        &huge,
+    ] {
         assert_eq!(field(groups), Value::Null);
     }
 }
@@ -85,9 +124,14 @@ fn bad_json_passes_whole() {
 
 #[test]
 fn a_bad_line_does_not_spoil_the_next() {
-    let line = |member: &str| format!("{{\"Events\":[{{\"Payload\":{{\"Allocation\":{{\"ID\":\"a\"{member}}}}}}}]}}\n");
+    let line = |member: &str| {
+        format!("{{\"Events\":[{{\"Payload\":{{\"Allocation\":{{\"ID\":\"a\"{member}}}}}}}]}}\n")
+    };
     let stream = |line: &str| format!("{{}}\n{{\"Events\":[\"\n{line}subscription closed");
-    assert_eq!(run("/v1/event/stream", &stream(&line(""))), (stream(&line(",\"ResolvedVolumes\":null")), false));
+    assert_eq!(
+        run("/v1/event/stream", &stream(&line(""))),
+        (stream(&line(",\"ResolvedVolumes\":null")), false)
+    );
 }
 
 #[test]
@@ -112,7 +156,18 @@ fn any_json() -> impl Strategy<Value = Value> + Clone {
     ];
     let key = prop_oneof![
         text,
-        select(&["ID", "Name", "Job", "TaskGroups", "Volumes", "Allocations", "Events"][..]).prop_map(String::from)
+        select(
+            &[
+                "ID",
+                "Name",
+                "Job",
+                "TaskGroups",
+                "Volumes",
+                "Allocations",
+                "Events"
+            ][..]
+        )
+        .prop_map(String::from)
     ];
     leaf.prop_recursive(4, 24, 5, move |inner| {
         prop_oneof![
@@ -124,12 +179,23 @@ fn any_json() -> impl Strategy<Value = Value> + Clone {
 
 /// Mostly follows the layout, with any JSON beside it and sometimes in its place.
 fn document(node: &'static Node) -> BoxedStrategy<Value> {
-    let members = vec((select(&["ID", "Name", "Job", "x\"y", "TaskGroup"][..]), any_json()), 0..4);
+    let members = vec(
+        (
+            select(&["ID", "Name", "Job", "x\"y", "TaskGroup"][..]),
+            any_json(),
+        ),
+        0..4,
+    );
     let fitting = match node {
         Node::Array(element) => vec(document(element), 0..4).prop_map(Value::from).boxed(),
         Node::Object(Members { nodes, .. }) => {
-            let nodes: Vec<_> = nodes.iter().map(|(key, node)| (Just(*key), document(node))).collect();
-            (members, nodes).prop_map(|(members, nodes)| members.into_iter().chain(nodes).collect()).boxed()
+            let nodes: Vec<_> = nodes
+                .iter()
+                .map(|(key, node)| (Just(*key), document(node)))
+                .collect();
+            (members, nodes)
+                .prop_map(|(members, nodes)| members.into_iter().chain(nodes).collect())
+                .boxed()
         }
         _ => members.prop_map(Value::from_iter).boxed(),
     };
@@ -138,11 +204,18 @@ fn document(node: &'static Node) -> BoxedStrategy<Value> {
 
 fn add_nulls(node: &Node, value: &mut Value) {
     match (node, value) {
-        (Node::Target(_), Value::Object(members)) => _ = members.insert(FIELD_NAME.into(), Value::Null),
-        (Node::Array(element), Value::Array(values)) => values.iter_mut().for_each(|value| add_nulls(element, value)),
+        (Node::Target(_), Value::Object(members)) => {
+            _ = members.insert(FIELD_NAME.into(), Value::Null)
+        }
+        (Node::Array(element), Value::Array(values)) => values
+            .iter_mut()
+            .for_each(|value| add_nulls(element, value)),
         (Node::Object(Members { nodes, .. }), Value::Object(members)) => {
             for (key, node) in *nodes {
-                members.get_mut(*key).into_iter().for_each(|value| add_nulls(node, value));
+                members
+                    .get_mut(*key)
+                    .into_iter()
+                    .for_each(|value| add_nulls(node, value));
             }
         }
         _ => {}
@@ -150,10 +223,11 @@ fn add_nulls(node: &Node, value: &mut Value) {
 }
 
 fn in_chunks<'a>(mut input: &'a [u8], sizes: &'a [usize]) -> impl Iterator<Item = &'a [u8]> {
-    sizes
-        .iter()
-        .cycle()
-        .map_while(move |&size| input.split_off(..size.min(input.len())).filter(|chunk| !chunk.is_empty()))
+    sizes.iter().cycle().map_while(move |&size| {
+        input
+            .split_off(..size.min(input.len()))
+            .filter(|chunk| !chunk.is_empty())
+    })
 }
 
 proptest! {
@@ -193,10 +267,22 @@ fn text_behind_a_gap_comes_out_in_small_pieces_and_counts_until_then() {
     let (root, framing) = layout_of("/v1/allocations").unwrap();
     let mut splicer = Splicer::new(root, framing);
     let input = format!(r#"[{{"ID":"a"}},"{}"]"#, "x".repeat(2 << 20));
-    input.as_bytes().chunks(10_000).for_each(|chunk| _ = splicer.push(chunk, |_, _| {}));
+    input
+        .as_bytes()
+        .chunks(10_000)
+        .for_each(|chunk| _ = splicer.push(chunk, |_, _| {}));
     splicer.fill([b"null".to_vec()]);
     let mut output = splicer.take().to_vec();
     assert!(output.len() < 3 * BATCH && splicer.held() > input.len() - 3 * BATCH);
-    output.extend(std::iter::repeat_with(|| splicer.take()).take_while(|piece| !piece.is_empty()).flatten());
-    assert_eq!(output, input.replace('}', r#","ResolvedVolumes":null}"#).into_bytes());
+    output.extend(
+        std::iter::repeat_with(|| splicer.take())
+            .take_while(|piece| !piece.is_empty())
+            .flatten(),
+    );
+    assert_eq!(
+        output,
+        input
+            .replace('}', r#","ResolvedVolumes":null}"#)
+            .into_bytes()
+    );
 }

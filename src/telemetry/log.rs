@@ -25,7 +25,8 @@ pub struct Log(Option<WorkerGuard>);
 
 impl Drop for Log {
     fn drop(&mut self) {
-        // With a full queue the guard complains on standard output, which may be the same stalled pipe.
+        // With a full queue the guard complains on standard output, which may be the same stalled
+        // pipe.
         let guard = self.0.take();
         let (running, ended) = mpsc::channel::<()>();
         let _ = thread::Builder::new().spawn(move || drop((guard, running)));
@@ -34,7 +35,9 @@ impl Drop for Log {
 }
 
 pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> Log {
-    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(QUEUED_LINES)
+        .finish(std::io::stderr());
     super::METRICS.watch_dropped_lines(writer.error_counter());
     let layer = fmt::layer().with_writer(writer).with_target(false);
     let layer = match format {
@@ -44,7 +47,9 @@ pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> Log {
     tracing_subscriber::registry()
         .with(layer)
         // Our libraries' traces may quote headers, so no filter can turn them on.
-        .with(filter_fn(|event| event.target().starts_with(env!("CARGO_CRATE_NAME"))))
+        .with(filter_fn(|event| {
+            event.target().starts_with(env!("CARGO_CRATE_NAME"))
+        }))
         .with(filter.unwrap_or_else(|| Targets::new().with_default(Level::INFO)))
         .init();
     Log(Some(guard))

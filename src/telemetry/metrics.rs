@@ -1,5 +1,5 @@
-//! Every metric. Labels come from the enums here or from the settings, so none can hold a caller's text, and each
-//! series is found once at start rather than per request.
+//! Every metric. Labels come from the enums here or from the settings, so none can hold a caller's
+//! text, and each series is found once at start rather than per request.
 
 use std::{
     sync::{LazyLock, OnceLock},
@@ -50,31 +50,82 @@ pub struct Load {
 
 impl Load {
     fn register(&self, registry: &mut Registry) {
-        let down = self.upstreams.iter().filter(|(_, is_healthy)| !is_healthy).count();
+        let down = self
+            .upstreams
+            .iter()
+            .filter(|(_, is_healthy)| !is_healthy)
+            .count();
         for (name, help, value) in [
-            ("upstream_idle_connections", "Connections to Nomad kept for reuse", self.idle),
-            ("upstream_uncounted_connections", "Tunnels and event streams outside the budget", self.uncounted),
-            ("upstream_connection_limit", "The cap, summed over capped upstreams", self.limit),
-            ("upstream_long_connection_limit", "The part of the cap open to class long", self.long_limit),
-            ("upstream_lost_connections", "Connections that Nomad still counts for downloads that were cut", self.lost),
+            (
+                "upstream_idle_connections",
+                "Connections to Nomad kept for reuse",
+                self.idle,
+            ),
+            (
+                "upstream_uncounted_connections",
+                "Tunnels and event streams outside the budget",
+                self.uncounted,
+            ),
+            (
+                "upstream_connection_limit",
+                "The cap, summed over capped upstreams",
+                self.limit,
+            ),
+            (
+                "upstream_long_connection_limit",
+                "The part of the cap open to class long",
+                self.long_limit,
+            ),
+            (
+                "upstream_lost_connections",
+                "Connections that Nomad still counts for downloads that were cut",
+                self.lost,
+            ),
             ("watchers", "Blocking queries that are open", self.watchers),
-            ("upload_bytes", "Bodies of requests that are read ahead", self.upload_bytes),
-            ("map_bytes", "Memory claimed by maps that are being made or sent", self.map_bytes),
-            ("encoder_bytes", "Memory counted for zstd encoders", self.encoder_bytes),
-            ("held_bytes", "Text that waits for a lookup or for its reader", self.held_bytes),
+            (
+                "upload_bytes",
+                "Bodies of requests that are read ahead",
+                self.upload_bytes,
+            ),
+            (
+                "map_bytes",
+                "Memory claimed by maps that are being made or sent",
+                self.map_bytes,
+            ),
+            (
+                "encoder_bytes",
+                "Memory counted for zstd encoders",
+                self.encoder_bytes,
+            ),
+            (
+                "held_bytes",
+                "Text that waits for a lookup or for its reader",
+                self.held_bytes,
+            ),
             ("upstreams_down", "Upstreams that are not well", down),
         ] {
             single::<Gauge>(registry, name, help).set(value as i64);
         }
-        let connections: Family<Labels, Gauge> =
-            single(registry, "upstream_connections", "Connections to Nomad in use");
-        for (class, value) in [("long", self.long), ("short", self.short), ("lookup", self.lookup)] {
-            connections.get_or_create(&vec![("class", class)]).set(value as i64);
+        let connections: Family<Labels, Gauge> = single(
+            registry,
+            "upstream_connections",
+            "Connections to Nomad in use",
+        );
+        for (class, value) in [
+            ("long", self.long),
+            ("short", self.short),
+            ("lookup", self.lookup),
+        ] {
+            connections
+                .get_or_create(&vec![("class", class)])
+                .set(value as i64);
         }
         let health: Family<[(&str, String); 1], Gauge> =
             single(registry, "upstream_healthy", "1 while an upstream is well");
         for (address, is_healthy) in &self.upstreams {
-            health.get_or_create(&[("upstream", label_value(address))]).set((*is_healthy).into());
+            health
+                .get_or_create(&[("upstream", label_value(address))])
+                .set((*is_healthy).into());
         }
     }
 }
@@ -97,12 +148,16 @@ impl Drop for GaugeGuard {
 
 /// The library writes a label's value as it is.
 pub fn label_value(text: &str) -> String {
-    text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
+    text.replace('\\', r"\\")
+        .replace('"', r#"\""#)
+        .replace('\n', r"\n")
 }
 
 const PREFIX: &str = "nomad_enrich";
 const STATUS_CLASSES: &[&str] = &["1xx", "2xx", "3xx", "4xx", "5xx"];
-const SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 320.0];
+const SECONDS: [f64; 12] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 320.0,
+];
 
 type Labels = Vec<(&'static str, &'static str)>;
 
@@ -138,25 +193,66 @@ impl Metrics {
         };
         let kinds = each("kind", RouteKind::VARIANTS);
         let by_status = |kind: &Labels| -> Vec<Labels> {
-            each("status", STATUS_CLASSES).into_iter().map(|status| [kind.clone(), status].concat()).collect()
+            each("status", STATUS_CLASSES)
+                .into_iter()
+                .map(|status| [kind.clone(), status].concat())
+                .collect()
         };
         let outcomes = kinds.iter().flat_map(by_status).collect();
         Self {
-            requests: series(r, "requests", "Finished requests", outcomes, Counter::default),
-            durations: series(r, "request_duration_seconds", "Time to the last byte", kinds, || {
-                Histogram::new(SECONDS)
-            }),
+            requests: series(
+                r,
+                "requests",
+                "Finished requests",
+                outcomes,
+                Counter::default,
+            ),
+            durations: series(
+                r,
+                "request_duration_seconds",
+                "Time to the last byte",
+                kinds,
+                || Histogram::new(SECONDS),
+            ),
             nulls: single(r, "nulls", "Allocations whose field is null"),
-            enriched: single(r, "allocations_enriched", "Allocations whose field is known"),
+            enriched: single(
+                r,
+                "allocations_enriched",
+                "Allocations whose field is known",
+            ),
             lookups: single(r, "lookups", "Allocations read from Nomad to resolve stubs"),
             cache_hits: single(r, "cache_hits", "Stubs resolved from the cache"),
             cache_bytes: single(r, "cache_bytes", "Size of the lookup cache"),
-            not_understood: single(r, "bodies_not_understood", "Bodies on enriched routes that could not be read"),
-            abandoned: single(r, "upstream_abandoned_connections", "Connections in use whose caller has left"),
-            queued: single(r, "queued_requests", "Requests, lookups and maps that wait for a connection or memory"),
-            watchers_waiting: single(r, "watchers_waiting", "Blocking queries that wait for their turn"),
-            watchers_refused: single(r, "watchers_refused", "Blocking queries, streams and tunnels that were refused"),
-            queue_timeouts: single(r, "queue_timeouts", "Requests, lookups and maps that gave up waiting"),
+            not_understood: single(
+                r,
+                "bodies_not_understood",
+                "Bodies on enriched routes that could not be read",
+            ),
+            abandoned: single(
+                r,
+                "upstream_abandoned_connections",
+                "Connections in use whose caller has left",
+            ),
+            queued: single(
+                r,
+                "queued_requests",
+                "Requests, lookups and maps that wait for a connection or memory",
+            ),
+            watchers_waiting: single(
+                r,
+                "watchers_waiting",
+                "Blocking queries that wait for their turn",
+            ),
+            watchers_refused: single(
+                r,
+                "watchers_refused",
+                "Blocking queries, streams and tunnels that were refused",
+            ),
+            queue_timeouts: single(
+                r,
+                "queue_timeouts",
+                "Requests, lookups and maps that gave up waiting",
+            ),
             slices: single(r, "slices", "Blocking queries asked again after a slice"),
             watcher_round: {
                 let rounds = Histogram::new([0.01, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 60.0]);
@@ -167,8 +263,16 @@ impl Metrics {
                 );
                 rounds
             },
-            upstream_failures: single(r, "upstream_failures", "Failed connections to Nomad, and answers cut short"),
-            reload_failures: single(r, "reload_failures", "Certificate reloads that kept the old files"),
+            upstream_failures: single(
+                r,
+                "upstream_failures",
+                "Failed connections to Nomad, and answers cut short",
+            ),
+            reload_failures: single(
+                r,
+                "reload_failures",
+                "Certificate reloads that kept the old files",
+            ),
             dropped_lines: single(r, "log_lines_dropped", "Log lines lost to a slow reader"),
             log_drops: OnceLock::new(),
             registry,
@@ -191,12 +295,15 @@ impl Metrics {
 
     pub fn encode(&self, load: &Load) -> String {
         let dropped = self.log_drops.get().map_or(0, ErrorCounter::dropped_lines);
-        self.dropped_lines.inner().store(dropped as u64, std::sync::atomic::Ordering::Relaxed);
+        self.dropped_lines
+            .inner()
+            .store(dropped as u64, std::sync::atomic::Ordering::Relaxed);
         let mut text = String::new();
         let mut current = Registry::with_prefix(PREFIX);
         load.register(&mut current);
         // Writing to a string cannot fail.
-        let _ = text::encode_registry(&mut text, &self.registry).and_then(|()| text::encode(&mut text, &current));
+        let _ = text::encode_registry(&mut text, &self.registry)
+            .and_then(|()| text::encode(&mut text, &current));
         text
     }
 }
@@ -207,11 +314,20 @@ fn single<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help
     metric
 }
 
-fn series<M: Clone>(registry: &mut Registry, name: &str, help: &str, labels: Vec<Labels>, new: fn() -> M) -> Vec<M>
+fn series<M: Clone>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    labels: Vec<Labels>,
+    new: fn() -> M,
+) -> Vec<M>
 where
     Family<Labels, M>: Metric,
 {
     let family = Family::<Labels, M>::new_with_constructor(new);
     registry.register(name, help, family.clone());
-    labels.iter().map(|labels| family.get_or_create(labels).clone()).collect()
+    labels
+        .iter()
+        .map(|labels| family.get_or_create(labels).clone())
+        .collect()
 }

@@ -73,9 +73,14 @@ impl Asset {
         let mut hasher = DefaultHasher::new();
         self.content.hash(&mut hasher);
         let tag = format!("\"{:x}\"", hasher.finish());
-        let is_current = list_header(request, header::IF_NONE_MATCH).any(|known| known.ends_with(tag.as_bytes()));
+        let is_current = list_header(request, header::IF_NONE_MATCH)
+            .any(|known| known.ends_with(tag.as_bytes()));
 
-        let mut response = Response::new(if is_current { body::empty() } else { body::full(self.content.as_str()) });
+        let mut response = Response::new(if is_current {
+            body::empty()
+        } else {
+            body::full(self.content.as_str())
+        });
         if is_current {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
         }
@@ -85,14 +90,21 @@ impl Asset {
             (header::CONTENT_SECURITY_POLICY, POLICY),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         ];
-        response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response.headers_mut().extend(HeaderValue::try_from(tag).ok().map(|tag| (header::ETAG, tag)));
+        response
+            .headers_mut()
+            .extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(
+            HeaderValue::try_from(tag)
+                .ok()
+                .map(|tag| (header::ETAG, tag)),
+        );
         response
     }
 }
 
 /// Always longer by exactly the tag, so that HEAD can tell the length without the page.
 pub fn with_script(page: &[u8]) -> Vec<u8> {
-    let (before, after) = page.split_at(memchr::memmem::find(page, b"</head>").unwrap_or(page.len()));
+    let (before, after) =
+        page.split_at(memchr::memmem::find(page, b"</head>").unwrap_or(page.len()));
     [before, SCRIPT_TAG.as_bytes(), after].concat()
 }

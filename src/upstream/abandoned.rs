@@ -31,9 +31,14 @@ const QUIET_BYTES: usize = 256 << 10;
 const QUIET_FRAMES: u32 = 64;
 
 /// Returns whether the connection may now be closed, which is false if the end is too far.
-pub async fn read_to_the_end(answer: &mut (impl Body<Data = Bytes> + Unpin), download: Download) -> bool {
+pub async fn read_to_the_end(
+    answer: &mut (impl Body<Data = Bytes> + Unpin),
+    download: Download,
+) -> bool {
     let _abandoned = GaugeGuard::new(&METRICS.abandoned);
-    timeout(MAX_TIME, discard(answer, download)).await.unwrap_or(false)
+    timeout(MAX_TIME, discard(answer, download))
+        .await
+        .unwrap_or(false)
 }
 
 async fn discard(answer: &mut (impl Body<Data = Bytes> + Unpin), download: Download) -> bool {
@@ -41,7 +46,9 @@ async fn discard(answer: &mut (impl Body<Data = Bytes> + Unpin), download: Downl
     let mut quiet = Quiet::default();
     while total < MAX_BYTES {
         let since = Instant::now();
-        let Some(Ok(frame)) = answer.frame().await else { return true };
+        let Some(Ok(frame)) = answer.frame().await else {
+            return true;
+        };
         let bytes = frame.data_ref().map_or(0, |data| data.len());
         total += bytes as u64;
         if download == Download::Followed && quiet.has_come(since.elapsed(), bytes) {
@@ -100,7 +107,9 @@ mod tests {
         let stalls_now_and_then = [[(2000, 100)].as_slice(), &[(0, 100); 200]].concat();
         assert!(becomes_quiet(&[(1000, 2)]) && becomes_quiet(&[(200, 2000), (0, 500)]));
         assert!(
-            !becomes_quiet(&[(0, 100)]) && !becomes_quiet(&[(300, 88_000)]) && !becomes_quiet(&stalls_now_and_then)
+            !becomes_quiet(&[(0, 100)])
+                && !becomes_quiet(&[(300, 88_000)])
+                && !becomes_quiet(&stalls_now_and_then)
         );
     }
 }

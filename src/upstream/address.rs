@@ -20,7 +20,9 @@ impl Address {
     /// Whether no network lies between us, so that compression would only cost time.
     pub fn is_local(&self) -> bool {
         match self {
-            Self::Tcp { host, .. } => host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),
+            Self::Tcp { host, .. } => {
+                host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            }
             Self::Unix(_) => true,
         }
     }
@@ -34,7 +36,9 @@ impl Address {
     /// Takes `user:password@` out of an address, and gives both parts.
     pub fn split_login(text: &str) -> (Option<&str>, String) {
         let text = text.trim();
-        let start = text.find("://").map_or(0, |position| position + "://".len());
+        let start = text
+            .find("://")
+            .map_or(0, |position| position + "://".len());
         let (scheme, rest) = text.split_at(start);
         let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
         match authority.rfind('@') {
@@ -71,8 +75,14 @@ impl FromStr for Address {
             return Ok(Self::Unix(rest.trim_end_matches('/').into()));
         }
         let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-        let parsed = authority.parse::<Authority>().ok().filter(|parsed| !parsed.host().is_empty());
-        let port = parsed.as_ref().and_then(Authority::port_u16).filter(|&port| port != 0);
+        let parsed = authority
+            .parse::<Authority>()
+            .ok()
+            .filter(|parsed| !parsed.host().is_empty());
+        let port = parsed
+            .as_ref()
+            .and_then(Authority::port_u16)
+            .filter(|&port| port != 0);
         // These two checks come first, because the later errors quote the text and so its password.
         if authority.contains('@') {
             return Err("a user or password in the address is refused: the proxy has no credentials of its own".into());
@@ -84,7 +94,11 @@ impl FromStr for Address {
             "" => (false, NOMAD_PORT),
             "http" => (false, 80),
             "https" => (true, 443),
-            _ => return Err(format!("{text:?} is not an http://, https:// or unix:// address")),
+            _ => {
+                return Err(format!(
+                    "{text:?} is not an http://, https:// or unix:// address"
+                ));
+            }
         };
         match parsed {
             Some(parsed) if port.is_some() || parsed.host() == authority => Ok(Self::Tcp {
@@ -92,7 +106,9 @@ impl FromStr for Address {
                 port: port.unwrap_or(default_port),
                 tls,
             }),
-            _ => Err(format!("{text:?} has no valid host and port; write it like http://127.0.0.1:4646")),
+            _ => Err(format!(
+                "{text:?} has no valid host and port; write it like http://127.0.0.1:4646"
+            )),
         }
     }
 }
@@ -100,7 +116,12 @@ impl FromStr for Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Tcp { tls, .. } => write!(f, "{}://{}", if *tls { "https" } else { "http" }, self.authority()),
+            Self::Tcp { tls, .. } => write!(
+                f,
+                "{}://{}",
+                if *tls { "https" } else { "http" },
+                self.authority()
+            ),
             Self::Unix(path) => write!(f, "unix://{}", path.display()),
         }
     }
@@ -121,25 +142,44 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), expected);
         }
-        for text in ["", "ftp://x", "http://", "x:port", "x:99999", "x:0", "a b:1", "unix://", ":4646"] {
+        for text in [
+            "", "ftp://x", "http://", "x:port", "x:99999", "x:0", "a b:1", "unix://", ":4646",
+        ] {
             assert!(text.parse::<Address>().is_err(), "{text}");
         }
     }
 
     #[test]
     fn a_login_is_split_off_as_go_does_it() {
-        assert_eq!(Address::split_login(" http://ann:p@w@nomad:1/ "), (Some("ann:p@w"), "http://nomad:1/".into()));
-        assert_eq!(Address::split_login("ann@nomad"), (Some("ann"), "nomad".into()));
-        for text in ["http://nomad:1/ui/jobs/web@prod", "unix://a@b.sock", "nomad"] {
+        assert_eq!(
+            Address::split_login(" http://ann:p@w@nomad:1/ "),
+            (Some("ann:p@w"), "http://nomad:1/".into())
+        );
+        assert_eq!(
+            Address::split_login("ann@nomad"),
+            (Some("ann"), "nomad".into())
+        );
+        for text in [
+            "http://nomad:1/ui/jobs/web@prod",
+            "unix://a@b.sock",
+            "nomad",
+        ] {
             assert_eq!(Address::split_login(text), (None, text.into()));
         }
     }
 
     #[test]
     fn a_password_is_refused_without_being_repeated() {
-        for text in ["http://me:hunter2@nomad:4646", "ftp://me:hunter2@nomad", "http://me:hunter2/x@nomad"] {
+        for text in [
+            "http://me:hunter2@nomad:4646",
+            "ftp://me:hunter2@nomad",
+            "http://me:hunter2/x@nomad",
+        ] {
             let error = text.parse::<Address>().unwrap_err();
-            assert!(error.contains("password") && !error.contains("hunter2"), "{error}");
+            assert!(
+                error.contains("password") && !error.contains("hunter2"),
+                "{error}"
+            );
         }
     }
 }

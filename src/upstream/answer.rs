@@ -43,7 +43,11 @@ pub struct Discarded {
 
 impl Answer {
     pub(super) fn wrap(response: Response<(Incoming, Lease)>) -> Response<Self> {
-        response.map(|(body, lease)| Self { body: Some(body), lease: Some(lease), ahead: VecDeque::new() })
+        response.map(|(body, lease)| Self {
+            body: Some(body),
+            lease: Some(lease),
+            ahead: VecDeque::new(),
+        })
     }
 
     pub fn is_small(&self) -> bool {
@@ -52,11 +56,19 @@ impl Answer {
 
     /// Whether its connection now counts as long.
     pub fn try_make_long(&mut self, purpose: Purpose) -> bool {
-        let Some(Lease { pool, permit: Some(permit), .. }) = &mut self.lease else { return true };
+        let Some(Lease {
+            pool,
+            permit: Some(permit),
+            ..
+        }) = &mut self.lease
+        else {
+            return true;
+        };
         pool.budget.try_make_long(permit, purpose)
     }
 
-    /// Whether a slow reader would keep no short request waiting: it is small, has ended, or now has a long connection.
+    /// Whether a slow reader would keep no short request waiting: it is small, has ended, or now
+    /// has a long connection.
     pub async fn may_wait_for_its_reader(&mut self) -> bool {
         if self.is_small() || self.try_make_long(Purpose::Transfer) {
             return true;
@@ -85,8 +97,14 @@ impl Answer {
 
     /// For a body that goes on unread. One that is scanned or inflated would only take more memory.
     pub fn allow_large_reads(&self) {
-        if let Some(connection) = self.lease.as_ref().and_then(|lease| lease.connection.as_ref()) {
-            connection.large_reads.grant(self.size_hint().exact().is_some());
+        if let Some(connection) = self
+            .lease
+            .as_ref()
+            .and_then(|lease| lease.connection.as_ref())
+        {
+            connection
+                .large_reads
+                .grant(self.size_hint().exact().is_some());
         }
     }
 
@@ -96,14 +114,21 @@ impl Answer {
         while bytes <= READ_AHEAD
             && let Some(item) = poll_fn(|cx| self.poll_nomad(cx)).await
         {
-            bytes += item.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
+            bytes += item
+                .as_ref()
+                .ok()
+                .and_then(Frame::data_ref)
+                .map_or(0, Bytes::len);
             self.ahead.push_back(item);
         }
     }
 
     /// Reads past the body, so that its connection can be used again.
     pub async fn discard(mut self) -> io::Result<Discarded> {
-        let mut discarded = Discarded { bytes: 0, last_four: [0; 4] };
+        let mut discarded = Discarded {
+            bytes: 0,
+            last_four: [0; 4],
+        };
         while let Some(frame) = poll_fn(|cx| self.poll_nomad(cx)).await {
             let data = frame?.into_data().unwrap_or_default();
             discarded.bytes += data.len() as u64;
@@ -121,7 +146,14 @@ impl Answer {
     }
 
     fn poll_nomad(&mut self, cx: &mut Context) -> Poll<Option<Item>> {
-        let (Some(body), Some(Lease { connection: Some(connection), .. })) = (&mut self.body, &mut self.lease) else {
+        let (
+            Some(body),
+            Some(Lease {
+                connection: Some(connection),
+                ..
+            }),
+        ) = (&mut self.body, &mut self.lease)
+        else {
             return Poll::Ready(None);
         };
         if !connection.is_reusable() {
@@ -167,11 +199,17 @@ impl HttpBody for Answer {
 impl Drop for Answer {
     fn drop(&mut self) {
         let Some(lease) = &mut self.lease else { return };
-        let Some(download) = lease.download.take() else { return };
+        let Some(download) = lease.download.take() else {
+            return;
+        };
         // There is no runtime left when the process ends.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let tasks = lease.pool.tasks.clone();
-            let rest = Self { body: self.body.take(), lease: self.lease.take(), ahead: VecDeque::new() };
+            let rest = Self {
+                body: self.body.take(),
+                lease: self.lease.take(),
+                ahead: VecDeque::new(),
+            };
             tasks.spawn_on(rest.finish(download), &runtime);
         }
     }

@@ -31,7 +31,8 @@ const CLOSED_TO_WATCHERS_ONE_IN: usize = 10;
 const AS_SENT_ONE_IN: usize = 4;
 const MAY_BE_LOST_ONE_IN: usize = 4;
 
-const SHORTAGE: &str = "a connection to Nomad; Nomad is slow, or --max-upstream-connections is too low for this load";
+const SHORTAGE: &str =
+    "a connection to Nomad; Nomad is slow, or --max-upstream-connections is too low for this load";
 
 /// What a connection is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,7 +76,8 @@ pub struct Limits {
     endless_per_caller: usize,
     /// 72 are open to watchers, so that a stream or a large answer need not wait for a turn's end.
     watchers: usize,
-    /// 20 watchers go as they were sent. Nomad holds such a query for minutes after its caller has left.
+    /// 20 watchers go as they were sent. Nomad holds such a query for minutes after its caller has
+    /// left.
     pub as_sent: usize,
     /// Connections are opened ahead of their use only while fewer than 45 are open.
     pub ahead: usize,
@@ -106,17 +108,38 @@ impl Limits {
 
     /// In the order of [`Purpose`].
     fn rules(&self) -> [Rule; 6] {
-        let rule =
-            |counted, limit| Rule { counted, limit, reserved: 0, max_held_per_free: USUAL_HELD_PER_FREE, allowance: 1 };
+        let rule = |counted, limit| Rule {
+            counted,
+            limit,
+            reserved: 0,
+            max_held_per_free: USUAL_HELD_PER_FREE,
+            allowance: 1,
+        };
         [
-            Rule { reserved: self.for_checks, ..rule(&[CHECK], self.cap) },
-            Rule { reserved: self.reserved, ..rule(&[LOOKUP], self.cap) },
+            Rule {
+                reserved: self.for_checks,
+                ..rule(&[CHECK], self.cap)
+            },
+            Rule {
+                reserved: self.reserved,
+                ..rule(&[LOOKUP], self.cap)
+            },
             // A caller that has its share of downloads may still make a few short requests.
-            Rule { reserved: self.reserved, allowance: self.reserved, ..rule(&[SHORT, TRANSFER, STREAM], self.cap) },
+            Rule {
+                reserved: self.reserved,
+                allowance: self.reserved,
+                ..rule(&[SHORT, TRANSFER, STREAM], self.cap)
+            },
             rule(LONG, self.long),
-            Rule { allowance: self.endless_per_caller, ..rule(LONG, self.long) },
+            Rule {
+                allowance: self.endless_per_caller,
+                ..rule(LONG, self.long)
+            },
             // A watcher's turn ends within seconds, so it needs no share.
-            Rule { allowance: usize::MAX, ..rule(LONG, self.watchers) },
+            Rule {
+                allowance: usize::MAX,
+                ..rule(LONG, self.watchers)
+            },
         ]
     }
 }
@@ -143,7 +166,11 @@ pub struct ConnectionPermit {
 }
 
 fn one_connection(purpose: Purpose, caller: CallerId) -> PermitRequest {
-    PermitRequest { usage: purpose as Use, caller, amount: 1 }
+    PermitRequest {
+        usage: purpose as Use,
+        caller,
+        amount: 1,
+    }
 }
 
 impl ConnectionPermit {
@@ -162,10 +189,17 @@ impl Budget {
             connections: Limiter::new(limits.cap, limits.rules(), SHORTAGE),
             endless: Limiter::new(
                 limits.endless,
-                [Rule { allowance: limits.endless_per_caller, ..Rule::SINGLE_USE }],
+                [Rule {
+                    allowance: limits.endless_per_caller,
+                    ..Rule::SINGLE_USE
+                }],
                 SHORTAGE,
             ),
-            polls: Limiter::new(limits.never_long, [Rule::SINGLE_USE_WITHOUT_SHARES], SHORTAGE),
+            polls: Limiter::new(
+                limits.never_long,
+                [Rule::SINGLE_USE_WITHOUT_SHARES],
+                SHORTAGE,
+            ),
             lost: Mutex::default(),
         }
     }
@@ -175,15 +209,29 @@ impl Budget {
             && (purpose != Purpose::Stream || self.endless.has_room(PermitRequest::of(1, caller)))
     }
 
-    pub async fn take(&self, purpose: Purpose, caller: CallerId) -> Result<ConnectionPermit, Error> {
+    pub async fn take(
+        &self,
+        purpose: Purpose,
+        caller: CallerId,
+    ) -> Result<ConnectionPermit, Error> {
         let mut extra = None;
         if purpose == Purpose::Stream {
-            extra = Some(self.endless.try_acquire(PermitRequest::of(1, caller)).ok_or_else(|| {
-                METRICS.watchers_refused.inc();
-                Error::TooManyStreams(self.limits.endless)
-            })?);
+            extra = Some(
+                self.endless
+                    .try_acquire(PermitRequest::of(1, caller))
+                    .ok_or_else(|| {
+                        METRICS.watchers_refused.inc();
+                        Error::TooManyStreams(self.limits.endless)
+                    })?,
+            );
         }
-        Ok(ConnectionPermit { connection: self.connections.acquire(one_connection(purpose, caller)).await?, extra })
+        Ok(ConnectionPermit {
+            connection: self
+                .connections
+                .acquire(one_connection(purpose, caller))
+                .await?,
+            extra,
+        })
     }
 
     /// Turns a short connection into a long one, for a transfer or a stream. Returns whether it is
@@ -195,10 +243,14 @@ impl Budget {
         let caller = permit.connection.request().caller;
         let mut extra = None;
         if purpose == Purpose::Stream {
-            let Some(permit) = self.endless.try_acquire(PermitRequest::of(1, caller)) else { return false };
+            let Some(permit) = self.endless.try_acquire(PermitRequest::of(1, caller)) else {
+                return false;
+            };
             extra = Some(permit);
         }
-        let has_changed = permit.connection.try_change(one_connection(purpose, caller));
+        let has_changed = permit
+            .connection
+            .try_change(one_connection(purpose, caller));
         if has_changed {
             permit.extra = extra;
         }
@@ -211,34 +263,54 @@ impl Budget {
             return None;
         }
         let extra = Some(self.endless.try_acquire(PermitRequest::of(1, caller))?);
-        Some(ConnectionPermit { extra, ..self.try_take_for_slice(caller)? })
+        Some(ConnectionPermit {
+            extra,
+            ..self.try_take_for_slice(caller)?
+        })
     }
 
     /// For a turn that Nomad may hold for some seconds.
     pub fn try_take_for_slice(&self, caller: CallerId) -> Option<ConnectionPermit> {
         Some(ConnectionPermit {
-            connection: self.connections.try_acquire(one_connection(Purpose::Watch, caller))?,
+            connection: self
+                .connections
+                .try_acquire(one_connection(Purpose::Watch, caller))?,
             extra: None,
         })
     }
 
     /// For opening a connection that no request needs yet, beside so many idle ones.
     pub fn try_take_ahead(&self, caller: CallerId, idle: usize) -> Option<ConnectionPermit> {
-        let connection = self.connections.try_acquire(one_connection(Purpose::Lookup, caller))?;
-        let open = idle + self.connections.used(&[CHECK, LOOKUP, SHORT]) + self.connections.used(LONG);
-        (open <= self.limits.ahead).then_some(ConnectionPermit { connection, extra: None })
+        let connection = self
+            .connections
+            .try_acquire(one_connection(Purpose::Lookup, caller))?;
+        let open =
+            idle + self.connections.used(&[CHECK, LOOKUP, SHORT]) + self.connections.used(LONG);
+        (open <= self.limits.ahead).then_some(ConnectionPermit {
+            connection,
+            extra: None,
+        })
     }
 
     /// For a turn that hardly waits.
     pub async fn wait_for_poll(&self, caller: CallerId) -> ConnectionPermit {
         let extra = Some(self.polls.wait(PermitRequest::of(1, caller)).await);
-        ConnectionPermit { connection: self.connections.wait(one_connection(Purpose::Short, caller)).await, extra }
+        ConnectionPermit {
+            connection: self
+                .connections
+                .wait(one_connection(Purpose::Short, caller))
+                .await,
+            extra,
+        }
     }
 
     /// For a watcher whose answer is large.
     pub async fn wait_for_transfer(&self, caller: CallerId) -> ConnectionPermit {
         ConnectionPermit {
-            connection: self.connections.wait(one_connection(Purpose::Transfer, caller)).await,
+            connection: self
+                .connections
+                .wait(one_connection(Purpose::Transfer, caller))
+                .await,
             extra: None,
         }
     }
@@ -246,12 +318,17 @@ impl Budget {
     /// For a watcher's last turn, which has no deadline left but the queue's.
     pub async fn take_for_poll(&self, caller: CallerId) -> Result<ConnectionPermit, Error> {
         let extra = Some(self.polls.acquire(PermitRequest::of(1, caller)).await?);
-        Ok(ConnectionPermit { extra, ..self.take(Purpose::Short, caller).await? })
+        Ok(ConnectionPermit {
+            extra,
+            ..self.take(Purpose::Short, caller).await?
+        })
     }
 
     /// How many watchers can hold a connection at once.
     pub fn room_for_watchers(&self) -> usize {
-        self.limits.watchers.saturating_sub(self.connections.used(&[TRANSFER, STREAM]))
+        self.limits
+            .watchers
+            .saturating_sub(self.connections.used(&[TRANSFER, STREAM]))
     }
 
     /// Keeps the permit until the agent restarts. Returns how many are lost.
@@ -294,11 +371,16 @@ mod tests {
 
     /// Takes slots until none comes at once, for so many callers in turn.
     fn fill(budget: &Budget, purpose: Purpose, callers: u64) -> Vec<ConnectionPermit> {
-        (0..).map_while(|number| budget.take(purpose, number % callers).now_or_never()?.ok()).collect()
+        (0..)
+            .map_while(|number| budget.take(purpose, number % callers).now_or_never()?.ok())
+            .collect()
     }
 
     fn counts<const N: usize>(budget: &Budget, purposes: [Purpose; N], callers: u64) -> [usize; N] {
-        purposes.map(|purpose| fill(budget, purpose, callers)).each_ref().map(Vec::len)
+        purposes
+            .map(|purpose| fill(budget, purpose, callers))
+            .each_ref()
+            .map(Vec::len)
     }
 
     #[tokio::test]
@@ -311,15 +393,30 @@ mod tests {
                 assert_eq!(counts(&Budget::new(cap, false), order, 100), expected);
             }
         }
-        assert_eq!(counts(&Budget::new(90, true), [Purpose::Short, Purpose::Lookup, Purpose::Check], 100), [85, 4, 1]);
-        assert_eq!(counts(&Budget::new(90, false), [Purpose::Watch, Purpose::Stream], 1), [72, 8]);
+        assert_eq!(
+            counts(
+                &Budget::new(90, true),
+                [Purpose::Short, Purpose::Lookup, Purpose::Check],
+                100
+            ),
+            [85, 4, 1]
+        );
+        assert_eq!(
+            counts(
+                &Budget::new(90, false),
+                [Purpose::Watch, Purpose::Stream],
+                1
+            ),
+            [72, 8]
+        );
     }
 
     #[tokio::test]
     async fn one_caller_leaves_room_for_the_next() {
         for (purpose, beyond) in [(Purpose::Stream, 1), (Purpose::Transfer, 0)] {
             let budget = Budget::new(90, false);
-            let held = [purpose, Purpose::Transfer, Purpose::Short].map(|purpose| fill(&budget, purpose, 1));
+            let held = [purpose, Purpose::Transfer, Purpose::Short]
+                .map(|purpose| fill(&budget, purpose, 1));
             assert_eq!(held.each_ref().map(Vec::len), [76, beyond, 5 - beyond]);
             assert!(
                 [Purpose::Stream, Purpose::Transfer, Purpose::Short]
@@ -332,10 +429,21 @@ mod tests {
     #[tokio::test]
     async fn streams_and_queries_as_sent_leave_room_for_large_answers() {
         let budget = Budget::new(90, false);
-        let as_sent: Vec<ConnectionPermit> = std::iter::from_fn(|| budget.try_take_as_sent(0)).collect();
+        let as_sent: Vec<ConnectionPermit> =
+            std::iter::from_fn(|| budget.try_take_as_sent(0)).collect();
         let streams = fill(&budget, Purpose::Stream, 100);
-        assert_eq!([as_sent.len(), streams.len(), fill(&budget, Purpose::Transfer, 100).len()], [20, 58, 2]);
-        assert!(matches!(budget.take(Purpose::Stream, 0).await, Err(Error::TooManyStreams(78))));
+        assert_eq!(
+            [
+                as_sent.len(),
+                streams.len(),
+                fill(&budget, Purpose::Transfer, 100).len()
+            ],
+            [20, 58, 2]
+        );
+        assert!(matches!(
+            budget.take(Purpose::Stream, 0).await,
+            Err(Error::TooManyStreams(78))
+        ));
     }
 
     #[test]
@@ -351,7 +459,12 @@ mod tests {
                     Purpose::Stream,
                     Purpose::Watch,
                 ];
-                assert!(purposes.into_iter().all(|purpose| budget.has_room(purpose, 0)), "{cap} {is_checked}");
+                assert!(
+                    purposes
+                        .into_iter()
+                        .all(|purpose| budget.has_room(purpose, 0)),
+                    "{cap} {is_checked}"
+                );
             }
         }
     }

@@ -31,7 +31,9 @@ const LEADER: &str = "/v1/status/leader";
 
 /// What is wrong with an upstream that answers, if anything is. `send` sends each of the two
 /// requests.
-pub async fn fault<E, Sending>(mut send: impl FnMut(Request<Body>) -> Sending) -> Result<Option<String>, E>
+pub async fn fault<E, Sending>(
+    mut send: impl FnMut(Request<Body>) -> Sending,
+) -> Result<Option<String>, E>
 where
     Sending: Future<Output = Result<Response<Answer>, E>>,
 {
@@ -64,7 +66,10 @@ fn request(path: &'static str) -> Request<Body> {
 async fn read(response: Response<Answer>) -> (StatusCode, bool) {
     let status = response.status();
     let body = Limited::new(response.into_body(), MAX_BODY).collect().await;
-    (status, body.is_ok_and(|body| body.to_bytes().trim_ascii() == b"\"\""))
+    (
+        status,
+        body.is_ok_and(|body| body.to_bytes().trim_ascii() == b"\"\""),
+    )
 }
 
 /// Never returns.
@@ -108,7 +113,10 @@ async fn check_in_time(pool: &Arc<Pool>) {
         Ok(Err(failure @ Failure::Unsent(_))) => {
             pool.record_health(Observation::Failed(State::Down), &with_causes(&failure))
         }
-        Ok(Err(failure)) => pool.record_health(Observation::Failed(State::Unresponsive), &with_causes(&failure)),
+        Ok(Err(failure)) => pool.record_health(
+            Observation::Failed(State::Unresponsive),
+            &with_causes(&failure),
+        ),
         Err(_) => pool.record_health(Observation::Failed(State::Unresponsive), ""),
     }
 }
@@ -119,8 +127,15 @@ async fn check(pool: &Arc<Pool>) -> Result<Option<String>, Failure> {
         let lease = lease.map_err(|error| Failure::Unanswered(std::io::Error::other(error)))?;
         // An open connection may work while new ones hang.
         let is_first = request.uri() == HEALTH;
-        let delivery = if is_first { Delivery::OnNewConnection(|transport| transport) } else { Delivery::Repeatable };
-        lease.send(&mut request, delivery, None).await.map(Answer::wrap)
+        let delivery = if is_first {
+            Delivery::OnNewConnection(|transport| transport)
+        } else {
+            Delivery::Repeatable
+        };
+        lease
+            .send(&mut request, delivery, None)
+            .await
+            .map(Answer::wrap)
     })
     .await
 }

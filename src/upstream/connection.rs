@@ -55,7 +55,12 @@ impl Connection {
             .handshake(TokioIo::new(Intake::new(transport, large_reads.clone())))
             .await
             .map_err(io::Error::other)?;
-        Ok(Box::new(Self { sender, driver: Some(driver), remains: None, large_reads }))
+        Ok(Box::new(Self {
+            sender,
+            driver: Some(driver),
+            remains: None,
+            large_reads,
+        }))
     }
 
     pub fn exchange(
@@ -79,7 +84,11 @@ impl Connection {
 
     /// Moves bytes both ways. hyper hands any error to the request or body that it concerns.
     pub fn drive(&mut self, cx: &mut Context) {
-        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
+        if self
+            .driver
+            .as_mut()
+            .is_some_and(|driver| Pin::new(driver).poll(cx).is_ready())
+        {
             self.end_http();
         }
     }

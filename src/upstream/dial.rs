@@ -23,9 +23,14 @@ pub async fn connect(
                 let socket = match forward_proxy {
                     None => TcpStream::connect((host.as_str(), *port)).await?,
                     Some(ForwardProxy { host, port, .. }) => {
-                        TcpStream::connect((host.as_str(), *port)).await.map_err(|error| {
-                            io::Error::new(error.kind(), format!("its proxy at {host}:{port}: {error}"))
-                        })?
+                        TcpStream::connect((host.as_str(), *port))
+                            .await
+                            .map_err(|error| {
+                                io::Error::new(
+                                    error.kind(),
+                                    format!("its proxy at {host}:{port}: {error}"),
+                                )
+                            })?
                     }
                 };
                 tune(&socket)?;
@@ -36,7 +41,8 @@ pub async fn connect(
                 let tls = if address.uses_tls() { tls } else { None };
                 match (tls, forward_proxy) {
                     (Some(tls), Some(forward_proxy)) => {
-                        let tunnel = Box::pin(forward_proxy.tunnel(Box::new(socket), address)).await?;
+                        let tunnel =
+                            Box::pin(forward_proxy.tunnel(Box::new(socket), address)).await?;
                         Box::new(Box::pin(tls.connect(host, tunnel)).await?) as Transport
                     }
                     (Some(tls), None) => Box::new(Box::pin(tls.connect(host, socket)).await?),
@@ -45,7 +51,12 @@ pub async fn connect(
             }
         })
     };
-    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|_| {
-        Err(io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {CONNECT_TIMEOUT:?}")))
-    })
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+        .await
+        .unwrap_or_else(|_| {
+            Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("no connection within {CONNECT_TIMEOUT:?}"),
+            ))
+        })
 }

@@ -34,6 +34,8 @@ pub async fn send(
             () = given_up => {}
         }
     });
-    let answered = unless_outranked(&pool, Some(tried), pin!(answered)).await.map_err(Failure::Unanswered)?;
+    let answered = unless_outranked(&pool, Some(tried), pin!(answered))
+        .await
+        .map_err(Failure::Unanswered)?;
     answered.unwrap_or_else(|gone| Err(Failure::Unanswered(std::io::Error::other(gone))))
 }

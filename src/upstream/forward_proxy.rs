@@ -1,4 +1,5 @@
-//! Reaches Nomad through a forward proxy, as the `nomad` CLI does. Only the `volumes` command does this.
+//! Reaches Nomad through a forward proxy, as the `nomad` CLI does. Only the `volumes` command does
+//! this.
 
 use std::io;
 
@@ -14,7 +15,8 @@ use crate::{
     net::Transport,
 };
 
-/// The values of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. No `Debug` of them: they may hold a password.
+/// The values of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. No `Debug` of them: they may hold a
+/// password.
 #[derive(Clone, Default)]
 pub struct ForwardProxySettings(pub [String; 3]);
 
@@ -41,15 +43,30 @@ impl ForwardProxy {
         }
         let matcher = Matcher::builder().http(http).https(https).no(no).build();
         let target = address.to_string().parse::<Uri>().ok();
-        let Some(proxy) = target.and_then(|target| matcher.intercept(&target)) else { return Ok(None) };
+        let Some(proxy) = target.and_then(|target| matcher.intercept(&target)) else {
+            return Ok(None);
+        };
         if proxy.uri().scheme_str() != Some("http") {
             return Err(format!(
                 "{} must be an http:// address",
-                if address.uses_tls() { "HTTPS_PROXY" } else { "HTTP_PROXY" }
+                if address.uses_tls() {
+                    "HTTPS_PROXY"
+                } else {
+                    "HTTP_PROXY"
+                }
             ));
         }
-        let host = proxy.uri().host().unwrap_or_default().trim_matches(['[', ']']).into();
-        Ok(Some(Self { host, port: proxy.uri().port_u16().unwrap_or(80), authorization: proxy.basic_auth().cloned() }))
+        let host = proxy
+            .uri()
+            .host()
+            .unwrap_or_default()
+            .trim_matches(['[', ']'])
+            .into();
+        Ok(Some(Self {
+            host,
+            port: proxy.uri().port_u16().unwrap_or(80),
+            authorization: proxy.basic_auth().cloned(),
+        }))
     }
 
     /// For plain HTTP, where the proxy reads each request (RFC 9112, section 3.2.2).
@@ -57,7 +74,11 @@ impl ForwardProxy {
         if let Ok(absolute) = format!("{address}{}", request.uri()).parse() {
             *request.uri_mut() = absolute;
         }
-        request.headers_mut().extend(self.authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
+        request.headers_mut().extend(
+            self.authorization
+                .clone()
+                .map(|value| (header::PROXY_AUTHORIZATION, value)),
+        );
     }
 
     /// For TLS, which the proxy only relays (RFC 9110, section 9.3.6).
@@ -67,13 +88,22 @@ impl ForwardProxy {
             .header(header::HOST, &authority)
             .body(body::empty())
             .map_err(io::Error::other)?;
-        request.headers_mut().extend(self.authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
+        request.headers_mut().extend(
+            self.authorization
+                .clone()
+                .map(|value| (header::PROXY_AUTHORIZATION, value)),
+        );
         let mut connection = Connection::over(to_proxy, Spelling::TitleCase).await?;
-        let status =
-            connection.exchange(request).await.map_err(|failure| io::Error::other(failure.into_error()))?.status();
+        let status = connection
+            .exchange(request)
+            .await
+            .map_err(|failure| io::Error::other(failure.into_error()))?
+            .status();
         match connection.into_transport() {
             Some((transport, _)) if status.is_success() => Ok(transport),
-            _ => Err(io::Error::other(format!("the proxy in HTTPS_PROXY answered {status}"))),
+            _ => Err(io::Error::other(format!(
+                "the proxy in HTTPS_PROXY answered {status}"
+            ))),
         }
     }
 }

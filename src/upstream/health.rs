@@ -39,7 +39,12 @@ pub struct Health {
 }
 
 impl Health {
-    const NEW: Self = Self { state: State::Healthy, passes: 0, passes_needed: FEWEST_PASSES, back_since: None };
+    const NEW: Self = Self {
+        state: State::Healthy,
+        passes: 0,
+        passes_needed: FEWEST_PASSES,
+        back_since: None,
+    };
 
     fn record(&mut self, observation: Observation, now: Instant) {
         let was_healthy = self.state == State::Healthy;
@@ -51,7 +56,9 @@ impl Health {
         self.state = match observation {
             Observation::Connected if self.state == State::Down => State::Healthy,
             Observation::Connected => self.state,
-            Observation::Passed if was_healthy || self.passes >= self.passes_needed => State::Healthy,
+            Observation::Passed if was_healthy || self.passes >= self.passes_needed => {
+                State::Healthy
+            }
             Observation::Passed => State::Degraded,
             Observation::Late if was_healthy => State::Unresponsive,
             Observation::Late => self.state,
@@ -97,7 +104,8 @@ impl HealthTable {
     /// Returns once one of the candidates is in a better state than this upstream.
     pub async fn outranked(&self, position: usize, is_candidate: impl Fn(usize) -> bool) {
         let is_outranked = |all: &Vec<Health>| {
-            (0..all.len()).any(|other| is_candidate(other) && all[other].state < all[position].state)
+            (0..all.len())
+                .any(|other| is_candidate(other) && all[other].state < all[position].state)
         };
         // It fails only once the sender is gone, and that is ours.
         let _ = self.0.subscribe().wait_for(is_outranked).await;
@@ -116,17 +124,28 @@ mod tests {
             let now = start + Duration::from_secs(seconds);
             health.record(Observation::Late, now);
             assert_eq!(health.state, State::Unresponsive);
-            (1..).find(|_| (health.record(Observation::Passed, now), health.state).1 == State::Healthy).unwrap()
+            (1..)
+                .find(|_| {
+                    (health.record(Observation::Passed, now), health.state).1 == State::Healthy
+                })
+                .unwrap()
         };
-        assert_eq!([0, 10, 20, 30, 40, 50, 200].map(&mut passes_after_a_fault), [4, 8, 16, 32, 64, 64, 4]);
+        assert_eq!(
+            [0, 10, 20, 30, 40, 50, 200].map(&mut passes_after_a_fault),
+            [4, 8, 16, 32, 64, 64, 4]
+        );
     }
 
     #[test]
     fn one_that_answers_late_stays_ahead_of_one_that_never_does() {
         let mut health = Health::NEW;
-        [Observation::Late, Observation::Failed(State::Degraded), Observation::Late]
-            .into_iter()
-            .for_each(|observation| health.record(observation, Instant::now()));
+        [
+            Observation::Late,
+            Observation::Failed(State::Degraded),
+            Observation::Late,
+        ]
+        .into_iter()
+        .for_each(|observation| health.record(observation, Instant::now()));
         assert_eq!(health.state, State::Degraded);
     }
 }

@@ -1,7 +1,7 @@
 //! Limits how much one read takes from Nomad, and so how large hyper lets its buffer grow.
 //!
-//! Larger reads save up to a quarter of a download's CPU time. Every connection cannot have them, because a
-//! slow caller pins a few buffers.
+//! Larger reads save up to a quarter of a download's CPU time. Every connection cannot have them,
+//! because a slow caller pins a few buffers.
 
 use std::{
     io,
@@ -29,14 +29,22 @@ pub const LARGEST_READ: usize = 1 << 20;
 /// Smaller answers would save little.
 const DOWNLOAD: u64 = 32 << 20;
 
-/// The largest read that the answer in hand may get, or 0. It is shared, because hyper owns the [`Intake`].
+/// The largest read that the answer in hand may get, or 0. It is shared, because hyper owns the
+/// [`Intake`].
 #[derive(Clone, Default)]
 pub struct Allowance(Arc<AtomicU64>);
 
 impl Allowance {
     /// Lasts until the next request.
     pub fn grant(&self, has_length: bool) {
-        self.0.store(if has_length { LARGEST_READ as u64 } else { CHUNKED_READ }, Relaxed);
+        self.0.store(
+            if has_length {
+                LARGEST_READ as u64
+            } else {
+                CHUNKED_READ
+            },
+            Relaxed,
+        );
     }
 }
 
@@ -50,7 +58,12 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(stream: Transport, allowance: Allowance) -> Self {
-        Self { stream: stream.take(0), received: 0, large_reads: None, allowance }
+        Self {
+            stream: stream.take(0),
+            received: 0,
+            large_reads: None,
+            allowance,
+        }
     }
 
     pub fn into_inner(self) -> Transport {
@@ -59,12 +72,20 @@ impl Intake {
 }
 
 impl AsyncRead for Intake {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         let allowed = self.allowance.0.load(Relaxed);
         if allowed > 0 && self.received > DOWNLOAD && self.large_reads.is_none() {
             self.large_reads = MEMORY.fast_downloads.try_acquire(PermitRequest::of(1, 0));
         }
-        let limit = if self.large_reads.is_some() { allowed } else { USUAL_READ };
+        let limit = if self.large_reads.is_some() {
+            allowed
+        } else {
+            USUAL_READ
+        };
         self.stream.set_limit(limit);
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         self.received += limit - self.stream.limit();
@@ -73,7 +94,11 @@ impl AsyncRead for Intake {
 }
 
 impl AsyncWrite for Intake {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.received = 0;
         self.large_reads = None;
         self.allowance.0.store(0, Relaxed);
@@ -98,7 +123,15 @@ mod tests {
     #[tokio::test]
     async fn only_a_few_downloads_get_large_reads_and_each_only_until_its_next_request() {
         let mut buffer = vec![0; 2 << 20];
-        let mut all = [None, Some(true), Some(true), Some(true), Some(false), Some(true)].map(|has_length| {
+        let mut all = [
+            None,
+            Some(true),
+            Some(true),
+            Some(true),
+            Some(false),
+            Some(true),
+        ]
+        .map(|has_length| {
             let allowance = Allowance::default();
             has_length.inspect(|&has_length| allowance.grant(has_length));
             Intake::new(Box::new(join(repeat(1), sink())), allowance)
@@ -111,7 +144,17 @@ mod tests {
             sizes.push(intake.read(&mut buffer).await.unwrap());
         }
         let usual = USUAL_READ as usize;
-        assert_eq!(sizes, [usual, LARGEST_READ, LARGEST_READ, LARGEST_READ, CHUNKED_READ as usize, usual]);
+        assert_eq!(
+            sizes,
+            [
+                usual,
+                LARGEST_READ,
+                LARGEST_READ,
+                LARGEST_READ,
+                CHUNKED_READ as usize,
+                usual
+            ]
+        );
 
         all[1].write_all(b"GET").await.unwrap();
         while all[1].received <= 2 * DOWNLOAD {

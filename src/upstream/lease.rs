@@ -77,12 +77,22 @@ pub enum Failure {
 }
 
 impl Lease {
-    pub(super) async fn take(pool: &Arc<Pool>, purpose: Purpose, caller: CallerId) -> Result<Self, Error> {
+    pub(super) async fn take(
+        pool: &Arc<Pool>,
+        purpose: Purpose,
+        caller: CallerId,
+    ) -> Result<Self, Error> {
         Ok(Self::new(pool, pool.budget.take(purpose, caller).await?))
     }
 
     pub(super) fn new(pool: &Arc<Pool>, permit: ConnectionPermit) -> Self {
-        Self { pool: pool.clone(), permit: Some(permit), connection: None, download: None, awaits_answer: false }
+        Self {
+            pool: pool.clone(),
+            permit: Some(permit),
+            connection: None,
+            download: None,
+            awaits_answer: false,
+        }
     }
 
     /// Sends a request to this upstream. `request` is emptied only if it may not be sent again.
@@ -117,8 +127,11 @@ impl Lease {
             let has_host = request.headers().contains_key(header::HOST);
             self.awaits_answer = true;
             let result = {
-                let exchanging = pin!(connection.exchange(outgoing(request, is_repeatable, has_host, pool)));
-                unless_outranked(pool, tried_once_sent, exchanging).await.map_err(Failure::Unanswered)?
+                let exchanging =
+                    pin!(connection.exchange(outgoing(request, is_repeatable, has_host, pool)));
+                unless_outranked(pool, tried_once_sent, exchanging)
+                    .await
+                    .map_err(Failure::Unanswered)?
             };
             self.awaits_answer = false;
 
@@ -152,7 +165,9 @@ async fn connect(pool: &Pool, delivery: Delivery) -> io::Result<Box<Connection>>
     let transport = pool.connect().await?;
     match delivery {
         Delivery::Upgrade => Connection::over(transport, Spelling::AsSent).await,
-        Delivery::OnNewConnection(wrap) => Connection::over(wrap(transport), Spelling::TitleCase).await,
+        Delivery::OnNewConnection(wrap) => {
+            Connection::over(wrap(transport), Spelling::TitleCase).await
+        }
         _ => Connection::over(transport, Spelling::TitleCase).await,
     }
 }
@@ -167,17 +182,37 @@ pub(super) fn unless_outranked<T>(
     let mut outranked = None;
     poll_fn(move |cx| match (work.as_mut().poll(cx), tried) {
         (Poll::Pending, Some(tried)) if pool.is_checked => {
-            let watch = || Box::pin(pool.health.outranked(pool.position, move |other| !tried.contains(&other)));
-            outranked.get_or_insert_with(watch).as_mut().poll(cx).map(|()| Err(io::Error::other("it is not well")))
+            let watch = || {
+                Box::pin(
+                    pool.health
+                        .outranked(pool.position, move |other| !tried.contains(&other)),
+                )
+            };
+            outranked
+                .get_or_insert_with(watch)
+                .as_mut()
+                .poll(cx)
+                .map(|()| Err(io::Error::other("it is not well")))
         }
         (progress, _) => progress.map(Ok),
     })
 }
 
-fn outgoing(request: &mut Request<Body>, is_repeatable: bool, has_host: bool, pool: &Pool) -> Request<Body> {
-    let mut outgoing = if is_repeatable { copy_head(request) } else { std::mem::take(request) };
+fn outgoing(
+    request: &mut Request<Body>,
+    is_repeatable: bool,
+    has_host: bool,
+    pool: &Pool,
+) -> Request<Body> {
+    let mut outgoing = if is_repeatable {
+        copy_head(request)
+    } else {
+        std::mem::take(request)
+    };
     if !has_host {
-        outgoing.headers_mut().insert(header::HOST, pool.address.host_header());
+        outgoing
+            .headers_mut()
+            .insert(header::HOST, pool.address.host_header());
     }
     if let Some(forward_proxy) = &pool.forward_proxy
         && !pool.address.uses_tls()
@@ -200,7 +235,9 @@ pub(super) fn copy_head(request: &Request<Body>) -> Request<Body> {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (Some(connection), Some(permit)) = (self.connection.take(), self.permit.take()) else { return };
+        let (Some(connection), Some(permit)) = (self.connection.take(), self.permit.take()) else {
+            return;
+        };
         if !self.awaits_answer {
             if connection.is_reusable() {
                 self.pool.put_idle(connection);
@@ -217,7 +254,11 @@ impl Drop for Lease {
 /// Nomad goes on counting an abandoned request until it has answered, so we do too. Closing our
 /// half tells it that the caller has left, and the open half tells us when it is done.
 async fn linger(mut transport: Transport, permit: ConnectionPermit) {
-    let limit = if permit.is_long() { LONG_LINGER } else { SHORT_LINGER };
+    let limit = if permit.is_long() {
+        LONG_LINGER
+    } else {
+        SHORT_LINGER
+    };
     let _abandoned = GaugeGuard::new(&METRICS.abandoned);
     let answered = async {
         transport.shutdown().await?;

@@ -79,8 +79,19 @@ pub struct Upstreams {
 
 impl Upstreams {
     pub fn new(settings: Settings) -> Result<Arc<Self>, String> {
-        let Settings { addresses, tls, max_connections, credential_headers, forward_proxies } = settings;
-        let tls = addresses.iter().any(Address::uses_tls).then(|| Tls::new(tls)).transpose()?.map(Arc::new);
+        let Settings {
+            addresses,
+            tls,
+            max_connections,
+            credential_headers,
+            forward_proxies,
+        } = settings;
+        let tls = addresses
+            .iter()
+            .any(Address::uses_tls)
+            .then(|| Tls::new(tls))
+            .transpose()?
+            .map(Arc::new);
         let are_local = addresses.iter().all(Address::is_local);
         let health = Arc::new(HealthTable::new(addresses.len()));
         let is_checked = addresses.len() > 1;
@@ -88,9 +99,16 @@ impl Upstreams {
         let affordable = Scale::current().max_connections() / addresses.len().max(1);
         let pool = |(position, address): (usize, Address)| {
             // Nomad doesn't count connections on the Task API socket.
-            let default_cap = if matches!(address, Address::Unix(_)) { MAX_CAP } else { DEFAULT_CAP };
+            let default_cap = if matches!(address, Address::Unix(_)) {
+                MAX_CAP
+            } else {
+                DEFAULT_CAP
+            };
             let default_cap = default_cap.min(affordable);
-            let budget = Arc::new(Budget::new(max_connections.unwrap_or(default_cap), is_checked));
+            let budget = Arc::new(Budget::new(
+                max_connections.unwrap_or(default_cap),
+                is_checked,
+            ));
             Ok(Arc::new(Pool {
                 forward_proxy: ForwardProxy::to(&address, &forward_proxies)?,
                 address,
@@ -104,11 +122,21 @@ impl Upstreams {
                 idle: Default::default(),
             }))
         };
-        let pools: Vec<_> = addresses.into_iter().enumerate().map(pool).collect::<Result<_, String>>()?;
+        let pools: Vec<_> = addresses
+            .into_iter()
+            .enumerate()
+            .map(pool)
+            .collect::<Result<_, String>>()?;
         if pools.is_empty() {
             return Err("no upstream is given".into());
         }
-        Ok(Arc::new(Self { pools, tls, are_local, credential_headers, tasks }))
+        Ok(Arc::new(Self {
+            pools,
+            tls,
+            are_local,
+            credential_headers,
+            tasks,
+        }))
     }
 
     pub fn count(&self) -> usize {
@@ -149,13 +177,18 @@ impl Upstreams {
 
     /// Whether a request, sent as any caller's would be, reaches a healthy upstream.
     pub async fn ready(&self) -> Result<(), Cause> {
-        let send = |mut request| async move { self.send(Purpose::Short, 0, &mut request, Delivery::Repeatable).await };
+        let send = |mut request| async move {
+            self.send(Purpose::Short, 0, &mut request, Delivery::Repeatable)
+                .await
+        };
         let asking = check::fault(send);
         let fault = match tokio::time::timeout(READY_TIMEOUT, asking).await {
             Ok(Ok(None)) => return Ok(()),
             Ok(Ok(Some(fault))) => fault,
             Ok(Err(error)) => return Err(cause(error)),
-            Err(_) => format!("it did not answer agent/health and status/leader within {READY_TIMEOUT:?}"),
+            Err(_) => {
+                format!("it did not answer agent/health and status/leader within {READY_TIMEOUT:?}")
+            }
         };
         let pool = self.best();
         // A lone upstream is checked only while it is unhealthy, so this is how the log and the
@@ -172,7 +205,9 @@ impl Upstreams {
         let pool = self.best();
         // The count ends the loop also where Nomad closes each connection at once.
         for _ in 0..pool.budget.limits.ahead {
-            let Some(_permit) = pool.budget.try_take_ahead(caller, pool.idle_count()) else { return };
+            let Some(_permit) = pool.budget.try_take_ahead(caller, pool.idle_count()) else {
+                return;
+            };
             if pool.add_idle().await.is_err() {
                 return;
             }
@@ -184,12 +219,18 @@ impl Upstreams {
     }
 
     fn best(&self) -> &Arc<Pool> {
-        self.pools.iter().min_by_key(|pool| pool.state()).unwrap_or(&self.pools[0])
+        self.pools
+            .iter()
+            .min_by_key(|pool| pool.state())
+            .unwrap_or(&self.pools[0])
     }
 
     /// Of those in the best state, the first that has room, or else the first.
     fn choose(&self, purpose: Purpose, caller: CallerId, tried: &[usize]) -> Option<&Arc<Pool>> {
-        let mut untried = self.pools.iter().filter(|pool| !tried.contains(&pool.position));
+        let mut untried = self
+            .pools
+            .iter()
+            .filter(|pool| !tried.contains(&pool.position));
         match self.pools.len() {
             1 => untried.next(),
             _ => untried.min_by_key(|pool| (pool.state(), !pool.budget.has_room(purpose, caller))),
@@ -226,7 +267,9 @@ impl Upstreams {
                 }
                 continue;
             }
-            let taken = unless_outranked(pool, Some(&tried), pin!(Lease::take(pool, purpose, caller))).await;
+            let taken =
+                unless_outranked(pool, Some(&tried), pin!(Lease::take(pool, purpose, caller)))
+                    .await;
             let failure = match taken {
                 Ok(lease) => {
                     let lease = lease?;
@@ -235,7 +278,10 @@ impl Upstreams {
                         Delivery::Download(download) => {
                             Box::pin(download::send(lease, request, download, &tried)).await
                         }
-                        _ => lease.send(request, delivery, Some(&tried)).await.map(Answer::wrap),
+                        _ => lease
+                            .send(request, delivery, Some(&tried))
+                            .await
+                            .map(Answer::wrap),
                     };
                     match sent {
                         Ok(response) => return Ok(response),

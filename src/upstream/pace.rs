@@ -1,6 +1,7 @@
 //! How long a watcher's turn lasts, and how long it rests after one. Pure.
 //!
-//! A turn that finds nothing new still costs Nomad a response, so turns are limited in number and in bytes.
+//! A turn that finds nothing new still costs Nomad a response, so turns are limited in number and
+//! in bytes.
 
 use std::time::Duration;
 
@@ -57,9 +58,12 @@ impl Pace {
             0 => (FIRST_SLICE * 2_u32.pow(history.slices.min(2))).max(self.period(history)),
             // The slice is chosen so that the watchers without a connection wait for about
             // [`USUAL_REST`].
-            others => USUAL_REST.mul_f64(room as f64 / others as f64).clamp(SHORTEST_SLICE, LONGEST_SLICE),
+            others => USUAL_REST
+                .mul_f64(room as f64 / others as f64)
+                .clamp(SHORTEST_SLICE, LONGEST_SLICE),
         };
-        let at_the_limit_of_turns = Duration::from_secs(self.watchers.min(room) as u64) / TURNS_PER_SECOND;
+        let at_the_limit_of_turns =
+            Duration::from_secs(self.watchers.min(room) as u64) / TURNS_PER_SECOND;
         wanted.max(at_the_limit_of_turns)
     }
 }

@@ -56,7 +56,8 @@ impl Pool {
         self.budget.add_load(load);
         load.watchers += self.turns.watchers();
         load.idle += self.idle_count();
-        load.upstreams.push((self.address.to_string(), self.state() == State::Healthy));
+        load.upstreams
+            .push((self.address.to_string(), self.state() == State::Healthy));
     }
 
     /// The most recently used connection, so that the others can time out. If it has closed
@@ -91,7 +92,12 @@ impl Pool {
 
     /// Connects, and records the outcome in this upstream's health.
     pub async fn connect(&self) -> io::Result<Transport> {
-        let result = dial::connect(&self.address, self.tls.as_deref(), self.forward_proxy.as_ref()).await;
+        let result = dial::connect(
+            &self.address,
+            self.tls.as_deref(),
+            self.forward_proxy.as_ref(),
+        )
+        .await;
         match &result {
             Err(error) => {
                 METRICS.upstream_failures.inc();

@@ -39,7 +39,10 @@ pub struct Tls {
 
 impl Tls {
     pub fn new(settings: TlsSettings) -> Result<Self, String> {
-        Ok(Self { config: Mutex::new(Arc::new(load(&settings)?)), settings })
+        Ok(Self {
+            config: Mutex::new(Arc::new(load(&settings)?)),
+            settings,
+        })
     }
 
     /// Reads the files again, for new connections. On an error the old ones stay.
@@ -63,10 +66,20 @@ fn load(settings: &TlsSettings) -> Result<ClientConfig, String> {
     let chain = if settings.skip_verify {
         None
     } else {
-        let builder = WebPkiServerVerifier::builder_with_provider(Arc::new(roots(settings)?), provider.clone());
-        Some(builder.build().map_err(|_| "found no CA certificate to check Nomad's with; give --ca-cert")?)
+        let builder = WebPkiServerVerifier::builder_with_provider(
+            Arc::new(roots(settings)?),
+            provider.clone(),
+        );
+        Some(
+            builder
+                .build()
+                .map_err(|_| "found no CA certificate to check Nomad's with; give --ca-cert")?,
+        )
     };
-    let verifier = Verifier { chain, algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier {
+        chain,
+        algorithms: provider.signature_verification_algorithms,
+    };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
@@ -84,7 +97,9 @@ fn roots(settings: &TlsSettings) -> Result<RootCertStore, String> {
     match (&settings.ca_cert, &settings.ca_path) {
         (Some(file), _) => pem::add_roots(&mut roots, file)?,
         (None, Some(directory)) => add_directory(&mut roots, directory)?,
-        (None, None) => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+        (None, None) => {
+            _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
+        }
     }
     Ok(roots)
 }
@@ -118,7 +133,9 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(chain) = &self.chain else { return Ok(ServerCertVerified::assertion()) };
+        let Some(chain) = &self.chain else {
+            return Ok(ServerCertVerified::assertion());
+        };
         chain.verify_server_cert(leaf, intermediates, name, ocsp, now).map_err(|error| {
             let untrusted = matches!(
                 error,
@@ -161,9 +178,13 @@ fn issuer_name(leaf: &CertificateDer) -> Option<String> {
     const COMMON_NAME: &[u8] = &[0x06, 0x03, 0x55, 0x04, 0x03];
     let certificate = webpki::EndEntityCert::try_from(leaf).ok()?;
     let issuer = certificate.issuer();
-    let name = memchr::memmem::find(issuer, COMMON_NAME).and_then(|at| match &issuer[at + COMMON_NAME.len()..] {
-        [_, length, text @ ..] => text.get(..usize::from(*length)),
-        _ => None,
+    let name = memchr::memmem::find(issuer, COMMON_NAME).and_then(|at| {
+        match &issuer[at + COMMON_NAME.len()..] {
+            [_, length, text @ ..] => text.get(..usize::from(*length)),
+            _ => None,
+        }
     });
-    Some(name.map_or("(no name)".into(), |name| String::from_utf8_lossy(name).into()))
+    Some(name.map_or("(no name)".into(), |name| {
+        String::from_utf8_lossy(name).into()
+    }))
 }

@@ -23,7 +23,10 @@ impl Upstreams {
     /// All watchers go to the best upstream, so that the limits on their cost hold for the cluster.
     pub fn watcher(&self, info: QueryInfo) -> Watcher {
         let pool = self.best().clone();
-        Watcher { schedule: pool.turns.schedule(info), pool }
+        Watcher {
+            schedule: pool.turns.schedule(info),
+            pool,
+        }
     }
 
     pub fn is_best(&self, watcher: &Watcher) -> bool {
@@ -37,11 +40,17 @@ impl Watcher {
     }
 
     /// The inner error is final. After the outer one, another upstream may do.
-    pub async fn turn(&mut self, timing: Timing) -> Result<Result<(ConnectionPermit, Turn), Error>, Failure> {
-        unless_outranked(&self.pool, Some(&[]), pin!(self.schedule.turn(timing))).await.map_err(Failure::Unsent)
+    pub async fn turn(
+        &mut self,
+        timing: Timing,
+    ) -> Result<Result<(ConnectionPermit, Turn), Error>, Failure> {
+        unless_outranked(&self.pool, Some(&[]), pin!(self.schedule.turn(timing)))
+            .await
+            .map_err(Failure::Unsent)
     }
 
-    /// A blocking query changes nothing, whatever its method, so it may be given up after it was sent.
+    /// A blocking query changes nothing, whatever its method, so it may be given up after it was
+    /// sent.
     pub async fn send(
         &self,
         permit: ConnectionPermit,
@@ -49,11 +58,17 @@ impl Watcher {
         delivery: Delivery,
     ) -> Result<Response<Answer>, Failure> {
         let sending = pin!(Lease::new(&self.pool, permit).send(request, delivery, None));
-        unless_outranked(&self.pool, Some(&[]), sending).await.map_err(Failure::Unanswered)?.map(Answer::wrap)
+        unless_outranked(&self.pool, Some(&[]), sending)
+            .await
+            .map_err(Failure::Unanswered)?
+            .map(Answer::wrap)
     }
 
     /// Reads past a turn's answer, unless the upstream falls silent in the middle of it.
     pub async fn discard(&self, answer: Answer) -> Result<Discarded, Failure> {
-        unless_outranked(&self.pool, Some(&[]), pin!(answer.discard())).await.flatten().map_err(Failure::Unanswered)
+        unless_outranked(&self.pool, Some(&[]), pin!(answer.discard()))
+            .await
+            .flatten()
+            .map_err(Failure::Unanswered)
     }
 }

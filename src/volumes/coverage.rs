@@ -1,7 +1,8 @@
 //! Answers "was everything read?", for the whole map. Pure.
 //!
-//! Only a complete read is recorded, so whatever was refused, failed or never tried counts as unread.
-//! The three proofs can be made nowhere else, and `missing` and `unused` cannot be made without them.
+//! Only a complete read is recorded, so whatever was refused, failed or never tried counts as
+//! unread. The three proofs can be made nowhere else, and `missing` and `unused` cannot be made
+//! without them.
 
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
@@ -44,7 +45,8 @@ impl Coverage {
     }
 
     pub fn add_unresolved(&mut self, allocation: &AllocationStub) {
-        self.unresolved_namespaces.insert(allocation.namespace.clone());
+        self.unresolved_namespaces
+            .insert(allocation.namespace.clone());
         self.unresolved_nodes.insert(allocation.node_id.clone());
     }
 
@@ -53,7 +55,9 @@ impl Coverage {
     }
 
     pub fn has(&self, namespace: &str, list: List) -> bool {
-        self.complete.get(namespace).is_some_and(|lists| lists.contains(&list))
+        self.complete
+            .get(namespace)
+            .is_some_and(|lists| lists.contains(&list))
     }
 
     pub fn has_everywhere(&self, list: List) -> bool {
@@ -72,7 +76,8 @@ impl Coverage {
     }
 
     pub fn csi_volumes_in(&self, namespace: &str) -> Option<AllVolumes> {
-        self.has(namespace, List::CsiVolumes).then_some(AllVolumes(()))
+        self.has(namespace, List::CsiVolumes)
+            .then_some(AllVolumes(()))
     }
 
     /// Dynamic ones are in the namespace's list, and static ones on the nodes.
@@ -90,16 +95,21 @@ impl Coverage {
 
     /// For a CSI volume, which only its own namespace can use.
     pub fn users_in(&self, namespace: &str) -> Option<AllUsers> {
-        (self.has(namespace, List::Allocations) && !self.has_unresolved_in(namespace)).then_some(AllUsers(()))
+        (self.has(namespace, List::Allocations) && !self.has_unresolved_in(namespace))
+            .then_some(AllUsers(()))
     }
 
-    /// For a host volume. Any namespace can mount a static one, and before Nomad 2.0.4 a dynamic one too.
+    /// For a host volume. Any namespace can mount a static one, and before Nomad 2.0.4 a dynamic
+    /// one too.
     pub fn users_on(&self, node: &str) -> Option<AllUsers> {
-        (self.has_everywhere(List::Allocations) && !self.has_unresolved_on(node)).then_some(AllUsers(()))
+        (self.has_everywhere(List::Allocations) && !self.has_unresolved_on(node))
+            .then_some(AllUsers(()))
     }
 
-    /// For a dynamic host volume whose own document was read, since that names its users in other namespaces.
+    /// For a dynamic host volume whose own document was read, since that names its users in other
+    /// namespaces.
     pub fn users_beside_document(&self, namespace: &str, node: &str) -> Option<AllUsers> {
-        (self.has(namespace, List::Allocations) && !self.has_unresolved_on(node)).then_some(AllUsers(()))
+        (self.has(namespace, List::Allocations) && !self.has_unresolved_on(node))
+            .then_some(AllUsers(()))
     }
 }

@@ -1,4 +1,5 @@
-//! The volume map as it is published. Member names are fixed, and the comments on them go into the schema.
+//! The volume map as it is published. Member names are fixed, and the comments on them go into the
+//! schema.
 
 use std::collections::BTreeMap;
 
@@ -49,9 +50,12 @@ impl VolumeMap {
     }
 
     pub fn has_failed_read(&self) -> bool {
-        self.warnings
-            .iter()
-            .any(|warning| !matches!(warning.code, Code::NoMatch | Code::NotPlanned | Code::ReplicasMove))
+        self.warnings.iter().any(|warning| {
+            !matches!(
+                warning.code,
+                Code::NoMatch | Code::NotPlanned | Code::ReplicasMove
+            )
+        })
     }
 
     pub fn to_json(&self) -> String {
@@ -60,7 +64,9 @@ impl VolumeMap {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     #[default]
@@ -70,7 +76,11 @@ pub enum Kind {
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        if self == Self::Csi { crate::resolve::CSI } else { crate::resolve::HOST }
+        if self == Self::Csi {
+            crate::resolve::CSI
+        } else {
+            crate::resolve::HOST
+        }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -86,7 +96,8 @@ impl Kind {
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Drain {
-    /// True only if every job that would have to move was seen, and Nomad's scheduler was asked about it.
+    /// True only if every job that would have to move was seen, and Nomad's scheduler was asked
+    /// about it.
     pub planned: bool,
     pub stranded: Vec<Stranded>,
     /// The nodes that the filter names, with or without volumes.
@@ -117,8 +128,9 @@ pub struct Stranded {
 
 /// One volume, or one that should exist. A host volume has a row for each node that has it.
 ///
-/// A member is null where it doesn't apply or cannot be read. One that needs a *narrow filter* costs a read of its
-/// own, and is sure to be filled in only under `job`, `alloc`, `node` or `volume`.
+/// A member is null where it doesn't apply or cannot be read. One that needs a *narrow filter*
+/// costs a read of its own, and is sure to be filled in only under `job`, `alloc`, `node` or
+/// `volume`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Row {
@@ -163,15 +175,17 @@ pub struct Row {
     pub external_id: Option<SmolStr>,
     /// For a CSI volume, it needs a narrow filter.
     pub capacity_bytes: Option<u64>,
-    /// For a row without a user. The map looks through 8 past job versions, youngest first, or 500 under a narrow filter.
+    /// For a row without a user. The map looks through 8 past job versions, youngest first, or 500
+    /// under a narrow filter.
     pub last_user: Option<LastUser>,
-    /// For an index that no job wants, the group whose per_alloc source it belongs to. Under the `job` filter, also
-    /// for a volume that this job had before.
+    /// For an index that no job wants, the group whose per_alloc source it belongs to. Under the
+    /// `job` filter, also for a volume that this job had before.
     pub left_by: Option<GroupId>,
     /// True if a drain of its node is known to strand a job. Only a plan can make it false.
     pub drain_strands: Option<bool>,
-    /// Under the `job` or `volume` filter, shell commands that create a missing volume or remove an unused one. They
-    /// name the proxy's address, as the request's `Host` and `X-Forwarded-Proto` give it.
+    /// Under the `job` or `volume` filter, shell commands that create a missing volume or remove an
+    /// unused one. They name the proxy's address, as the request's `Host` and `X-Forwarded-Proto`
+    /// give it.
     pub command: Option<String>,
     /// For an idle volume that no job needs now, a sentence that says why it is wanted.
     pub kept_because: Option<String>,
@@ -272,12 +286,18 @@ pub struct Problem {
 
 impl Problem {
     pub fn keeps_from_placement(&self, group: &GroupId) -> bool {
-        self.code.stops_placement() && self.group.as_ref().is_none_or(|concerned| concerned == group)
+        self.code.stops_placement()
+            && self
+                .group
+                .as_ref()
+                .is_none_or(|concerned| concerned == group)
     }
 }
 
 /// New codes may appear.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 #[schemars(transform = allow_new_codes)]
@@ -303,11 +323,15 @@ impl ProblemCode {
 
     /// Whether it can be the reason why Nomad finds no place for a group.
     fn stops_placement(self) -> bool {
-        !matches!(self, Self::Duplicate | Self::Shared | Self::SameDisk | Self::Forgotten | Self::Unplaced)
+        !matches!(
+            self,
+            Self::Duplicate | Self::Shared | Self::SameDisk | Self::Forgotten | Self::Unplaced
+        )
     }
 }
 
-/// Turns the list of codes into examples, so that a client made from the schema accepts a later release.
+/// Turns the list of codes into examples, so that a client made from the schema accepts a later
+/// release.
 fn allow_new_codes(schema: &mut schemars::Schema) {
     if let Some(codes) = schema.remove("enum") {
         schema.insert("examples".into(), codes);
@@ -331,10 +355,14 @@ impl Row {
         self.wanted_by.iter().any(Want::is_needed)
     }
 
-    /// Whether an allocation that asks for this volume, in this namespace and on this node, gets this one.
+    /// Whether an allocation that asks for this volume, in this namespace and on this node, gets
+    /// this one.
     pub fn serves(&self, kind: Kind, name: &str, namespace: &str, node: &str) -> bool {
-        let is_there =
-            if kind == Kind::Csi { self.is_open_to(namespace) } else { self.node_id.as_deref() == Some(node) };
+        let is_there = if kind == Kind::Csi {
+            self.is_open_to(namespace)
+        } else {
+            self.node_id.as_deref() == Some(node)
+        };
         self.kind == kind && self.volume_name == name && is_there
     }
 
@@ -354,12 +382,17 @@ impl Row {
     /// next to each other.
     pub fn is_copy_of(&self, other: &Self) -> bool {
         let are_dynamic_indexes = self.is_dynamic() && other.is_dynamic() && self.index.is_some();
-        are_dynamic_indexes && self.volume_name == other.volume_name && self.namespace == other.namespace
+        are_dynamic_indexes
+            && self.volume_name == other.volume_name
+            && self.namespace == other.namespace
     }
 
     /// A static host volume that no job uses, wants or has left over.
     pub fn is_spare(&self) -> bool {
-        self.is_static() && self.allocations.is_empty() && self.wanted_by.is_empty() && self.left_by.is_none()
+        self.is_static()
+            && self.allocations.is_empty()
+            && self.wanted_by.is_empty()
+            && self.left_by.is_none()
     }
 
     pub fn is_used_by(&self, group: &GroupId) -> bool {
@@ -368,7 +401,9 @@ impl Row {
 
     /// Each allocation once, also if it has the volume under several aliases.
     pub fn distinct_users(&self) -> impl Iterator<Item = &User> {
-        self.allocations.chunk_by(|one, next| one.id == next.id).filter_map(<[User]>::first)
+        self.allocations
+            .chunk_by(|one, next| one.id == next.id)
+            .filter_map(<[User]>::first)
     }
 
     /// Whether a job of this namespace may ask for it. Static host volumes are open to all.
@@ -405,12 +440,17 @@ pub enum Code {
 
 impl Warning {
     pub fn new(code: Code, namespace: Option<&str>, message: impl Into<String>) -> Self {
-        Self { namespace: namespace.map(Into::into), code, message: message.into() }
+        Self {
+            namespace: namespace.map(Into::into),
+            code,
+            message: message.into(),
+        }
     }
 
     pub fn problems_unreadable(namespace: &str, what: &str, cause: &str) -> Self {
-        let message =
-            format!("The {what} of namespace {namespace:?} could not be read, so problems may be left out: {cause}.");
+        let message = format!(
+            "The {what} of namespace {namespace:?} could not be read, so problems may be left out: {cause}."
+        );
         Self::new(Code::ProblemsUnreadable, Some(namespace), message)
     }
 }

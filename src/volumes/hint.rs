@@ -20,13 +20,29 @@ pub struct Hints<'a> {
 
 impl<'a> Hints<'a> {
     pub fn new(inventory: &'a Inventory, catalog: &'a Catalog) -> Self {
-        let csi_ids = inventory.csi.iter().map(|volume| ((&*volume.namespace, &*volume.name), &*volume.id)).collect();
-        let unlisted = inventory.unlisted_volumes().map(|(node, name, _)| (name, &*node.id)).collect();
-        Self { inventory, catalog, csi_ids, unlisted }
+        let csi_ids = inventory
+            .csi
+            .iter()
+            .map(|volume| ((&*volume.namespace, &*volume.name), &*volume.id))
+            .collect();
+        let unlisted = inventory
+            .unlisted_volumes()
+            .map(|(node, name, _)| (name, &*node.id))
+            .collect();
+        Self {
+            inventory,
+            catalog,
+            csi_ids,
+            unlisted,
+        }
     }
 
     pub fn node_that_reports(&self, missing: &Row) -> Option<&'a str> {
-        if missing.kind == Kind::Host { self.unlisted.get(&*missing.volume_name).copied() } else { None }
+        if missing.kind == Kind::Host {
+            self.unlisted.get(&*missing.volume_name).copied()
+        } else {
+            None
+        }
     }
 
     pub fn of(&self, missing: &Row) -> Option<String> {
@@ -34,10 +50,19 @@ impl<'a> Hints<'a> {
         let kind = missing.kind;
         let name = missing.volume_name.as_str();
         let source = &missing.source;
-        let is_wanted = |per_alloc: bool| missing.wanted_by.iter().any(|want| want.index.is_some() == per_alloc);
+        let is_wanted = |per_alloc: bool| {
+            missing
+                .wanted_by
+                .iter()
+                .any(|want| want.index.is_some() == per_alloc)
+        };
         let is_here = |(_, row): &(usize, &Row)| row.is_open_to(namespace);
         let exists = |kind, name: &str| self.catalog.named(kind, name).any(|found| is_here(&found));
-        let other_kind = if kind == Kind::Csi { Kind::Host } else { Kind::Csi };
+        let other_kind = if kind == Kind::Csi {
+            Kind::Host
+        } else {
+            Kind::Csi
+        };
 
         // This hint comes first, because it is the reason why the script will not create the
         // volume.
@@ -85,11 +110,23 @@ impl<'a> Hints<'a> {
                 "{other} exists, but with per_alloc Nomad asks for {name}, with brackets; give the volume that name."
             ));
         }
-        let elsewhere = self.catalog.named(kind, name).filter(|found| !is_here(found));
-        if let Some(other) = elsewhere.filter_map(|(_, row)| row.namespace.as_ref()).min() {
-            return Some(format!("{name} exists in namespace {other}, but the job is in {namespace}."));
+        let elsewhere = self
+            .catalog
+            .named(kind, name)
+            .filter(|found| !is_here(found));
+        if let Some(other) = elsewhere
+            .filter_map(|(_, row)| row.namespace.as_ref())
+            .min()
+        {
+            return Some(format!(
+                "{name} exists in namespace {other}, but the job is in {namespace}."
+            ));
         }
-        let (_, indexed) = self.catalog.indexes_of(kind, name).filter(is_here).min_by_key(|(_, row)| row.index)?;
+        let (_, indexed) = self
+            .catalog
+            .indexes_of(kind, name)
+            .filter(is_here)
+            .min_by_key(|(_, row)| row.index)?;
         is_wanted(false).then(|| {
             format!(
                 "{name} exists only with indexes, such as {}; the job may lack per_alloc = true.",

@@ -1,8 +1,9 @@
 //! Which indexes a group's allocations have, or may get next. Pure.
 //!
-//! Nomad's scheduler keeps an allocation's index for as long as it counts that allocation, and hands
-//! it on to a replacement. If a replacement finds no place, the index is given up. What the count
-//! still lacks takes the lowest free indexes. So a group of two can run on `[1]` and `[2]` for good.
+//! Nomad's scheduler keeps an allocation's index for as long as it counts that allocation, and
+//! hands it on to a replacement. If a replacement finds no place, the index is given up. What the
+//! count still lacks takes the lowest free indexes. So a group of two can run on `[1]` and `[2]`
+//! for good.
 
 use std::collections::BTreeSet;
 
@@ -41,22 +42,37 @@ pub fn of(group: &GroupState, is_leaving: impl Fn(&str) -> bool) -> Indexes {
     let last_version = group.allocations.iter().map(|stub| stub.job_version).max();
     let mut holders: Vec<(Certainty, u64, &AllocationStub)> = (group.allocations.iter())
         .filter_map(|&stub| {
-            Some((certainty(group, stub, last_version, &is_leaving)?, split_index(&stub.name).1?, stub))
+            Some((
+                certainty(group, stub, last_version, &is_leaving)?,
+                split_index(&stub.name).1?,
+                stub,
+            ))
         })
         .collect();
     // A scale-down takes those that are leaving, and then the highest.
     holders.sort_by_key(|&(certainty, index, stub)| (!stub.is_live(), certainty, index));
 
     // A disconnected allocation and its replacement count as one.
-    let counted =
-        holders.iter().filter(|(certainty, _, stub)| *certainty != Certainty::Past && stub.next_allocation.is_empty());
-    let counted: Vec<u64> = counted.map(|&(_, index, _)| index).take(group.count as usize).collect();
+    let counted = holders.iter().filter(|(certainty, _, stub)| {
+        *certainty != Certainty::Past && stub.next_allocation.is_empty()
+    });
+    let counted: Vec<u64> = counted
+        .map(|&(_, index, _)| index)
+        .take(group.count as usize)
+        .collect();
     let lacking = group.count as usize - counted.len();
     let mut expected = BTreeSet::from_iter(counted);
-    let lowest_free: Vec<u64> = (0..group.count).filter(|index| !expected.contains(index)).take(lacking).collect();
+    let lowest_free: Vec<u64> = (0..group.count)
+        .filter(|index| !expected.contains(index))
+        .take(lacking)
+        .collect();
     expected.extend(lowest_free);
 
-    let held = holders.iter().map(|&(_, index, _)| index).filter(|index| !expected.contains(index)).collect();
+    let held = holders
+        .iter()
+        .map(|&(_, index, _)| index)
+        .filter(|index| !expected.contains(index))
+        .collect();
     Indexes { expected, held }
 }
 
@@ -76,18 +92,32 @@ fn certainty(
         return (!is_replaced && (is_last || is_meant_to_run)).then_some(Certainty::Past);
     }
     if stub.is_live() {
-        let is_told_to_move =
-            [stub.desired_transition.migrate, stub.desired_transition.reschedule].contains(&Some(true));
-        let is_doubtful = is_told_to_move || stub.client_status == "unknown" || is_leaving(&stub.node_id);
-        return is_meant_to_run.then_some(if is_doubtful { Certainty::Doubtful } else { Certainty::Sure });
+        let is_told_to_move = [
+            stub.desired_transition.migrate,
+            stub.desired_transition.reschedule,
+        ]
+        .contains(&Some(true));
+        let is_doubtful =
+            is_told_to_move || stub.client_status == "unknown" || is_leaving(&stub.node_id);
+        return is_meant_to_run.then_some(if is_doubtful {
+            Certainty::Doubtful
+        } else {
+            Certainty::Sure
+        });
     }
-    if is_replaced || group.batch_version.is_some_and(|version| stub.job_version < version) {
+    if is_replaced
+        || group
+            .batch_version
+            .is_some_and(|version| stub.job_version < version)
+    {
         return None;
     }
     match stub.client_status.as_str() {
         "failed" if is_meant_to_run => Some(Certainty::Sure),
         // Before 1.11, Nomad stops one whose replacement found no place, and tries it again later.
-        "failed" if stub.reschedule_tracker.last_reschedule == "no placement" => Some(Certainty::Doubtful),
+        "failed" if stub.reschedule_tracker.last_reschedule == "no placement" => {
+            Some(Certainty::Doubtful)
+        }
         "complete" if is_meant_to_run && group.batch_version.is_some() => Some(Certainty::Sure),
         _ => None,
     }
@@ -117,7 +147,8 @@ mod tests {
                 ..AllocationStub::default()
             };
             stub.desired_transition.migrate = Some(has("migrate"));
-            stub.reschedule_tracker.last_reschedule = if has("unplaced") { "no placement" } else { "" }.into();
+            stub.reschedule_tracker.last_reschedule =
+                if has("unplaced") { "no placement" } else { "" }.into();
             stub
         };
         let stubs: Vec<AllocationStub> = allocations.split_whitespace().map(stub).collect();
@@ -129,7 +160,10 @@ mod tests {
             allocations,
         };
         let found = of(&group, |node| node == "bad");
-        (found.expected.into_iter().collect(), found.held.into_iter().collect())
+        (
+            found.expected.into_iter().collect(),
+            found.held.into_iter().collect(),
+        )
     }
 
     #[test]
@@ -148,13 +182,29 @@ mod tests {
             (2, "", "0 1 2", &[0, 1], &[2]),
             (2, "", "0:failed 1 2", &[1, 2], &[0]),
             (2, "", "1 1", &[1], &[]),
-            (2, "stopped", "1:stop,complete 2:stop,complete 3:stop,complete,old", &[0, 1], &[2]),
-            (2, "stopped", "1:stop,complete,ran 2:stop,complete,old,ran", &[0, 1], &[2]),
+            (
+                2,
+                "stopped",
+                "1:stop,complete 2:stop,complete 3:stop,complete,old",
+                &[0, 1],
+                &[2],
+            ),
+            (
+                2,
+                "stopped",
+                "1:stop,complete,ran 2:stop,complete,old,ran",
+                &[0, 1],
+                &[2],
+            ),
             (1, "stopped", "0:stop,complete 3:failed,old", &[0], &[3]),
             (2, "batch", "1:complete 2", &[1, 2], &[]),
             (2, "batch", "1:complete,old 2:failed,old", &[0, 1], &[]),
         ] {
-            assert_eq!(indexes(count, job, allocations), (expected.into(), held.into()), "{count} {job} {allocations}");
+            assert_eq!(
+                indexes(count, job, allocations),
+                (expected.into(), held.into()),
+                "{count} {job} {allocations}"
+            );
         }
     }
 }

@@ -47,23 +47,32 @@ impl Inventory {
         self.nodes.iter().flat_map(Nodes::values)
     }
 
-    /// Each dynamic host volume that a node reports and no list of the servers holds, with its node and name.
+    /// Each dynamic host volume that a node reports and no list of the servers holds, with its node
+    /// and name.
     pub fn unlisted_volumes(&self) -> impl Iterator<Item = (&Node, &str, &NodeVolume)> {
         let listed: HashSet<&str> = self.dynamic.iter().map(|volume| &*volume.id).collect();
-        let reported = self
-            .each_node()
-            .flat_map(|node| node.host_volumes.iter().map(move |(name, volume)| (node, name.as_str(), volume)));
+        let reported = self.each_node().flat_map(|node| {
+            node.host_volumes
+                .iter()
+                .map(move |(name, volume)| (node, name.as_str(), volume))
+        });
         reported.filter(move |(.., volume)| !volume.id.is_empty() && !listed.contains(&*volume.id))
     }
 
     /// Whether a node is known to be losing its allocations.
     pub fn is_leaving(&self, id: &str) -> bool {
-        self.nodes.is_some() && self.node(id).is_none_or(|node| node.drain || node.is_unreachable())
+        self.nodes.is_some()
+            && self
+                .node(id)
+                .is_none_or(|node| node.drain || node.is_unreachable())
     }
 
     /// By ID. Without node read, allocations still tell the names of their nodes.
     pub fn node_names(&self) -> HashMap<&str, &str> {
-        let of_allocations = self.allocations.iter().map(|stub| (&*stub.node_id, &*stub.node_name));
+        let of_allocations = self
+            .allocations
+            .iter()
+            .map(|stub| (&*stub.node_id, &*stub.node_name));
         of_allocations
             .chain(self.each_node().map(|node| (&*node.id, &*node.name)))
             .filter(|(_, name)| !name.is_empty())
@@ -90,12 +99,24 @@ impl Inventory {
 
     /// Puts a job that is about to be submitted in the place of the registered one.
     pub fn propose(&mut self, namespace: &str, id: &str, spec: Job) {
-        let registered = self.jobs.iter().position(|job| job.namespace == namespace && job.id == id);
+        let registered = self
+            .jobs
+            .iter()
+            .position(|job| job.namespace == namespace && job.id == id);
         self.replaced = registered.map(|position| self.jobs.remove(position));
         let namespace = namespace.into();
         let id = id.into();
         // It goes first, so that its rows are made before the limit on rows can be reached.
-        self.jobs.insert(0, JobState { namespace, id, is_proposed: true, spec: Arc::new(spec), ..JobState::default() });
+        self.jobs.insert(
+            0,
+            JobState {
+                namespace,
+                id,
+                is_proposed: true,
+                spec: Arc::new(spec),
+                ..JobState::default()
+            },
+        );
     }
 }
 
@@ -137,7 +158,10 @@ impl JobState {
 
     pub fn requests(&self) -> impl Iterator<Item = (&Group, Kind, &VolumeRequest)> {
         self.spec.task_groups.iter().flat_map(|group| {
-            group.volumes.values().filter_map(|request| Some((&**group, Kind::parse(&request.kind)?, request)))
+            group
+                .volumes
+                .values()
+                .filter_map(|request| Some((&**group, Kind::parse(&request.kind)?, request)))
         })
     }
 }
@@ -154,11 +178,14 @@ impl ResolvedAllocation {
     pub fn uses(&self) -> impl Iterator<Item = (Kind, String, User)> {
         self.group.volumes.iter().filter_map(|(alias, request)| {
             let mounts = self.group.tasks.iter().flat_map(|task| {
-                task.volume_mounts.iter().filter(|mount| mount.volume == *alias).map(|mount| Mount {
-                    task: task.name.clone(),
-                    destination: mount.destination.clone(),
-                    read_only: mount.read_only || request.read_only,
-                })
+                task.volume_mounts
+                    .iter()
+                    .filter(|mount| mount.volume == *alias)
+                    .map(|mount| Mount {
+                        task: task.name.clone(),
+                        destination: mount.destination.clone(),
+                        read_only: mount.read_only || request.read_only,
+                    })
             });
             let stub = &self.stub;
             let user = User {
@@ -176,7 +203,11 @@ impl ResolvedAllocation {
                 group: self.group.clone(),
                 is_stopping: !stub.is_meant_to_run(),
             };
-            Some((Kind::parse(&request.kind)?, request.volume_name(&self.stub.name), user))
+            Some((
+                Kind::parse(&request.kind)?,
+                request.volume_name(&self.stub.name),
+                user,
+            ))
         })
     }
 }

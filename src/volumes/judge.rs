@@ -8,7 +8,11 @@ use super::{
 
 /// `None` for a volume that doesn't exist and that nothing needs or uses.
 pub fn verdict(row: &Row, coverage: &Coverage) -> Option<Verdict> {
-    if row.exists() { Some(of_existing(row, coverage)) } else { of_absent(row, coverage) }
+    if row.exists() {
+        Some(of_existing(row, coverage))
+    } else {
+        of_absent(row, coverage)
+    }
 }
 
 fn of_absent(row: &Row, coverage: &Coverage) -> Option<Verdict> {
@@ -19,7 +23,9 @@ fn of_absent(row: &Row, coverage: &Coverage) -> Option<Verdict> {
         Kind::Host => coverage.host_volumes_in(namespace),
     };
     match proof {
-        Some(proof) if row.is_needed() || !row.allocations.is_empty() => Some(Verdict::missing(proof)),
+        Some(proof) if row.is_needed() || !row.allocations.is_empty() => {
+            Some(Verdict::missing(proof))
+        }
         Some(_) => None,
         None => Some(Verdict::UNKNOWN),
     }
@@ -37,16 +43,20 @@ pub fn of_existing(row: &Row, coverage: &Coverage) -> Verdict {
     } else if !row.wanted_by.is_empty() {
         Verdict::IDLE
     } else {
-        proofs(row, coverage).map_or(Verdict::UNKNOWN, |(users, jobs)| Verdict::unused(users, jobs))
+        proofs(row, coverage).map_or(Verdict::UNKNOWN, |(users, jobs)| {
+            Verdict::unused(users, jobs)
+        })
     }
 }
 
 fn proofs(row: &Row, coverage: &Coverage) -> Option<(AllUsers, AllJobs)> {
     match (row.namespace.as_deref(), row.node_id.as_deref()) {
-        (Some(namespace), None) => coverage.users_in(namespace).zip(coverage.jobs_in(namespace)),
-        (Some(namespace), Some(node)) if row.notes.has_document => {
-            coverage.users_beside_document(namespace, node).zip(coverage.jobs_in(namespace))
-        }
+        (Some(namespace), None) => coverage
+            .users_in(namespace)
+            .zip(coverage.jobs_in(namespace)),
+        (Some(namespace), Some(node)) if row.notes.has_document => coverage
+            .users_beside_document(namespace, node)
+            .zip(coverage.jobs_in(namespace)),
         (Some(namespace), Some(node)) => coverage.users_on(node).zip(coverage.jobs_in(namespace)),
         (None, node) => coverage.users_on(node?).zip(coverage.jobs_everywhere()),
     }
@@ -72,8 +82,14 @@ pub fn warnings(row: &Row, coverage: &Coverage) -> Vec<Warning> {
         warnings.push(Warning::new(Code::VolumeNotReady, namespace, message));
     }
     if row.notes.is_hidden {
-        let message = format!("Host volume {name:?} belongs to a namespace where this token lacks host-volume-read.");
-        warnings.push(Warning::new(Code::HostVolumesUnreadable, namespace, message));
+        let message = format!(
+            "Host volume {name:?} belongs to a namespace where this token lacks host-volume-read."
+        );
+        warnings.push(Warning::new(
+            Code::HostVolumesUnreadable,
+            namespace,
+            message,
+        ));
     }
     let is_asked_for = !row.allocations.is_empty() || !row.wanted_by.is_empty();
     if !coverage.has_nodes && row.kind == Kind::Host && is_asked_for {

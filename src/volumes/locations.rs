@@ -28,12 +28,22 @@ impl<'a> Locations<'a> {
         let mut copies: HashMap<_, HashMap<_, _>> = HashMap::default();
         for node in inventory.each_node() {
             for (name, volume) in &node.host_volumes {
-                let owner = if volume.id.is_empty() { Owner::Everyone } else { Owner::Unlisted };
-                copies.entry(name.as_str()).or_default().insert(&*node.id, owner);
+                let owner = if volume.id.is_empty() {
+                    Owner::Everyone
+                } else {
+                    Owner::Unlisted
+                };
+                copies
+                    .entry(name.as_str())
+                    .or_default()
+                    .insert(&*node.id, owner);
             }
         }
         for volume in &inventory.dynamic {
-            copies.entry(&*volume.name).or_default().insert(&*volume.node_id, Owner::Namespace(&volume.namespace));
+            copies
+                .entry(&*volume.name)
+                .or_default()
+                .insert(&*volume.node_id, Owner::Namespace(&volume.namespace));
         }
         Self { inventory, copies }
     }
@@ -45,9 +55,15 @@ impl<'a> Locations<'a> {
     /// Whether a node that takes work, other than `except`, may have all these host volumes.
     pub fn has_node_with(&self, names: &[String], namespace: &str, except: Option<&str>) -> bool {
         let copies = names.iter().map(|name| self.copies.get(name.as_str()));
-        let Some(rarest) = copies.min_by_key(|by_node| by_node.map(HashMap::len)) else { return true };
+        let Some(rarest) = copies.min_by_key(|by_node| by_node.map(HashMap::len)) else {
+            return true;
+        };
         let has_all = |node: &str| names.iter().all(|name| self.offers(node, name, namespace));
-        let takes_work = |node: &str| self.inventory.node(node).is_some_and(|node| node.takes_work());
+        let takes_work = |node: &str| {
+            self.inventory
+                .node(node)
+                .is_some_and(|node| node.takes_work())
+        };
         rarest
             .into_iter()
             .flat_map(HashMap::keys)
@@ -64,7 +80,8 @@ impl<'a> Locations<'a> {
 
     /// Whether a job of this namespace may find a volume of this name on this node.
     pub fn offers(&self, node: &str, name: &str, namespace: &str) -> bool {
-        self.owner(node, name).is_some_and(|owner| self.may_be_open(owner, namespace))
+        self.owner(node, name)
+            .is_some_and(|owner| self.may_be_open(owner, namespace))
     }
 
     /// A node has one volume of a name, whatever its namespace.
@@ -81,9 +98,13 @@ pub fn host_volumes(want: &Want) -> Vec<String> {
     host_volumes_of(&want.requester.group, want.index)
 }
 
-/// The host volumes that one allocation needs together: its group's shared ones, and the per_alloc ones of its index.
+/// The host volumes that one allocation needs together: its group's shared ones, and the per_alloc
+/// ones of its index.
 pub fn host_volumes_of(group: &Group, index: Option<u64>) -> Vec<String> {
-    let requests = group.volumes.values().filter(|request| request.kind == Kind::Host.name());
+    let requests = group
+        .volumes
+        .values()
+        .filter(|request| request.kind == Kind::Host.name());
     let mut names: Vec<String> = requests
         .filter_map(|request| match request.per_alloc {
             true => Some(indexed_name(&request.source, index?)),

@@ -69,7 +69,10 @@ pub struct Mapper {
 
 impl Mapper {
     pub fn new(lookups: Arc<Lookups>) -> Self {
-        Self { lookups, jobs: JobCache::new() }
+        Self {
+            lookups,
+            jobs: JobCache::new(),
+        }
     }
 
     pub fn drop_expired(&self) {
@@ -91,23 +94,59 @@ impl Mapper {
         }
         let mut map = self.select(client, &inventory, selection).await;
         map.warnings.extend(proposal::moved_replicas(&inventory));
-        history::add_last_users(client, &self.lookups, &inventory, &mut map.volumes, selection.is_narrow()).await;
+        history::add_last_users(
+            client,
+            &self.lookups,
+            &inventory,
+            &mut map.volumes,
+            selection.is_narrow(),
+        )
+        .await;
         let locations = Locations::new(&inventory);
-        add_problems(client, &mut map, &inventory, &locations, selection, document.as_ref()).await;
+        add_problems(
+            client,
+            &mut map,
+            &inventory,
+            &locations,
+            selection,
+            document.as_ref(),
+        )
+        .await;
         for row in &mut map.volumes {
             row.notes.is_selected &= selection.admits(row.status());
         }
         if selection.wants_commands() {
-            advice::add_commands(client, &mut map, &inventory, &locations, selection, document.as_ref()).await?;
+            advice::add_commands(
+                client,
+                &mut map,
+                &inventory,
+                &locations,
+                selection,
+                document.as_ref(),
+            )
+            .await?;
         }
 
-        let VolumeMap { volumes, warnings, drain, .. } = &mut map;
+        let VolumeMap {
+            volumes,
+            warnings,
+            drain,
+            ..
+        } = &mut map;
         volumes.retain(|row| row.notes.is_selected);
         drain::mark_known(volumes, &locations, &inventory);
         if selection.is_drain {
-            let check = drain::Check { inventory: &inventory, nodes: view::nodes(selection, &inventory) };
-            let may_plan = selection.asks_scheduler && warnings.iter().all(|warning| warning.code != Code::NoMatch);
-            *drain = Some(check.run(may_plan.then_some(client), volumes, &locations, warnings).await);
+            let check = drain::Check {
+                inventory: &inventory,
+                nodes: view::nodes(selection, &inventory),
+            };
+            let may_plan = selection.asks_scheduler
+                && warnings.iter().all(|warning| warning.code != Code::NoMatch);
+            *drain = Some(
+                check
+                    .run(may_plan.then_some(client), volumes, &locations, warnings)
+                    .await,
+            );
         }
         warnings.sort();
         warnings.dedup();
@@ -116,13 +155,24 @@ impl Mapper {
 
     /// Joins, and applies the filters. The `job` filter adds that job's former volumes, and `node`
     /// the volumes that the servers have forgotten.
-    async fn select(&self, client: &Client, inventory: &Inventory, selection: &Selection) -> VolumeMap {
+    async fn select(
+        &self,
+        client: &Client,
+        inventory: &Inventory,
+        selection: &Selection,
+    ) -> VolumeMap {
         let region = client.caller.region.as_deref();
         let mut joined = join::join(inventory, region);
         let mut warnings = Vec::new();
         if selection.job.is_some() {
-            warnings =
-                history::mark_former_volumes(client, &self.lookups, inventory, selection, &mut joined.rows).await;
+            warnings = history::mark_former_volumes(
+                client,
+                &self.lookups,
+                inventory,
+                selection,
+                &mut joined.rows,
+            )
+            .await;
         }
         if selection.node.is_some() {
             joined.rows.extend(catalog::forgotten(inventory, region));
@@ -142,9 +192,16 @@ async fn add_problems(
     selection: &Selection,
     job_file: Option<&Document>,
 ) {
-    let VolumeMap { volumes: rows, warnings, .. } = map;
+    let VolumeMap {
+        volumes: rows,
+        warnings,
+        ..
+    } = map;
     let tries = evaluations::read(client, rows, warnings).await;
-    let mut refusals: Vec<_> = tries.iter().filter_map(evaluations::LatestTry::refusal).collect();
+    let mut refusals: Vec<_> = tries
+        .iter()
+        .filter_map(evaluations::LatestTry::refusal)
+        .collect();
     refusals.extend(proposal::without_a_node(rows, locations, inventory));
     if selection.asks_scheduler
         && let Some(document) = job_file
@@ -162,17 +219,32 @@ async fn add_problems(
     }
 
     let lacks_details = |row: &Row| {
-        selection.is_narrow() && row.notes.is_selected && (row.kind == Kind::Csi || row.host_path.is_none())
+        selection.is_narrow()
+            && row.notes.is_selected
+            && (row.kind == Kind::Csi || row.host_path.is_none())
     };
     let evaluations = tries.iter().map(|latest| &latest.evaluation).collect();
-    let evidence = Reader { client, inventory, rows, evaluations, warnings }.read(lacks_details).await;
+    let evidence = Reader {
+        client,
+        inventory,
+        rows,
+        evaluations,
+        warnings,
+    }
+    .read(lacks_details)
+    .await;
     for (&position, details) in &evidence.details {
         add_details(&mut rows[position], details, inventory, selection);
     }
     problems::add(rows, inventory, locations, &evidence, &refusals);
 }
 
-fn add_details(row: &mut Row, details: &VolumeDetails, inventory: &Inventory, selection: &Selection) {
+fn add_details(
+    row: &mut Row,
+    details: &VolumeDetails,
+    inventory: &Inventory,
+    selection: &Selection,
+) {
     if judge::needs_document(row, &inventory.coverage) {
         row.notes.has_document = true;
         row.notes.claims = details.allocations.len() as u64;

@@ -1,4 +1,5 @@
-//! What a missing volume is modelled on: the highest index that exists, or else a plugin that the user names.
+//! What a missing volume is modelled on: the highest index that exists, or else a plugin that the
+//! user names.
 
 use std::collections::{HashMap, HashSet};
 
@@ -41,13 +42,25 @@ pub enum NoModel<'a> {
 impl Models {
     pub fn of<'a>(&'a self, row: &'a Row) -> Result<&'a Model, NoModel<'a>> {
         let Some(sibling) = &row.notes.sibling else {
-            return self.of_named_plugin.get(&row.kind).ok_or(NoModel::NoSibling);
+            return self
+                .of_named_plugin
+                .get(&row.kind)
+                .ok_or(NoModel::NoSibling);
         };
         let name = sibling.volume_name.as_str();
-        let id = sibling.volume_id.clone().ok_or(NoModel::StaticSibling(name))?;
-        match self.siblings.get(&(row.namespace.clone().unwrap_or_default(), id)) {
+        let id = sibling
+            .volume_id
+            .clone()
+            .ok_or(NoModel::StaticSibling(name))?;
+        match self
+            .siblings
+            .get(&(row.namespace.clone().unwrap_or_default(), id))
+        {
             Some(Ok(model)) => Ok(model),
-            Some(Err(cause)) => Err(NoModel::Unreadable { sibling: name, cause }),
+            Some(Err(cause)) => Err(NoModel::Unreadable {
+                sibling: name,
+                cause,
+            }),
             None => Err(NoModel::NoSibling),
         }
     }

@@ -21,13 +21,21 @@ pub struct GroupId {
 
 impl GroupId {
     pub fn new(namespace: &str, job_id: &str, task_group: &str) -> Self {
-        Self { namespace: namespace.into(), job_id: job_id.into(), task_group: task_group.into() }
+        Self {
+            namespace: namespace.into(),
+            job_id: job_id.into(),
+            task_group: task_group.into(),
+        }
     }
 }
 
 impl fmt::Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "job {} (group {}, namespace {})", self.job_id, self.task_group, self.namespace)
+        write!(
+            f,
+            "job {} (group {}, namespace {})",
+            self.job_id, self.task_group, self.namespace
+        )
     }
 }
 
@@ -62,7 +70,9 @@ pub struct User {
 
 impl User {
     pub fn is_of(&self, group: &GroupId) -> bool {
-        self.job_id == group.job_id && self.task_group == group.task_group && self.namespace == group.namespace
+        self.job_id == group.job_id
+            && self.task_group == group.task_group
+            && self.namespace == group.namespace
     }
 
     pub fn is_pending(&self) -> bool {
@@ -133,7 +143,8 @@ pub struct Requester {
     pub is_proposed: bool,
     /// Of the registered group. A job file that changes the source starts at `None`.
     pub shortfall: Shortfall,
-    /// The Raft index of the job's last change or of the group's last placement, whichever came later.
+    /// The Raft index of the job's last change or of the group's last placement, whichever came
+    /// later.
     pub changed_at: u64,
 }
 
@@ -160,29 +171,43 @@ impl Want {
 
     /// It is needed by a group that has allocations yet to be placed.
     pub fn is_awaited(&self) -> bool {
-        self.is_needed() && (self.requester.is_proposed || self.requester.shortfall != Shortfall::None)
+        self.is_needed()
+            && (self.requester.is_proposed || self.requester.shortfall != Shortfall::None)
     }
 
     pub fn writes(&self) -> bool {
-        self.requester.requests.iter().any(|request| !request.read_only)
+        self.requester
+            .requests
+            .iter()
+            .any(|request| !request.read_only)
     }
 
     /// `None` for a volume that is plainly needed.
     pub fn why_kept(&self) -> Option<String> {
         let why = match self.reason {
             Reason::Needed => return None,
-            Reason::Standby(Standby::Autoscaling { max }) => format!("has autoscaling enabled, up to {max}"),
-            Reason::Standby(Standby::BelowCount) => {
-                "falls back to this index, which is below its count, when it loses an allocation".into()
+            Reason::Standby(Standby::Autoscaling { max }) => {
+                format!("has autoscaling enabled, up to {max}")
             }
-            Reason::Standby(Standby::HeldIndex) => "has an allocation with this index that may be rescheduled".into(),
+            Reason::Standby(Standby::BelowCount) => {
+                "falls back to this index, which is below its count, when it loses an allocation"
+                    .into()
+            }
+            Reason::Standby(Standby::HeldIndex) => {
+                "has an allocation with this index that may be rescheduled".into()
+            }
             Reason::Standby(Standby::EarlierVersion(version)) => {
-                format!("has an unfinished rollout, and Nomad may revert or reschedule to version {version}")
+                format!(
+                    "has an unfinished rollout, and Nomad may revert or reschedule to version {version}"
+                )
             }
             Reason::Paused(Pause::Stopped) => "is stopped, and may be started again".into(),
             Reason::Paused(Pause::Finished) => "has finished, and may be run again".into(),
             Reason::Paused(Pause::CountZero) => "has count 0, and may be scaled up".into(),
         };
-        Some(format!("Job {} (group {}) {why}.", self.job_id, self.task_group))
+        Some(format!(
+            "Job {} (group {}) {why}.",
+            self.job_id, self.task_group
+        ))
     }
 }

@@ -6,7 +6,19 @@ use serde::Serialize;
 use super::coverage::{AllJobs, AllUsers, AllVolumes};
 
 /// The first that fits applies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Status {
@@ -24,7 +36,13 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Self; 5] = [Self::Missing, Self::InUse, Self::Idle, Self::Unused, Self::Unknown];
+    pub const ALL: [Self; 5] = [
+        Self::Missing,
+        Self::InUse,
+        Self::Idle,
+        Self::Unused,
+        Self::Unknown,
+    ];
 
     pub fn name(self) -> &'static str {
         self.into()

@@ -1,4 +1,5 @@
-//! Tells whether a map is still current: cheaply from the indexes of the lists behind it, or else from its text.
+//! Tells whether a map is still current: cheaply from the indexes of the lists behind it, or else
+//! from its text.
 
 use std::{
     fmt,
@@ -58,22 +59,42 @@ impl Version {
 
     pub fn tag(self, map: &VolumeMap, text: &impl Hash) -> Tag {
         let content = FixedState::default().hash_one(text);
-        let Some(hashes) = self.0 else { return Tag { content, indexes: 0, expiry: 0 } };
-        let has_loose_claim = map
+        let Some(hashes) = self.0 else {
+            return Tag {
+                content,
+                indexes: 0,
+                expiry: 0,
+            };
+        };
+        let has_loose_claim = map.volumes.iter().any(|row| {
+            row.notes.claims > row.distinct_users().count() as u64 && row.problems.is_empty()
+        });
+        let is_unsettled = has_loose_claim || !map.warnings.is_empty();
+        let has_waiting_group = map
             .volumes
             .iter()
-            .any(|row| row.notes.claims > row.distinct_users().count() as u64 && row.problems.is_empty());
-        let is_unsettled = has_loose_claim || !map.warnings.is_empty();
-        let has_waiting_group = map.volumes.iter().flat_map(|row| &row.wanted_by).any(Want::is_awaited);
+            .flat_map(|row| &row.wanted_by)
+            .any(Want::is_awaited);
         Tag {
             content,
-            indexes: if has_waiting_group { hashes.with_evaluations } else { hashes.without_evaluations },
-            expiry: now() + if is_unsettled { SECONDS_WHEN_UNSETTLED } else { SECONDS_WHEN_CALM },
+            indexes: if has_waiting_group {
+                hashes.with_evaluations
+            } else {
+                hashes.without_evaluations
+            },
+            expiry: now()
+                + if is_unsettled {
+                    SECONDS_WHEN_UNSETTLED
+                } else {
+                    SECONDS_WHEN_CALM
+                },
         }
     }
 
     pub fn confirms(self, tag: Tag) -> bool {
-        let is_same = |hashes: Hashes| [hashes.with_evaluations, hashes.without_evaluations].contains(&tag.indexes);
+        let is_same = |hashes: Hashes| {
+            [hashes.with_evaluations, hashes.without_evaluations].contains(&tag.indexes)
+        };
         self.0.is_some_and(is_same) && now() < tag.expiry
     }
 }
@@ -81,9 +102,17 @@ impl Version {
 impl Tag {
     pub fn parse(text: &str) -> Option<Self> {
         let parts = text.strip_prefix("W/\"")?.strip_suffix('"')?.split('-');
-        let numbers: Vec<u64> = parts.map(|part| u64::from_str_radix(part, 16).ok()).collect::<Option<_>>()?;
-        let [content, indexes, expiry] = numbers[..] else { return None };
-        Some(Self { content, indexes, expiry })
+        let numbers: Vec<u64> = parts
+            .map(|part| u64::from_str_radix(part, 16).ok())
+            .collect::<Option<_>>()?;
+        let [content, indexes, expiry] = numbers[..] else {
+            return None;
+        };
+        Some(Self {
+            content,
+            indexes,
+            expiry,
+        })
     }
 
     pub fn has_content_of(self, other: Self) -> bool {
@@ -93,13 +122,19 @@ impl Tag {
 
 impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "W/\"{:x}-{:x}-{:x}\"", self.content, self.indexes, self.expiry)
+        write!(
+            f,
+            "W/\"{:x}-{:x}-{:x}\"",
+            self.content, self.indexes, self.expiry
+        )
     }
 }
 
 async fn hashes(client: &Client, namespace: &str, question: &str) -> Option<Hashes> {
     let read = async |(list, kind): (&str, &str)| {
-        let index = client.index_of(list, &[("namespace", namespace), ("type", kind)]).await;
+        let index = client
+            .index_of(list, &[("namespace", namespace), ("type", kind)])
+            .await;
         match index {
             Ok(index) => Some(Ok(index)),
             Err(ReadError::Failed(_)) => None,
@@ -107,27 +142,50 @@ async fn hashes(client: &Client, namespace: &str, question: &str) -> Option<Hash
             Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied(_)))),
         }
     };
-    let indexes: Vec<_> = join_all(LISTS.map(&read)).await.into_iter().collect::<Option<_>>()?;
+    let indexes: Vec<_> = join_all(LISTS.map(&read))
+        .await
+        .into_iter()
+        .collect::<Option<_>>()?;
     // A gateway may drop the header, and then nothing would ever seem to change.
     indexes.iter().find(|index| matches!(index, Ok(Some(_))))?;
     // A plugin's health is part of its nodes, and moves the index of no other list.
     let sees_nodes = indexes.first()?.is_ok();
-    let unschedulable = if sees_nodes { Vec::new() } else { unschedulable(client, namespace).await? };
+    let unschedulable = if sees_nodes {
+        Vec::new()
+    } else {
+        unschedulable(client, namespace).await?
+    };
     let (evaluations, others) = indexes.split_last()?;
-    let without_evaluations = FixedState::default().hash_one((client.caller.scope(), question, others, unschedulable));
+    let without_evaluations =
+        FixedState::default().hash_one((client.caller.scope(), question, others, unschedulable));
     let with_evaluations = FixedState::default().hash_one((without_evaluations, evaluations));
-    Some(Hashes { with_evaluations, without_evaluations })
+    Some(Hashes {
+        with_evaluations,
+        without_evaluations,
+    })
 }
 
 async fn unschedulable(client: &Client, namespace: &str) -> Option<Vec<(SmolStr, SmolStr)>> {
-    let volumes = match client.list::<CsiVolumeStub>("volumes", &[("namespace", namespace), ("type", "csi")]).await {
+    let volumes = match client
+        .list::<CsiVolumeStub>("volumes", &[("namespace", namespace), ("type", "csi")])
+        .await
+    {
         Err(ReadError::Failed(_)) => return None,
         read => read.unwrap_or_default(),
     };
-    let unschedulable = volumes.into_iter().filter(|volume| volume.schedulable == Some(false));
-    Some(unschedulable.map(|volume| (volume.namespace, volume.id)).collect())
+    let unschedulable = volumes
+        .into_iter()
+        .filter(|volume| volume.schedulable == Some(false));
+    Some(
+        unschedulable
+            .map(|volume| (volume.namespace, volume.id))
+            .collect(),
+    )
 }
 
 fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
 }

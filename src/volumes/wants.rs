@@ -51,9 +51,15 @@ impl<'a> Wants<'a> {
     pub fn new(inventory: &'a Inventory) -> Self {
         let mut by_group: HashMap<_, Vec<_>> = HashMap::default();
         for stub in &inventory.allocations {
-            by_group.entry((&*stub.namespace, &*stub.job_id, &*stub.task_group)).or_default().push(&**stub);
+            by_group
+                .entry((&*stub.namespace, &*stub.job_id, &*stub.task_group))
+                .or_default()
+                .push(&**stub);
         }
-        Self { inventory, by_group }
+        Self {
+            inventory,
+            by_group,
+        }
     }
 
     /// A group can want one volume for several reasons. The strongest comes first.
@@ -62,7 +68,11 @@ impl<'a> Wants<'a> {
             for group in &version.task_groups {
                 for ((kind, source, per_alloc), requests) in by_source(group) {
                     let requester = self.requester(job, group, requests);
-                    let patterns = if per_alloc { self.indexes(job, group, source) } else { whole(job, group, source) };
+                    let patterns = if per_alloc {
+                        self.indexes(job, group, source)
+                    } else {
+                        whole(job, group, source)
+                    };
                     for (pattern, index, reason) in patterns {
                         let reason = overruled(reason, job, version);
                         visit(kind, pattern, want(&requester, index, reason));
@@ -72,30 +82,57 @@ impl<'a> Wants<'a> {
         }
     }
 
-    fn allocations_of<'b>(&'b self, job: &'b JobState, group: &'b Group) -> &'b [&'b AllocationStub] {
-        self.by_group.get(&(&*job.namespace, &*job.id, &*group.name)).map_or(&[][..], Vec::as_slice)
+    fn allocations_of<'b>(
+        &'b self,
+        job: &'b JobState,
+        group: &'b Group,
+    ) -> &'b [&'b AllocationStub] {
+        self.by_group
+            .get(&(&*job.namespace, &*job.id, &*group.name))
+            .map_or(&[][..], Vec::as_slice)
     }
 
-    /// A revert goes to the last stable version. Beside canaries, an allocation is replaced by one of
-    /// its own version or of any later one.
+    /// A revert goes to the last stable version. Beside canaries, an allocation is replaced by one
+    /// of its own version or of any later one.
     fn versions_to_return_to<'b>(&self, job: &'b JobState) -> &'b [Job] {
         let groups = job.earlier.iter().flat_map(|version| &version.task_groups);
         let allocations = groups.flat_map(|group| self.allocations_of(job, group));
-        let replaceable = allocations.filter(|stub| stub.next_allocation.is_empty() && stub.is_meant_to_run());
-        let oldest = replaceable.map(|stub| stub.job_version).min().unwrap_or(u64::MAX);
-        let last = job.earlier.iter().position(|version| version.stable && version.version <= Some(oldest));
+        let replaceable =
+            allocations.filter(|stub| stub.next_allocation.is_empty() && stub.is_meant_to_run());
+        let oldest = replaceable
+            .map(|stub| stub.job_version)
+            .min()
+            .unwrap_or(u64::MAX);
+        let last = job
+            .earlier
+            .iter()
+            .position(|version| version.stable && version.version <= Some(oldest));
         last.map_or(&job.earlier, |last| &job.earlier[..=last])
     }
 
-    fn indexes<'b>(&self, job: &JobState, group: &Group, source: &'b str) -> Vec<(Pattern<'b>, Option<u64>, Reason)> {
+    fn indexes<'b>(
+        &self,
+        job: &JobState,
+        group: &Group,
+        source: &'b str,
+    ) -> Vec<(Pattern<'b>, Option<u64>, Reason)> {
         let count = group.count.min(MAX_COUNT);
-        let named = |index, reason| (Pattern::Name(indexed_name(source, index)), Some(index), reason);
+        let named = |index, reason| {
+            (
+                Pattern::Name(indexed_name(source, index)),
+                Some(index),
+                reason,
+            )
+        };
         let below = |below, reason| (Pattern::Indexes { source, below }, None, reason);
         let mut patterns = Vec::new();
         if count > 0 {
             let Indexes { expected, held } = self.current_indexes(job, group, count);
             patterns.extend(expected.iter().map(|&index| named(index, Reason::Needed)));
-            patterns.extend(held.into_iter().map(|index| named(index, Reason::Standby(Standby::HeldIndex))));
+            patterns.extend(
+                held.into_iter()
+                    .map(|index| named(index, Reason::Standby(Standby::HeldIndex))),
+            );
             if (0..count).ne(expected) {
                 patterns.push(below(count, Reason::Standby(Standby::BelowCount)));
             }
@@ -112,25 +149,54 @@ impl<'a> Wants<'a> {
     fn current_indexes(&self, job: &JobState, group: &Group, count: u64) -> Indexes {
         let allocations = self.allocations_of(job, group);
         let batch_version = job.is_batch.then_some(job.spec.version.unwrap_or_default());
-        let stopped_at = job.is_stopped.then_some(job.spec.job_modify_index.unwrap_or(u64::MAX));
-        let state = GroupState { count, stopped_at, batch_version, allocations };
+        let stopped_at = job
+            .is_stopped
+            .then_some(job.spec.job_modify_index.unwrap_or(u64::MAX));
+        let state = GroupState {
+            count,
+            stopped_at,
+            batch_version,
+            allocations,
+        };
         let mut indexes = indexes::of(&state, |node| self.inventory.is_leaving(node));
         if job.is_proposed {
             // Under a job file, live allocations beyond the new count are shown as leftovers. They
             // have a user, so they cannot read `unused`.
-            for index in allocations.iter().filter(|stub| stub.is_live()).filter_map(|stub| split_index(&stub.name).1) {
+            for index in allocations
+                .iter()
+                .filter(|stub| stub.is_live())
+                .filter_map(|stub| split_index(&stub.name).1)
+            {
                 indexes.held.remove(&index);
             }
         }
         indexes
     }
 
-    fn requester(&self, job: &JobState, group: &Arc<Group>, requests: Vec<VolumeRequest>) -> Arc<Requester> {
-        let shortfall =
-            if job.is_proposed { self.shortfall_before(group, &requests) } else { self.shortfall(job, group) };
-        let root_job_id = if job.parent_id.is_empty() { &job.id } else { &job.parent_id };
-        let placements = self.allocations_of(job, group).iter().map(|stub| stub.create_index);
-        let changed_at = placements.chain(job.spec.job_modify_index).max().unwrap_or_default();
+    fn requester(
+        &self,
+        job: &JobState,
+        group: &Arc<Group>,
+        requests: Vec<VolumeRequest>,
+    ) -> Arc<Requester> {
+        let shortfall = if job.is_proposed {
+            self.shortfall_before(group, &requests)
+        } else {
+            self.shortfall(job, group)
+        };
+        let root_job_id = if job.parent_id.is_empty() {
+            &job.id
+        } else {
+            &job.parent_id
+        };
+        let placements = self
+            .allocations_of(job, group)
+            .iter()
+            .map(|stub| stub.create_index);
+        let changed_at = placements
+            .chain(job.spec.job_modify_index)
+            .max()
+            .unwrap_or_default();
         Arc::new(Requester {
             id: job.group_id(group),
             group: group.clone(),
@@ -145,13 +211,21 @@ impl<'a> Wants<'a> {
     fn shortfall(&self, job: &JobState, group: &Group) -> Shortfall {
         let counts = |stub: &&&AllocationStub| {
             let is_done = job.is_batch && stub.client_status == "complete";
-            (stub.is_live() || is_done) && stub.is_meant_to_run() && Some(stub.job_version) >= job.spec.version
+            (stub.is_live() || is_done)
+                && stub.is_meant_to_run()
+                && Some(stub.job_version) >= job.spec.version
         };
         if job.is_template {
             Shortfall::Template
         } else if job.queued.contains(&group.name) {
             Shortfall::Queued
-        } else if (self.allocations_of(job, group).iter().filter(counts).count() as u64) < group.count {
+        } else if (self
+            .allocations_of(job, group)
+            .iter()
+            .filter(counts)
+            .count() as u64)
+            < group.count
+        {
             Shortfall::Short
         } else {
             Shortfall::None
@@ -161,16 +235,24 @@ impl<'a> Wants<'a> {
     /// The shortfall of the registered group, if it asks for the same source as the job file's
     /// group does.
     fn shortfall_before(&self, group: &Group, requests: &[VolumeRequest]) -> Shortfall {
-        let Some(registered) = &self.inventory.replaced else { return Shortfall::None };
+        let Some(registered) = &self.inventory.replaced else {
+            return Shortfall::None;
+        };
         let same = registered.requests().find(|(old_group, _, old)| {
             old_group.name == group.name && requests.iter().any(|new| new.source == old.source)
         });
-        same.map_or(Shortfall::None, |(old_group, ..)| self.shortfall(registered, old_group))
+        same.map_or(Shortfall::None, |(old_group, ..)| {
+            self.shortfall(registered, old_group)
+        })
     }
 }
 
 /// For a volume that is not per_alloc.
-fn whole<'a>(job: &JobState, group: &Group, source: &str) -> Vec<(Pattern<'a>, Option<u64>, Reason)> {
+fn whole<'a>(
+    job: &JobState,
+    group: &Group,
+    source: &str,
+) -> Vec<(Pattern<'a>, Option<u64>, Reason)> {
     let reason = match autoscaling_max(job, group) {
         _ if group.count > 0 => Reason::Needed,
         Some(max @ 1..) => Reason::Standby(Standby::Autoscaling { max }),
@@ -214,7 +296,10 @@ fn by_source(group: &Group) -> BTreeMap<(Kind, &str, bool), Vec<VolumeRequest>> 
     let mut sources: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for request in group.volumes.values() {
         if let Some(kind) = Kind::parse(&request.kind) {
-            sources.entry((kind, request.source.as_str(), request.per_alloc)).or_default().push(request.clone());
+            sources
+                .entry((kind, request.source.as_str(), request.per_alloc))
+                .or_default()
+                .push(request.clone());
         }
     }
     sources

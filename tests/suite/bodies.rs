@@ -7,18 +7,32 @@ use lab::{Mock, Reply, Wire, WireServer, cut, gzip, reply, synthetic::Synthetic}
 
 use crate::{data_volume, proxy};
 
-const CLUSTER: Synthetic = Synthetic { jobs: 1, allocations: 2 };
+const CLUSTER: Synthetic = Synthetic {
+    jobs: 1,
+    allocations: 2,
+};
 
 async fn serving(status: u16, encoding: &'static str, body: impl Into<Bytes>) -> Mock {
     let body = body.into();
     let headers = [("content-encoding", encoding)];
-    Mock::start(move |_| std::future::ready(reply(status, &headers[..usize::from(!encoding.is_empty())], body.clone())))
-        .await
+    Mock::start(move |_| {
+        std::future::ready(reply(
+            status,
+            &headers[..usize::from(!encoding.is_empty())],
+            body.clone(),
+        ))
+    })
+    .await
 }
 
 async fn fetch(url: &str, accept: &str) -> Reply {
     let request = lab::client().get(format!("{url}/v1/allocation/x"));
-    lab::send(if accept.is_empty() { request } else { request.header("accept-encoding", accept) }).await
+    lab::send(if accept.is_empty() {
+        request
+    } else {
+        request.header("accept-encoding", accept)
+    })
+    .await
 }
 
 #[tokio::test]
@@ -49,7 +63,10 @@ async fn the_caller_gets_the_best_encoding_that_it_accepts() {
             assert_eq!(cut(&reply.text()).0, allocation);
         }
         assert!(
-            nomad.take_seen().iter().all(|request| request.header("accept-encoding").is_none()),
+            nomad
+                .take_seen()
+                .iter()
+                .all(|request| request.header("accept-encoding").is_none()),
             "a local Nomad is asked for plain"
         );
     }
@@ -57,11 +74,23 @@ async fn the_caller_gets_the_best_encoding_that_it_accepts() {
 
 #[tokio::test]
 async fn the_map_is_compressed_and_keeps_one_tag_in_every_encoding() {
-    let nomad = Mock::start(async |request| Synthetic { jobs: 5, allocations: 100 }.answer(&request)).await;
+    let nomad = Mock::start(async |request| {
+        Synthetic {
+            jobs: 5,
+            allocations: 100,
+        }
+        .answer(&request)
+    })
+    .await;
     let proxy = proxy(&nomad.url).await;
     let get = async |accept: &str, tag: &str| {
         let request = lab::client().get(format!("{}/_enrich/v1/volumes", proxy.url));
-        lab::send(request.header("accept-encoding", accept).header("if-none-match", tag)).await
+        lab::send(
+            request
+                .header("accept-encoding", accept)
+                .header("if-none-match", tag),
+        )
+        .await
     };
     let plain = get("identity", "none").await;
     assert_eq!(plain.header("content-encoding"), None);
@@ -83,15 +112,25 @@ async fn zstd_holds_nothing_back_and_the_event_stream_is_left_plain() {
     let nomad = WireServer::start().await;
     let proxy = proxy(&nomad.url).await;
     for (path, encoding) in [("node/x/allocations", Some("zstd")), ("event/stream", None)] {
-        let request = lab::client().get(format!("{}/v1/{path}", proxy.url)).header("accept-encoding", "gzip, zstd");
+        let request = lab::client()
+            .get(format!("{}/v1/{path}", proxy.url))
+            .header("accept-encoding", "gzip, zstd");
         let answer = async {
             let (mut upstream, _) = nomad.request().await;
-            upstream.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n[\n\r\n").await;
+            upstream
+                .send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n[\n\r\n")
+                .await;
             upstream
         };
         let (response, _upstream) = tokio::join!(request.send(), answer);
         let mut response = response.unwrap();
-        assert_eq!(response.headers().get("content-encoding").map(|name| name.to_str().unwrap()), encoding);
+        assert_eq!(
+            response
+                .headers()
+                .get("content-encoding")
+                .map(|name| name.to_str().unwrap()),
+            encoding
+        );
         let mut text = response.chunk().await.unwrap().unwrap().to_vec();
         if encoding.is_some() {
             let mut decoder = zstd::stream::write::Decoder::new(Vec::new()).unwrap();
@@ -109,16 +148,30 @@ async fn beyond_the_budget_for_encoders_callers_get_their_second_choice() {
     let proxy = proxy(&nomad.url).await;
     let mut open = Vec::new();
     let mut encodings = Vec::new();
-    for (token, accept) in [["zstd, gzip"; 17].as_slice(), &["zstd"]].concat().into_iter().enumerate() {
+    for (token, accept) in [["zstd, gzip"; 17].as_slice(), &["zstd"]]
+        .concat()
+        .into_iter()
+        .enumerate()
+    {
         let headers = format!("Accept-Encoding: {accept}\r\nX-Nomad-Token: {token}\r\n");
         let mut caller = Wire::get(&proxy.url, "/v1/allocation/x", &headers).await;
         let (mut upstream, _) = nomad.request().await;
-        upstream.send("HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{").await;
+        upstream
+            .send("HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{")
+            .await;
         let head = caller.head().await;
-        encodings.push(["zstd", "gzip"].into_iter().find(|name| head.contains(name)).unwrap_or("plain"));
+        encodings.push(
+            ["zstd", "gzip"]
+                .into_iter()
+                .find(|name| head.contains(name))
+                .unwrap_or("plain"),
+        );
         open.push((caller, upstream));
     }
-    assert_eq!(encodings, [["zstd"; 16].as_slice(), &["gzip", "plain"]].concat());
+    assert_eq!(
+        encodings,
+        [["zstd"; 16].as_slice(), &["gzip", "plain"]].concat()
+    );
     assert_eq!(proxy.metric("encoder_bytes").await, f64::from(16 << 20));
     drop(open);
     proxy.metric_reaches("encoder_bytes", 0.0).await;
@@ -130,7 +183,10 @@ async fn a_remote_nomad_is_asked_for_gzip_and_its_errors_are_decoded() {
     // This name leads to loopback, but the proxy cannot know that.
     let proxy = proxy(&nomad.url.replace("127.0.0.1", "127.1")).await;
     let reply = fetch(&proxy.url, "").await;
-    assert_eq!((reply.status, reply.body.as_slice()), (403, b"Permission denied".as_slice()));
+    assert_eq!(
+        (reply.status, reply.body.as_slice()),
+        (403, b"Permission denied".as_slice())
+    );
     assert_eq!(nomad.take_seen()[0].header("accept-encoding"), Some("gzip"));
 }
 
@@ -151,7 +207,11 @@ async fn what_cannot_be_understood_passes_whole_with_a_warning() {
         let proxy = proxy(&nomad.url).await;
         let reply = fetch(&proxy.url, "").await;
         assert_eq!(
-            (reply.status, reply.header("content-encoding").unwrap_or_default(), reply.body.as_slice()),
+            (
+                reply.status,
+                reply.header("content-encoding").unwrap_or_default(),
+                reply.body.as_slice()
+            ),
             (200, encoding, body)
         );
         assert!(proxy.logged("cannot understand").await.contains("WARN"));
@@ -160,8 +220,9 @@ async fn what_cannot_be_understood_passes_whole_with_a_warning() {
 
 #[tokio::test]
 async fn gzip_that_breaks_midway_fails_visibly() {
-    let noise: String =
-        (0..100_000_u64).map(|number| (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40).to_string()).collect();
+    let noise: String = (0..100_000_u64)
+        .map(|number| (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40).to_string())
+        .collect();
     let packed = gzip(format!("{{\"Noise\":\"{noise}\"}}").as_bytes());
     let mut damaged = packed.clone();
     damaged[packed.len() / 2..][..64].fill(0xff);
@@ -184,7 +245,11 @@ async fn gzip_that_breaks_midway_fails_visibly() {
 #[tokio::test]
 async fn absurd_bodies_arrive_whole_and_enriched() {
     for (encoding, plain) in lab::synthetic::absurd_allocations() {
-        let body = if encoding == "gzip" { gzip(&plain).into() } else { plain.clone() };
+        let body = if encoding == "gzip" {
+            gzip(&plain).into()
+        } else {
+            plain.clone()
+        };
         let nomad = serving(200, encoding, body).await;
         let body = fetch(&proxy(&nomad.url).await.url, "").await.body;
         let (kept, added) = body.split_at(plain.len() - 1);

@@ -15,11 +15,30 @@ const MARKUP: &str = "<img src=x onerror=alert(1)>";
 /// Builds a cluster with every case, and returns what the scripts need to know about it.
 async fn populate(cluster: &Cluster) -> (Value, [lab::Node; 2]) {
     cluster.start_csi().await;
-    for id in ["webdata[0]", "webdata[1]", "webdata[3]", "before[0]", "after[0]", "paused[0]"] {
-        cluster.csi_volume("prod", id, json!({ "Context": { "node_attach_driver": "smb" } })).await;
+    for id in [
+        "webdata[0]",
+        "webdata[1]",
+        "webdata[3]",
+        "before[0]",
+        "after[0]",
+        "paused[0]",
+    ] {
+        cluster
+            .csi_volume(
+                "prod",
+                id,
+                json!({ "Context": { "node_attach_driver": "smb" } }),
+            )
+            .await;
     }
     for decoy in ["webdata[1]", "before[0]", "paused[0]", MARKUP] {
-        cluster.csi_volume("default", decoy, json!({ "ExternalID": format!("decoy-{}", decoy.len()) })).await;
+        cluster
+            .csi_volume(
+                "default",
+                decoy,
+                json!({ "ExternalID": format!("decoy-{}", decoy.len()) }),
+            )
+            .await;
     }
     let mut volumes = json!({ "csi": per_alloc("csi", "webdata"), "static": per_alloc("host", "data"), "shared": shared("host", "shared") });
     let mut dynamic = Vec::new();
@@ -30,18 +49,33 @@ async fn populate(cluster: &Cluster) -> (Value, [lab::Node; 2]) {
         }
         volumes["dynamic"] = per_alloc("host", "scratch");
     }
-    let run =
-        async |job: Value| cluster.run(&job).await.iter().map(|stub| text(&stub["ID"]).to_owned()).collect::<Vec<_>>();
-    let with_csi = |id, source| jobs::job("prod", id, 1, json!({ "csi": per_alloc("csi", source) }));
+    let run = async |job: Value| {
+        cluster
+            .run(&job)
+            .await
+            .iter()
+            .map(|stub| text(&stub["ID"]).to_owned())
+            .collect::<Vec<_>>()
+    };
+    let with_csi =
+        |id, source| jobs::job("prod", id, 1, json!({ "csi": per_alloc("csi", source) }));
     let web = run(jobs::job("prod", "web", 2, volumes)).await;
     let old = run(with_csi("changed", "before")).await;
     run(with_csi("changed", "after")).await;
     let stopped = run(with_csi("paused", "paused")).await;
     cluster.stop("prod", "paused").await;
-    let markup = run(jobs::job("default", "<b>job", 1, json!({ "csi": shared("csi", MARKUP) }))).await;
-    let talker =
-        run(jobs::scripted(jobs::job("prod", "talker", 1, json!({})), "echo hello from the task; exec sleep 86400"))
-            .await;
+    let markup = run(jobs::job(
+        "default",
+        "<b>job",
+        1,
+        json!({ "csi": shared("csi", MARKUP) }),
+    ))
+    .await;
+    let talker = run(jobs::scripted(
+        jobs::job("prod", "talker", 1, json!({})),
+        "echo hello from the task; exec sleep 86400",
+    ))
+    .await;
     cluster
         .register(&jobs::job(
             "prod",
@@ -53,25 +87,72 @@ async fn populate(cluster: &Cluster) -> (Value, [lab::Node; 2]) {
     cluster.running("prod", "db", 3).await;
     // A second node, whose volumes nothing else has, and which takes no more work.
     let edge = cluster.add_node("edge", &["logs[0]", "logs[1]"]).await;
-    run(jobs::job("ops", "shipper", 1, json!({ "logs": per_alloc("host", "logs") }))).await;
+    run(jobs::job(
+        "ops",
+        "shipper",
+        1,
+        json!({ "logs": per_alloc("host", "logs") }),
+    ))
+    .await;
     cluster.set_eligible(&edge.id, false).await;
     let bare = cluster.add_node("bare", &[]).await;
     cluster.set_eligible(&bare.id, false).await;
-    cluster.register(&jobs::job("prod", "dump", 0, json!({ "direct": shared("csi", "webdata[3]") }))).await;
-    cluster.csi_volume("ops", "big", json!({ "Name": "the big one", "ExternalID": "disk-77" })).await;
+    cluster
+        .register(&jobs::job(
+            "prod",
+            "dump",
+            0,
+            json!({ "direct": shared("csi", "webdata[3]") }),
+        ))
+        .await;
+    cluster
+        .csi_volume(
+            "ops",
+            "big",
+            json!({ "Name": "the big one", "ExternalID": "disk-77" }),
+        )
+        .await;
     for index in 0..150 {
-        cluster.csi_volume("ops", &format!("big[{index}]"), Value::Null).await;
+        cluster
+            .csi_volume("ops", &format!("big[{index}]"), Value::Null)
+            .await;
     }
     let mut removed = Value::Null;
     if cluster.is_at_least(1, 10) {
         let volume = cluster.host_volume("ops", "once[0]").await;
-        removed = json!(run(jobs::job("ops", "once", 1, json!({ "data": per_alloc("host", "once") }))).await[0]);
+        removed = json!(
+            run(jobs::job(
+                "ops",
+                "once",
+                1,
+                json!({ "data": per_alloc("host", "once") })
+            ))
+            .await[0]
+        );
         cluster.stop("ops", "once").await;
-        cluster.api("DELETE", &format!("/v1/volume/host/{}?namespace=ops", text(&volume["ID"])), Value::Null).await;
+        cluster
+            .api(
+                "DELETE",
+                &format!("/v1/volume/host/{}?namespace=ops", text(&volume["ID"])),
+                Value::Null,
+            )
+            .await;
     }
-    let narrow = cluster.token_with("narrow", r#"namespace "prod" { capabilities = ["list-jobs", "read-job"] }"#).await;
-    let jobless = cluster.token_with("jobless", r#"namespace "prod" { capabilities = ["csi-list-volume"] }"#).await;
-    let partial = cluster.token_with("partial", r#"namespace "prod" { policy = "read" }"#).await;
+    let narrow = cluster
+        .token_with(
+            "narrow",
+            r#"namespace "prod" { capabilities = ["list-jobs", "read-job"] }"#,
+        )
+        .await;
+    let jobless = cluster
+        .token_with(
+            "jobless",
+            r#"namespace "prod" { capabilities = ["csi-list-volume"] }"#,
+        )
+        .await;
+    let partial = cluster
+        .token_with("partial", r#"namespace "prod" { policy = "read" }"#)
+        .await;
     let known = json!({
         "narrowToken": narrow, "joblessToken": jobless, "removed": removed, "edge": edge.id,
         "taskConfig": jobs::task("exec", &json!({}))["Config"],
@@ -85,8 +166,12 @@ async fn in_browser(version: &str, arguments: &[&str]) {
     if !lab::has_root() {
         return;
     }
-    let cluster =
-        Cluster::with(Options { nomad: Some(lab::nomad(version)), hide_node: true, ..Options::default() }).await;
+    let cluster = Cluster::with(Options {
+        nomad: Some(lab::nomad(version)),
+        hide_node: true,
+        ..Options::default()
+    })
+    .await;
     // Both share one address at Nomad, so the second must not leave long queries behind.
     let stock = proxy_with(&cluster.url, &["--no-ui-links", "--max-wait", "5s"]).await;
     let proxy = proxy(&cluster.url).await;
@@ -95,17 +180,29 @@ async fn in_browser(version: &str, arguments: &[&str]) {
     // Two in a row, so that the page has the tag twice.
     let remote = (crate::proxy(&remote.url).await, remote);
     let (known, _nodes) = populate(&cluster).await;
-    let lab = jobs::merged(known, json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url }));
+    let lab = jobs::merged(
+        known,
+        json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url }),
+    );
     let mut node = Command::new("node");
-    node.current_dir("tests/browser").args(arguments).env("LAB", lab.to_string());
-    let status =
-        tokio::process::Command::from(node).kill_on_drop(true).status().await.expect("scripts/test installs Node.js");
+    node.current_dir("tests/browser")
+        .args(arguments)
+        .env("LAB", lab.to_string());
+    let status = tokio::process::Command::from(node)
+        .kill_on_drop(true)
+        .status()
+        .await
+        .expect("scripts/test installs Node.js");
     assert!(status.success());
 }
 
 #[tokio::test]
 async fn on_nomad_1_6() {
-    in_browser("1.6.3", &["--test", "--test-reporter=spec", "links.test.js"]).await;
+    in_browser(
+        "1.6.3",
+        &["--test", "--test-reporter=spec", "links.test.js"],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -128,23 +225,44 @@ async fn on_nomad_1_11() {
 #[tokio::test]
 async fn while_the_cluster_changes() {
     let files = ["live-links.test.js", "live-map.test.js"];
-    in_browser(lab::CURRENT, &[&["--test", "--test-reporter=spec", "--test-concurrency=1"], &files[..]].concat()).await;
+    in_browser(
+        lab::CURRENT,
+        &[
+            &["--test", "--test-reporter=spec", "--test-concurrency=1"],
+            &files[..],
+        ]
+        .concat(),
+    )
+    .await;
 }
 
-/// The modules are linted one by one, which cannot show a name that two declare, or one that is left out.
+/// The modules are linted one by one, which cannot show a name that two declare, or one that is
+/// left out.
 #[tokio::test]
 async fn the_joined_scripts_pass_the_linter() {
     let proxy = proxy("http://127.0.0.1:1").await;
     let folder = tempfile::tempdir().unwrap();
     for name in ["ui.js", "map.js"] {
         let script = proxy.get(&format!("/_enrich/{name}"), "").await.text();
-        let twice = script.replacen("function element(", "function address() {}\nfunction element(", 1);
+        let twice = script.replacen(
+            "function element(",
+            "function address() {}\nfunction element(",
+            1,
+        );
         for (script, expected) in [(script, 0), (twice, 1)] {
             let file = folder.path().join(name);
             std::fs::write(&file, script).unwrap();
             let mut eslint = Command::new("tests/browser/node_modules/.bin/eslint");
-            eslint.args(["--config", "tests/browser/eslint.config.js", "--rule", "no-unused-vars: off", "--stdin"]);
-            eslint.args(["--stdin-filename", "src/ui/joined.js"]).stdin(std::fs::File::open(file).unwrap());
+            eslint.args([
+                "--config",
+                "tests/browser/eslint.config.js",
+                "--rule",
+                "no-unused-vars: off",
+                "--stdin",
+            ]);
+            eslint
+                .args(["--stdin-filename", "src/ui/joined.js"])
+                .stdin(std::fs::File::open(file).unwrap());
             let (status, output, errors) = finish(eslint).await;
             assert_eq!(status, expected, "{name}: {output}{errors}");
         }

@@ -15,7 +15,14 @@ const REFUSAL: &str = "Too many concurrent connections";
 
 async fn with_a_job(options: Options) -> Cluster {
     let cluster = Cluster::with(options).await;
-    cluster.run(&jobs::job("default", "web", 2, json!({ "data": per_alloc("host", "data") }))).await;
+    cluster
+        .run(&jobs::job(
+            "default",
+            "web",
+            2,
+            json!({ "data": per_alloc("host", "data") }),
+        ))
+        .await;
     cluster
 }
 
@@ -28,7 +35,10 @@ async fn burst(proxy: &Proxy, token: &str) {
     let client = lab::client();
     // A different bearer beside the token gives each request a cache of its own, and so a lookup.
     let request = |number: usize| {
-        client.get(format!("{}/v1/allocations", proxy.url)).header("x-nomad-token", token).bearer_auth(number)
+        client
+            .get(format!("{}/v1/allocations", proxy.url))
+            .header("x-nomad-token", token)
+            .bearer_auth(number)
     };
     for reply in join_all((0..1000).map(|number| lab::send(request(number)))).await {
         assert_eq!(reply.status, 200, "{}", reply.text());
@@ -37,7 +47,12 @@ async fn burst(proxy: &Proxy, token: &str) {
 }
 
 async fn reader(cluster: &Cluster, name: &str) -> String {
-    cluster.token_with(name, r#"namespace "default" { capabilities = ["list-jobs", "read-job", "read-fs"] }"#).await
+    cluster
+        .token_with(
+            name,
+            r#"namespace "default" { capabilities = ["list-jobs", "read-job", "read-fs"] }"#,
+        )
+        .await
 }
 
 #[tokio::test]
@@ -49,7 +64,10 @@ async fn a_thousand_watchers_take_turns_and_each_gets_nomads_own_answer() {
     proxy.metric_reaches("watchers", 1000.0).await;
     burst(&proxy, &cluster.token).await;
 
-    let statuses = lab::client().post(format!("{}/v1/jobs/statuses?index=999999&wait=5s", proxy.url));
+    let statuses = lab::client().post(format!(
+        "{}/v1/jobs/statuses?index=999999&wait=5s",
+        proxy.url
+    ));
     let statuses = statuses
         .header("x-nomad-token", &cluster.token)
         .json(&json!({ "Jobs": [{ "ID": "web", "Namespace": "default" }] }));
@@ -58,28 +76,67 @@ async fn a_thousand_watchers_take_turns_and_each_gets_nomads_own_answer() {
         lab::send(statuses),
         proxy.get("/v1/allocations?index=1", &cluster.token),
         proxy.get("/v1/jobs?index=999999", ""),
-        proxy.get("/v1/operator/scheduler/configuration?index=999999", &cluster.token),
-        async { (proxy.get("/v1/job/absent?index=999999&wait=5s", &cluster.token).await, start.elapsed()) },
+        proxy.get(
+            "/v1/operator/scheduler/configuration?index=999999",
+            &cluster.token
+        ),
+        async {
+            (
+                proxy
+                    .get("/v1/job/absent?index=999999&wait=5s", &cluster.token)
+                    .await,
+                start.elapsed(),
+            )
+        },
     );
-    assert_eq!((&statuses.json()[0]["ID"], data_volume(&behind.json()[0]).is_string()), (&json!("web"), true));
-    assert_eq!((stranger.status, never_blocks.status, missing.status), (403, 200, 404));
-    assert!(missing.header("x-nomad-index").is_some() && waited.as_secs() >= 5, "a wait never ends early");
+    assert_eq!(
+        (
+            &statuses.json()[0]["ID"],
+            data_volume(&behind.json()[0]).is_string()
+        ),
+        (&json!("web"), true)
+    );
+    assert_eq!(
+        (stranger.status, never_blocks.status, missing.status),
+        (403, 200, 404)
+    );
+    assert!(
+        missing.header("x-nomad-index").is_some() && waited.as_secs() >= 5,
+        "a wait never ends early"
+    );
 
     let token = reader(&cluster, "revoked").await;
-    let mut revoked = Wire::get(&proxy.url, "/v1/jobs?index=999999", &format!("X-Nomad-Token: {token}\r\n")).await;
+    let mut revoked = Wire::get(
+        &proxy.url,
+        "/v1/jobs?index=999999",
+        &format!("X-Nomad-Token: {token}\r\n"),
+    )
+    .await;
     proxy.metric_reaches("watchers", 1001.0).await;
-    cluster.api("DELETE", "/v1/acl/policy/revoked", Value::Null).await;
+    cluster
+        .api("DELETE", "/v1/acl/policy/revoked", Value::Null)
+        .await;
     assert_holds(&revoked.head().await, &["HTTP/1.1 403"]);
-    assert!(proxy.metric("watchers_waiting").await > 0.0 && proxy.metric("watcher_round_seconds_count").await > 0.0);
+    assert!(
+        proxy.metric("watchers_waiting").await > 0.0
+            && proxy.metric("watcher_round_seconds_count").await > 0.0
+    );
     crowd::wake(&cluster, watchers).await;
 
     let watchers = crowd::watchers(&proxy.url, &cluster, 300).await;
     proxy.metric_reaches("watchers", 300.0).await;
     proxy.terminate();
     for mut watcher in watchers {
-        assert_holds(&watcher.rest().await, &["HTTP/1.1 200", "X-Nomad-Index", "woken-"]);
+        assert_holds(
+            &watcher.rest().await,
+            &["HTTP/1.1 200", "X-Nomad-Index", "woken-"],
+        );
     }
-    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+    assert!(
+        eventually("the exit", async || proxy.exit_status())
+            .await
+            .success()
+    );
     assert_nomad_refused_nobody(&cluster);
 }
 
@@ -99,15 +156,20 @@ async fn a_crowd_that_has_left_keeps_only_the_queries_that_went_as_sent() {
     assert_nomad_refused_nobody(&cluster);
 
     let _direct = crowd::watchers(&cluster.url, &cluster, 101).await;
-    eventually("the words that a refusal would have logged", async || cluster.log().contains(REFUSAL).then_some(()))
-        .await;
+    eventually("the words that a refusal would have logged", async || {
+        cluster.log().contains(REFUSAL).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn five_thousand_watchers_wake_with_both_limits_lifted() {
     crowd::allow_many_files();
-    let cluster =
-        Cluster::with(Options { extra_hcl: "limits { http_max_conns_per_client = 0 }", ..Options::default() }).await;
+    let cluster = Cluster::with(Options {
+        extra_hcl: "limits { http_max_conns_per_client = 0 }",
+        ..Options::default()
+    })
+    .await;
     let proxy = proxy_with(&cluster.url, &["--max-upstream-connections", "0"]).await;
     let watchers = crowd::watchers(&proxy.url, &cluster, 5000).await;
     proxy.metric_reaches(LONG, 5000.0).await;
@@ -122,18 +184,28 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
         let cluster = Cluster::of_version(version).await;
         let proxy = proxy(&cluster.url).await;
         let stub = cluster
-            .run(&jobs::scripted(jobs::job("default", "shell", 1, json!({})), "exec sleep 86400"))
+            .run(&jobs::scripted(
+                jobs::job("default", "shell", 1, json!({})),
+                "exec sleep 86400",
+            ))
             .await
             .remove(0);
         let mut open = Vec::new();
-        let tokens = join_all(["a", "b", "c", "d", "e", "f"].map(|name| reader(&cluster, name))).await;
+        let tokens =
+            join_all(["a", "b", "c", "d", "e", "f"].map(|name| reader(&cluster, name))).await;
         for token in tokens.iter().cycle().take(300) {
-            let mut stream =
-                Wire::get(&proxy.url, "/v1/event/stream?topic=Job", &format!("X-Nomad-Token: {token}\r\n")).await;
+            let mut stream = Wire::get(
+                &proxy.url,
+                "/v1/event/stream?topic=Job",
+                &format!("X-Nomad-Token: {token}\r\n"),
+            )
+            .await;
             if stream.head().await.starts_with("HTTP/1.1 200") {
                 open.push(stream);
             } else {
-                stream.until("nomad-enrich: the 78 connections for streams are taken").await;
+                stream
+                    .until("nomad-enrich: the 78 connections for streams are taken")
+                    .await;
             }
         }
         assert_eq!(open.len(), expected);
@@ -145,12 +217,20 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
         }
         let counted = if expected == 78 { 78.0 } else { 0.0 };
         proxy.metric_reaches(LONG, counted).await;
-        assert_eq!(proxy.metric("upstream_uncounted_connections").await, 130.0 + expected as f64 - counted);
+        assert_eq!(
+            proxy.metric("upstream_uncounted_connections").await,
+            130.0 + expected as f64 - counted
+        );
 
         let watchers = crowd::watchers(&proxy.url, &cluster, 30).await;
-        eventually("second turns", async || (proxy.metric("slices_total").await > 0.0).then_some(())).await;
+        eventually("second turns", async || {
+            (proxy.metric("slices_total").await > 0.0).then_some(())
+        })
+        .await;
         crowd::wake(&cluster, watchers).await;
-        cluster.register(&jobs::job("default", "news", 0, json!({}))).await;
+        cluster
+            .register(&jobs::job("default", "news", 0, json!({})))
+            .await;
         for stream in &mut open {
             stream.until("\"news\"").await;
         }
@@ -162,20 +242,40 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
 async fn slow_downloads_leave_room_for_short_requests_and_for_other_callers() {
     let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
-    let target = format!("/v1/client/fs/cat/{}", crowd::large_file(&cluster, 1 << 30).await);
+    let target = format!(
+        "/v1/client/fs/cat/{}",
+        crowd::large_file(&cluster, 1 << 30).await
+    );
 
-    let mut downloads = join_all((0..86).map(|_| crowd::stalled_reader(&proxy.url, &target, &cluster.token))).await;
+    let mut downloads =
+        join_all((0..86).map(|_| crowd::stalled_reader(&proxy.url, &target, &cluster.token))).await;
     proxy.metric_reaches("queued_requests", 10.0).await;
     proxy.metric_reaches(LONG, 76.0).await;
-    let mut other = crowd::stalled_reader(&proxy.url, &target, &reader(&cluster, "other").await).await;
+    let mut other =
+        crowd::stalled_reader(&proxy.url, &target, &reader(&cluster, "other").await).await;
     assert_holds(&other.head().await, &["HTTP/1.1 200"]);
     for number in 0..10 {
-        downloads
-            .push(crowd::stalled_reader(&proxy.url, &target, &reader(&cluster, &format!("r{number}")).await).await);
+        downloads.push(
+            crowd::stalled_reader(
+                &proxy.url,
+                &target,
+                &reader(&cluster, &format!("r{number}")).await,
+            )
+            .await,
+        );
     }
     proxy.metric_reaches(LONG, 80.0).await;
-    for target in ["/v1/jobs", "/v1/allocations", "/v1/jobs?index=1", "/_enrich/ready"] {
-        assert_eq!(proxy.get(target, &cluster.token).await.status, 200, "{target}");
+    for target in [
+        "/v1/jobs",
+        "/v1/allocations",
+        "/v1/jobs?index=1",
+        "/_enrich/ready",
+    ] {
+        assert_eq!(
+            proxy.get(target, &cluster.token).await.status,
+            200,
+            "{target}"
+        );
     }
     assert_eq!(proxy.metric("queue_timeouts_total").await, 0.0);
     assert_nomad_refused_nobody(&cluster);
@@ -185,7 +285,11 @@ async fn slow_downloads_leave_room_for_short_requests_and_for_other_callers() {
 async fn a_large_answer_that_finds_no_long_connection_waits_for_one_and_arrives_whole() {
     let large = bytes::Bytes::from("x".repeat(30 << 20));
     let nomad = Mock::start(move |request| {
-        std::future::ready(reply(200, &[], large.slice(..request.path[4..].parse::<usize>().unwrap())))
+        std::future::ready(reply(
+            200,
+            &[],
+            large.slice(..request.path[4..].parse::<usize>().unwrap()),
+        ))
     })
     .await;
     let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "3"]).await;
@@ -214,5 +318,8 @@ async fn past_the_limit_of_open_files_a_watcher_is_told_at_once() {
     proxy.metric_reaches("watchers", 200.0).await;
     let refused = proxy.get("/v1/jobs?index=7", "").await;
     assert_eq!(refused.status, 503);
-    assert_holds(&refused.text(), &["limit of 200 blocking queries", "open files"]);
+    assert_holds(
+        &refused.text(),
+        &["limit of 200 blocking queries", "open files"],
+    );
 }

@@ -10,13 +10,20 @@ const LOST: &str = "upstream_lost_connections";
 #[tokio::test]
 async fn cancelled_downloads_cost_nomad_no_connection() {
     let extra_hcl = "limits { http_max_conns_per_client = 20 }";
-    let cluster = Cluster::with(Options { extra_hcl, ..Options::default() }).await;
+    let cluster = Cluster::with(Options {
+        extra_hcl,
+        ..Options::default()
+    })
+    .await;
     let proxy = proxy_with(&cluster.url, &["--max-upstream-connections", "10"]).await;
     let file = crowd::large_file(&cluster, 30_000_000).await;
     for route in ["cat", "stream", "readat"] {
         let target = format!("/v1/client/fs/{route}/{file}&offset=0&limit=30000000");
         for _ in 0..25 {
-            let head = crowd::stalled_reader(&proxy.url, &target, &cluster.token).await.head().await;
+            let head = crowd::stalled_reader(&proxy.url, &target, &cluster.token)
+                .await
+                .head()
+                .await;
             assert_holds(&head, &["HTTP/1.1 200"]);
             // A stream that finds its share taken is refused, and doesn't queue.
             lab::eventually("room", async || {
@@ -24,9 +31,17 @@ async fn cancelled_downloads_cost_nomad_no_connection() {
             })
             .await;
         }
-        proxy.metric_reaches("upstream_connections{class=\"long\"}", 0.0).await;
+        proxy
+            .metric_reaches("upstream_connections{class=\"long\"}", 0.0)
+            .await;
     }
-    assert_eq!((proxy.get("/v1/jobs", &cluster.token).await.status, proxy.metric(LOST).await), (200, 0.0));
+    assert_eq!(
+        (
+            proxy.get("/v1/jobs", &cluster.token).await.status,
+            proxy.metric(LOST).await
+        ),
+        (200, 0.0)
+    );
     assert!(!cluster.log().contains("Too many concurrent connections"));
 }
 
@@ -44,11 +59,27 @@ async fn a_download_that_had_to_be_cut_is_counted_until_its_agent_restarts() {
     let port = lab::free_port();
     let nomad = Mock::on_port(port, answer).await;
     let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "6"]).await;
-    crowd::stalled_reader(&proxy.url, "/v1/client/fs/cat/endless", "").await.head().await;
-    assert_holds(&proxy.logged("had to be cut").await, &["WARN", "restart", "http_max_conns_per_client"]);
+    crowd::stalled_reader(&proxy.url, "/v1/client/fs/cat/endless", "")
+        .await
+        .head()
+        .await;
+    assert_holds(
+        &proxy.logged("had to be cut").await,
+        &["WARN", "restart", "http_max_conns_per_client"],
+    );
     let refusal = proxy.get("/v1/client/fs/cat/small", "").await;
-    assert_holds(&refusal.text(), &["downloads are refused", "restart that agent"]);
-    assert_eq!((refusal.status, proxy.get("/v1/jobs", "").await.status, proxy.metric(LOST).await), (503, 200, 1.0));
+    assert_holds(
+        &refusal.text(),
+        &["downloads are refused", "restart that agent"],
+    );
+    assert_eq!(
+        (
+            refusal.status,
+            proxy.get("/v1/jobs", "").await.status,
+            proxy.metric(LOST).await
+        ),
+        (503, 200, 1.0)
+    );
 
     drop(nomad);
     proxy.metric_reaches(LOST, 0.0).await;

@@ -12,10 +12,22 @@ async fn a_dead_upstream_is_skipped_and_comes_back_by_itself() {
     let spare = Mock::start(async |_| reply(200, &[], "second")).await;
     let first_url = format!("http://127.0.0.1:{port}");
     let proxy = proxy_with(&first_url, &["--upstream", &spare.url]).await;
-    let write = lab::send(lab::client().put(format!("{}/v1/jobs", proxy.url)).body("job")).await;
-    let bodies: Vec<_> =
-        spare.take_seen().into_iter().filter(|seen| seen.method == "PUT").map(|seen| seen.body).collect();
-    assert_eq!((write.text(), bodies), ("second".into(), vec!["job".into()]));
+    let write = lab::send(
+        lab::client()
+            .put(format!("{}/v1/jobs", proxy.url))
+            .body("job"),
+    )
+    .await;
+    let bodies: Vec<_> = spare
+        .take_seen()
+        .into_iter()
+        .filter(|seen| seen.method == "PUT")
+        .map(|seen| seen.body)
+        .collect();
+    assert_eq!(
+        (write.text(), bodies),
+        ("second".into(), vec!["job".into()])
+    );
     assert_eq!(proxy.metric("upstreams_down").await, 1.0);
     assert_eq!(proxy.get("/_enrich/ready", "").await.status, 200);
 
@@ -26,7 +38,10 @@ async fn a_dead_upstream_is_skipped_and_comes_back_by_itself() {
     assert_eq!(proxy.get("/v1/jobs", "").await.text(), "second");
     let second_url = spare.url.clone();
     drop(spare);
-    assert_holds(&proxy.get("/v1/jobs", "").await.text(), &[&first_url, &second_url]);
+    assert_holds(
+        &proxy.get("/v1/jobs", "").await.text(),
+        &[&first_url, &second_url],
+    );
 }
 
 #[tokio::test]
@@ -39,7 +54,10 @@ async fn only_a_plain_read_is_repeated_after_a_stale_connection() {
         ("GET /v1/jobs HTTP/1.1\r\nContent-Length: 1\r\n\r\nx", false),
         ("PUT /v1/system/gc HTTP/1.1\r\n\r\n", false),
         ("DELETE /v1/job/x HTTP/1.1\r\n\r\n", false),
-        ("GET /v1/client/allocation/x/restart HTTP/1.1\r\n\r\n", false),
+        (
+            "GET /v1/client/allocation/x/restart HTTP/1.1\r\n\r\n",
+            false,
+        ),
         ("GET /v1/client/gc HTTP/1.1\r\n\r\n", false),
     ] {
         let mut caller = Wire::get(&proxy.url, "/", "").await;
@@ -65,7 +83,9 @@ async fn a_connection_that_closed_while_idle_is_not_used_for_a_write() {
     let proxy = proxy(&nomad.url).await;
     let mut caller = Wire::connect(&proxy.url).await;
     for _ in 0..2 {
-        caller.send("PUT /v1/jobs HTTP/1.1\r\nContent-Length: 0\r\n\r\n").await;
+        caller
+            .send("PUT /v1/jobs HTTP/1.1\r\nContent-Length: 0\r\n\r\n")
+            .await;
         let (mut upstream, _) = nomad.request().await;
         upstream.send("HTTP/1.1 204 No Content\r\n\r\n").await;
         assert!(caller.head().await.starts_with("HTTP/1.1 204"));
@@ -75,7 +95,9 @@ async fn a_connection_that_closed_while_idle_is_not_used_for_a_write() {
 }
 
 async fn health_becomes(proxy: &Proxy, url: &str, value: f64) {
-    proxy.metric_reaches(&format!("upstream_healthy{{upstream=\"{url}\"}}"), value).await;
+    proxy
+        .metric_reaches(&format!("upstream_healthy{{upstream=\"{url}\"}}"), value)
+        .await;
 }
 
 async fn answering_server(proxy: &Proxy, token: &str) -> String {
@@ -86,7 +108,9 @@ async fn answering_server(proxy: &Proxy, token: &str) -> String {
 async fn reads_and_watchers_leave_a_frozen_server_and_return() {
     let (cluster, others) = Cluster::of_servers(3).await;
     // A follower, so that the others need no election.
-    let position = usize::from(cluster.get("/v1/status/leader").await == format!("127.0.0.1:{}", others[0].ports.rpc));
+    let position = usize::from(
+        cluster.get("/v1/status/leader").await == format!("127.0.0.1:{}", others[0].ports.rpc),
+    );
     let sick = &others[position];
     let name = format!("server-{}", position + 1);
     let proxy = proxy_with(&sick.url, &["--upstream", &cluster.url]).await;
@@ -97,7 +121,13 @@ async fn reads_and_watchers_leave_a_frozen_server_and_return() {
     let watchers = crowd::watchers(&proxy.url, &cluster, 100).await;
     proxy.metric_reaches("watchers", 100.0).await;
 
-    let count = |text: &str| proxy.log().lines().filter(|line| line.contains(text) && line.contains(&sick.url)).count();
+    let count = |text: &str| {
+        proxy
+            .log()
+            .lines()
+            .filter(|line| line.contains(text) && line.contains(&sick.url))
+            .count()
+    };
     let before = (count("upstream is down"), count("upstream is back"));
     sick.freeze();
     assert_eq!(answering_server(&proxy, &cluster.token).await, "server-0");
@@ -108,7 +138,10 @@ async fn reads_and_watchers_leave_a_frozen_server_and_return() {
     sick.thaw();
     health_becomes(&proxy, &sick.url, 1.0).await;
     assert_eq!(answering_server(&proxy, &cluster.token).await, name);
-    assert_eq!((count("upstream is down"), count("upstream is back")), (before.0 + 1, before.1 + 1));
+    assert_eq!(
+        (count("upstream is down"), count("upstream is back")),
+        (before.0 + 1, before.1 + 1)
+    );
 }
 
 #[tokio::test]
@@ -120,8 +153,10 @@ async fn a_client_that_is_cut_off_from_its_servers_is_passed_over_and_is_not_rea
     for is_killed in [false, true] {
         for proxy in [&pair, &lone] {
             health_becomes(proxy, client, 1.0).await;
-            lab::eventually("readiness", async || (proxy.get("/_enrich/ready", "").await.status == 200).then_some(()))
-                .await;
+            lab::eventually("readiness", async || {
+                (proxy.get("/_enrich/ready", "").await.status == 200).then_some(())
+            })
+            .await;
         }
         if is_killed {
             cluster.agent.kill()
@@ -150,29 +185,45 @@ async fn a_server_without_a_leader_is_used_only_when_none_is_well() {
     assert_eq!(proxy.get("/_enrich/ready", "").await.status, 200);
 
     cluster.agent.kill();
-    assert_eq!(proxy.get("/v1/status/leader?stale", "").await.text(), "\"\"");
+    assert_eq!(
+        proxy.get("/v1/status/leader?stale", "").await.text(),
+        "\"\""
+    );
     assert_eq!(proxy.get("/_enrich/ready", "").await.status, 503);
 }
 
 #[tokio::test]
 async fn a_write_leaves_an_upstream_that_drops_connection_attempts_but_not_one_that_has_it() {
-    let (first, second) =
-        tokio::join!(Mock::start(async |_| reply(200, &[], "first")), Mock::start(async |_| reply(200, &[], "second")));
+    let (first, second) = tokio::join!(
+        Mock::start(async |_| reply(200, &[], "first")),
+        Mock::start(async |_| reply(200, &[], "second"))
+    );
     let mut gate = Gate::start(&first.url);
     let proxy = proxy_with(&gate.url, &["--upstream", &second.url]).await;
-    let write = async |proxy: &Proxy| lab::send(lab::client().put(format!("{}/v1/jobs", proxy.url))).await.text();
+    let write = async |proxy: &Proxy| {
+        lab::send(lab::client().put(format!("{}/v1/jobs", proxy.url)))
+            .await
+            .text()
+    };
     assert_eq!(write(&proxy).await, "first");
     gate.shut().await;
-    assert_eq!((proxy.get("/v1/jobs", "").await.text(), write(&proxy).await), ("second".into(), "second".into()));
+    assert_eq!(
+        (proxy.get("/v1/jobs", "").await.text(), write(&proxy).await),
+        ("second".into(), "second".into())
+    );
 
     let (release, released) = tokio::sync::watch::channel(false);
     let has_write = AtomicBool::new(false);
     // It passes its health checks until it has the write, and from then on answers nothing.
     let slow = Mock::start(move |request| {
-        let is_slow = has_write.fetch_or(request.method == "PUT", Relaxed) || request.method == "PUT";
+        let is_slow =
+            has_write.fetch_or(request.method == "PUT", Relaxed) || request.method == "PUT";
         let mut released = released.clone();
         async move {
-            released.wait_for(|is_released| *is_released || !is_slow).await.unwrap();
+            released
+                .wait_for(|is_released| *is_released || !is_slow)
+                .await
+                .unwrap();
             reply(200, &[], "slow")
         }
     })
@@ -184,7 +235,12 @@ async fn a_write_leaves_an_upstream_that_drops_connection_attempts_but_not_one_t
         assert_eq!(proxy.get("/v1/jobs", "").await.text(), "second");
         release.send(true).unwrap();
     });
-    let writes = |mock: &Mock| mock.take_seen().iter().filter(|seen| seen.method == "PUT").count();
+    let writes = |mock: &Mock| {
+        mock.take_seen()
+            .iter()
+            .filter(|seen| seen.method == "PUT")
+            .count()
+    };
     assert_eq!(answer, "slow");
     assert_eq!([writes(&slow), writes(&second)], [1, 0]);
 }
@@ -202,14 +258,24 @@ async fn a_watcher_survives_a_rolling_restart() {
     let first_url = first.url.clone();
     let proxy = proxy_with(&first_url, &["--upstream", &second.url]).await;
     let restarts = async {
-        proxy.metric_reaches("upstream_connections{class=\"long\"}", 1.0).await;
+        proxy
+            .metric_reaches("upstream_connections{class=\"long\"}", 1.0)
+            .await;
         drop(first);
         health_becomes(&proxy, &first_url, 0.0).await;
-        let first = Mock::on_port(ports[0], async |_| reply(200, &[("x-nomad-index", "8")], "news")).await;
+        let first = Mock::on_port(ports[0], async |_| {
+            reply(200, &[("x-nomad-index", "8")], "news")
+        })
+        .await;
         health_becomes(&proxy, &first_url, 1.0).await;
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         drop(second);
         first
     };
-    assert_eq!(tokio::join!(proxy.get("/v1/jobs?index=7", ""), restarts).0.text(), "news");
+    assert_eq!(
+        tokio::join!(proxy.get("/v1/jobs?index=7", ""), restarts)
+            .0
+            .text(),
+        "news"
+    );
 }

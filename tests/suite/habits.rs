@@ -19,21 +19,34 @@ fn typed(line: &str) -> Command {
 #[tokio::test]
 async fn flags_names_and_operator_api_work_as_nomads_users_expect() {
     let cluster = Cluster::start().await;
-    let job = |source| jobs::job("prod", "db", 2, json!({ "data": per_alloc("host", source) }));
+    let job = |source| {
+        jobs::job(
+            "prod",
+            "db",
+            2,
+            json!({ "data": per_alloc("host", source) }),
+        )
+    };
     for name in ["old[0]", "old[1]", "new[0]", "new[1]"] {
         cluster.host_volume("prod", name).await;
     }
     cluster.run(&job("old")).await;
     cluster.run(&job("new")).await;
     let ask = async |filter: &str| {
-        let line = format!("volumes -address {} -token {} -namespace=prod -json {filter}", cluster.url, cluster.token);
+        let line = format!(
+            "volumes -address {} -token {} -namespace=prod -json {filter}",
+            cluster.url, cluster.token
+        );
         let mut command = typed(&line);
         command.env("NOMAD_TOKEN", "the flag wins");
         let (status, output, errors) = finish(command).await;
         assert_eq!(status, 0, "{errors}");
         summary(&serde_json::from_str(&output).unwrap())
     };
-    assert_eq!(ask("-job db -status in-use").await, "new[0] in-use, new[1] in-use");
+    assert_eq!(
+        ask("-job db -status in-use").await,
+        "new[0] in-use, new[1] in-use"
+    );
     assert_eq!(ask("-alloc db.app[1]").await, "new[1] in-use");
 
     let proxy = proxy(&cluster.url).await;
@@ -44,10 +57,17 @@ async fn flags_names_and_operator_api_work_as_nomads_users_expect() {
     assert_holds(text(data_volume(&stubs[0])), &["["]);
 
     cluster.stop("prod", "db").await;
-    assert_eq!(ask("-alloc db.app[1]").await, "new[1] idle", "none is live, so the youngest counts");
+    assert_eq!(
+        ask("-alloc db.app[1]").await,
+        "new[1] idle",
+        "none is live, so the youngest counts"
+    );
 
     for line in ["version", "-version", "--version"] {
-        assert_eq!(finish(typed(line)).await.1, format!("nomad-enrich {}\n", env!("CARGO_PKG_VERSION")));
+        assert_eq!(
+            finish(typed(line)).await.1,
+            format!("nomad-enrich {}\n", env!("CARGO_PKG_VERSION"))
+        );
     }
 }
 
@@ -77,26 +97,52 @@ async fn a_password_in_the_address_is_used_and_never_shown() {
     let gateway = gateway(&cluster.url).await;
     let address = |password: &str| gateway.url.replace("//", &format!("//ann:{password}@"));
     let run = async |mut command: Command, address: String| {
-        command.env("NOMAD_ADDR", address).env("NOMAD_TOKEN", &cluster.token);
+        command
+            .env("NOMAD_ADDR", address)
+            .env("NOMAD_TOKEN", &cluster.token);
         let (status, output, errors) = finish(command).await;
-        assert!(!format!("{output}{errors}").contains("hunter"), "{output}{errors}");
+        assert!(
+            !format!("{output}{errors}").contains("hunter"),
+            "{output}{errors}"
+        );
         (status, output + &errors)
     };
 
     let (status, said) = run(typed("volumes"), address("hunter3")).await;
     assert_eq!(status, 1);
     assert_holds(&said, &["something in front of Nomad refused", "401"]);
-    assert_eq!(run(typed("volumes"), "http://ann:hunter2@127.0.0.1:1".into()).await.0, 1);
-    assert_eq!(run(typed("volumes"), "ftp://ann:hunter2@127.0.0.1:1".into()).await.0, 1);
+    assert_eq!(
+        run(typed("volumes"), "http://ann:hunter2@127.0.0.1:1".into())
+            .await
+            .0,
+        1
+    );
+    assert_eq!(
+        run(typed("volumes"), "ftp://ann:hunter2@127.0.0.1:1".into())
+            .await
+            .0,
+        1
+    );
     let (status, said) = run(typed("serve"), address("hunter%402")).await;
     assert_eq!(status, 1);
     assert_holds(&said, &["no credentials of its own"]);
 
-    let (status, script) = run(typed("volumes -volume spare -status unused -commands"), address("hunter%402")).await;
+    let (status, script) = run(
+        typed("volumes -volume spare -status unused -commands"),
+        address("hunter%402"),
+    )
+    .await;
     assert_eq!(status, 0, "{script}");
-    let folders = [Path::new(BINARY), &cluster.agent.nomad].map(|program| program.parent().unwrap().display());
+    let folders = [Path::new(BINARY), &cluster.agent.nomad]
+        .map(|program| program.parent().unwrap().display());
     let mut shell = Command::new("/bin/sh");
-    shell.env_clear().env("PATH", format!("{}:{}:/usr/bin:/bin", folders[0], folders[1])).args(["-c", &script]);
+    shell
+        .env_clear()
+        .env(
+            "PATH",
+            format!("{}:{}:/usr/bin:/bin", folders[0], folders[1]),
+        )
+        .args(["-c", &script]);
     let (status, said) = run(shell, address("hunter%402")).await;
     assert_eq!(status, 0, "{said}");
     assert_eq!(cluster.get("/v1/volumes?type=host").await, json!([]));
@@ -105,15 +151,29 @@ async fn a_password_in_the_address_is_used_and_never_shown() {
 #[tokio::test]
 async fn a_gateway_that_refuses_our_own_reads_is_named() {
     let gateway = Mock::start(async |request| match request.header("x-gateway") {
-        Some(_) => Synthetic { jobs: 3, allocations: 3 }.answer(&request),
+        Some(_) => Synthetic {
+            jobs: 3,
+            allocations: 3,
+        }
+        .answer(&request),
         None => reply(401, &[], "Who are you?"),
     })
     .await;
     let proxy = proxy(&gateway.url).await;
-    let get = async |path| lab::send(lab::client().get(format!("{}{path}", proxy.url)).header("x-gateway", "1")).await;
+    let get = async |path| {
+        lab::send(
+            lab::client()
+                .get(format!("{}{path}", proxy.url))
+                .header("x-gateway", "1"),
+        )
+        .await
+    };
     let advice = ["something in front of Nomad refused", "--credential-header"];
 
-    assert_eq!(get("/v1/allocations").await.json()[0].get("ResolvedVolumes"), Some(&Value::Null));
+    assert_eq!(
+        get("/v1/allocations").await.json()[0].get("ResolvedVolumes"),
+        Some(&Value::Null)
+    );
     assert_holds(&proxy.logged("WARN").await, &advice);
     let map = get("/_enrich/v1/volumes").await;
     assert_eq!(map.status, 403);

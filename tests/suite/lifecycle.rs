@@ -9,29 +9,61 @@ use crate::{BINARY, assert_holds, command, finish, proxy, proxy_with};
 #[tokio::test]
 async fn the_first_line_says_where_it_listens_and_which_nomad_it_uses() {
     let proxy = Proxy::start(command(&[]).env("NOMAD_ADDR", " 127.0.0.1:1/ ")).await;
-    assert_holds(&proxy.logged("listening").await, &[&format!("listen={}", proxy.url), "upstream=http://127.0.0.1:1"]);
+    assert_holds(
+        &proxy.logged("listening").await,
+        &[
+            &format!("listen={}", proxy.url),
+            "upstream=http://127.0.0.1:1",
+        ],
+    );
 }
 
 #[tokio::test]
 async fn a_bad_start_exits_with_its_cause() {
     let taken = WireServer::start().await;
     for (arguments, cause) in [
-        (&["--listen", &taken.url][..], &format!("cannot listen on {}: Address already in use", &taken.url[7..])[..]),
+        (
+            &["--listen", &taken.url][..],
+            &format!(
+                "cannot listen on {}: Address already in use",
+                &taken.url[7..]
+            )[..],
+        ),
         (&["--config", "/no/such.toml"], "cannot read /no/such.toml"),
-        (&["--upstream", "http://me:hunter2@127.0.0.1:1"], "--upstream: a user or password"),
-        (&["--upstream", "https://127.0.0.1:1", "--ca-cert", "Cargo.toml"], "Cargo.toml holds no PEM certificate"),
-        (&["--max-upstream-connections", "2"], "--max-upstream-connections: \"2\""),
+        (
+            &["--upstream", "http://me:hunter2@127.0.0.1:1"],
+            "--upstream: a user or password",
+        ),
+        (
+            &[
+                "--upstream",
+                "https://127.0.0.1:1",
+                "--ca-cert",
+                "Cargo.toml",
+            ],
+            "Cargo.toml holds no PEM certificate",
+        ),
+        (
+            &["--max-upstream-connections", "2"],
+            "--max-upstream-connections: \"2\"",
+        ),
     ] {
         let (status, _, errors) = finish(command(arguments)).await;
         assert_eq!(status, 1);
-        assert!(errors.starts_with(&format!("nomad-enrich: {cause}")) && !errors.contains("hunter2"), "{errors}");
+        assert!(
+            errors.starts_with(&format!("nomad-enrich: {cause}")) && !errors.contains("hunter2"),
+            "{errors}"
+        );
     }
 }
 
 #[tokio::test]
 async fn completions_know_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        assert_holds(&finish(command(&["completions", shell])).await.1, &["guard-volume-delete", "job-file"]);
+        assert_holds(
+            &finish(command(&["completions", shell])).await.1,
+            &["guard-volume-delete", "job-file"],
+        );
     }
 }
 
@@ -62,7 +94,9 @@ async fn sigterm_lets_requests_streams_and_tunnels_finish() {
     proxy.terminate();
     assert_eq!(idle.rest().await, "");
     assert!(std::net::TcpStream::connect(&proxy.url[7..]).is_err());
-    upstream.send("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\ndone").await;
+    upstream
+        .send("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\ndone")
+        .await;
     assert!(slow.rest().await.ends_with("done"));
     for (caller, upstream) in &mut open {
         upstream.send("still here").await;
@@ -70,7 +104,11 @@ async fn sigterm_lets_requests_streams_and_tunnels_finish() {
     }
     assert_eq!(proxy.exit_status(), None);
     drop(open);
-    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+    assert!(
+        eventually("the exit", async || proxy.exit_status())
+            .await
+            .success()
+    );
 }
 
 #[tokio::test]
@@ -81,13 +119,18 @@ async fn what_is_left_at_the_drain_timeout_is_ended() {
     let _never_answered = nomad.request().await;
     proxy.terminate();
     assert_eq!(caller.rest().await, "");
-    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+    assert!(
+        eventually("the exit", async || proxy.exit_status())
+            .await
+            .success()
+    );
 }
 
 #[tokio::test]
 async fn a_connection_that_was_accepted_before_sigterm_gets_its_first_answer() {
     let proxy = proxy_with("127.0.0.1:1", &["--drain-timeout", "1h"]).await;
-    let mut callers = futures_util::future::join_all((0..200).map(|_| Wire::connect(&proxy.url))).await;
+    let mut callers =
+        futures_util::future::join_all((0..200).map(|_| Wire::connect(&proxy.url))).await;
     let request = "GET /_enrich/health HTTP/1.1\r\nHost: lab\r\n\r\n";
     // Silent, in the middle of the first line, and in the middle of the head.
     let cuts = [0, 9, 35].into_iter().cycle();
@@ -109,15 +152,22 @@ async fn sigterm_does_not_wait_when_nothing_is_open() {
     let proxy = proxy_with("127.0.0.1:1", &["--drain-timeout", "1h"]).await;
     let _silent = Wire::connect(&proxy.url).await;
     proxy.terminate();
-    assert!(eventually("the exit", async || proxy.exit_status()).await.success());
+    assert!(
+        eventually("the exit", async || proxy.exit_status())
+            .await
+            .success()
+    );
 }
 
 #[tokio::test]
 async fn running_out_of_descriptors_does_not_stop_the_accept_loop() {
     let mut limited = Command::new("/bin/sh");
-    let proxy =
-        Proxy::start(limited.env_clear().args(["-c", "ulimit -n 32; exec \"$0\" --upstream 127.0.0.1:1", BINARY]))
-            .await;
+    let proxy = Proxy::start(limited.env_clear().args([
+        "-c",
+        "ulimit -n 32; exec \"$0\" --upstream 127.0.0.1:1",
+        BINARY,
+    ]))
+    .await;
     let crowd = futures_util::future::join_all((0..64).map(|_| Wire::connect(&proxy.url))).await;
     proxy.logged("cannot accept").await;
     drop(crowd);
@@ -134,5 +184,8 @@ async fn idle_connections_to_nomad_are_closed_in_time() {
     upstream.send("HTTP/1.1 204 No Content\r\n\r\n").await;
     caller.head().await;
     assert_eq!(upstream.rest().await, "");
-    assert!(answered.elapsed().as_secs() >= 8, "it was not kept for reuse");
+    assert!(
+        answered.elapsed().as_secs() >= 8,
+        "it was not kept for reuse"
+    );
 }

@@ -49,7 +49,10 @@ async fn with_slow_lookups(cluster: Synthetic, delay: Duration) -> (Mock, Arc<At
 
 #[tokio::test]
 async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
-    let cluster = Synthetic { jobs: 20, allocations: 100 };
+    let cluster = Synthetic {
+        jobs: 20,
+        allocations: 100,
+    };
     let (nomad, _) = with_slow_lookups(cluster, Duration::ZERO).await;
     let proxy = proxy(&nomad.url).await;
     let target = "/v1/allocations?index=1&wait=1s&filter=x&region=eu&stale&task_states=false";
@@ -62,9 +65,11 @@ async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
             ("namespace=default&region=eu&stale=true", Some("alice"))
         );
     }
-    for (target, token, lookups) in
-        [(target, "alice", 0), (target, "bob", 20), ("/v1/allocations?task_states=false", "alice", 20)]
-    {
+    for (target, token, lookups) in [
+        (target, "alice", 0),
+        (target, "bob", 20),
+        ("/v1/allocations?task_states=false", "alice", 20),
+    ] {
         assert_all_right(cluster, &proxy.get(target, token).await);
         assert_eq!(nomad.take_lookups(), lookups);
     }
@@ -72,7 +77,10 @@ async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
 
 #[tokio::test]
 async fn a_list_larger_than_the_window_is_whole() {
-    let cluster = Synthetic { jobs: 200, allocations: 10_000 };
+    let cluster = Synthetic {
+        jobs: 200,
+        allocations: 10_000,
+    };
     let (nomad, _) = with_slow_lookups(cluster, Duration::ZERO).await;
     let reply = proxy(&nomad.url).await.get("/v1/allocations", "").await;
     assert_all_right(cluster, &reply);
@@ -81,14 +89,22 @@ async fn a_list_larger_than_the_window_is_whole() {
 
 #[tokio::test]
 async fn a_list_is_read_on_while_its_first_lookups_run() {
-    let cluster = Synthetic { jobs: 1, allocations: 2000 };
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 2000,
+    };
     let list = cluster.list(true);
     let nomad = WireServer::start().await;
     let proxy = proxy(&nomad.url).await;
     let answer = async {
         let (mut download, _) = nomad.request().await;
         let (start, rest) = list.split_at(1 << 20);
-        download.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{start}", list.len())).await;
+        download
+            .send(format!(
+                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{start}",
+                list.len()
+            ))
+            .await;
         let (mut lookups, mut head) = nomad.request().await;
         download.send(rest).await;
         // The list's connection comes free only once all of it has been read.
@@ -96,7 +112,12 @@ async fn a_list_is_read_on_while_its_first_lookups_run() {
         for is_first in [true, false] {
             let number = head.split(['?', '-']).nth(4).unwrap().parse().unwrap();
             let full = cluster.full(number).to_string();
-            lookups.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{full}", full.len())).await;
+            lookups
+                .send(format!(
+                    "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{full}",
+                    full.len()
+                ))
+                .await;
             if is_first {
                 head = lookups.head().await;
             }
@@ -109,7 +130,10 @@ async fn a_list_is_read_on_while_its_first_lookups_run() {
 
 #[tokio::test]
 async fn connections_are_opened_while_nomad_makes_a_new_callers_list() {
-    let cluster = Synthetic { jobs: 4, allocations: 8 };
+    let cluster = Synthetic {
+        jobs: 4,
+        allocations: 8,
+    };
     let (release, released) = tokio::sync::watch::channel(false);
     let nomad = Mock::start(move |request| {
         let mut released = released.clone();
@@ -126,41 +150,74 @@ async fn connections_are_opened_while_nomad_makes_a_new_callers_list() {
         release.send(true).unwrap();
     });
     assert_all_right(cluster, &reply);
-    assert_eq!(proxy.metric("upstream_idle_connections").await, 10.0, "the lookups opened none");
+    assert_eq!(
+        proxy.metric("upstream_idle_connections").await,
+        10.0,
+        "the lookups opened none"
+    );
 }
 
 #[tokio::test]
 async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_up_to_60_lookups_at_once() {
-    let cluster = Synthetic { jobs: 1000, allocations: 1000 };
+    let cluster = Synthetic {
+        jobs: 1000,
+        allocations: 1000,
+    };
     let (nomad, peak) = with_slow_lookups(cluster, Duration::from_millis(100)).await;
-    assert_all_right(cluster, &proxy(&nomad.url).await.get("/v1/allocations?task_states=false", "").await);
+    assert_all_right(
+        cluster,
+        &proxy(&nomad.url)
+            .await
+            .get("/v1/allocations?task_states=false", "")
+            .await,
+    );
     assert!((9..=60).contains(&peak.load(SeqCst)), "{peak:?}");
 }
 
 #[tokio::test]
 async fn concurrent_misses_share_a_lookup_within_one_credential() {
-    let cluster = Synthetic { jobs: 2, allocations: 6 };
+    let cluster = Synthetic {
+        jobs: 2,
+        allocations: 6,
+    };
     let (nomad, _) = with_slow_lookups(cluster, Duration::from_millis(700)).await;
     let proxy = proxy(&nomad.url).await;
-    let replies =
-        join_all(["alice", "bob"].repeat(10).into_iter().map(|token| proxy.get("/v1/allocations", token))).await;
-    replies.iter().for_each(|reply| assert_all_right(cluster, reply));
+    let replies = join_all(
+        ["alice", "bob"]
+            .repeat(10)
+            .into_iter()
+            .map(|token| proxy.get("/v1/allocations", token)),
+    )
+    .await;
+    replies
+        .iter()
+        .for_each(|reply| assert_all_right(cluster, reply));
     assert_eq!(nomad.take_lookups(), 4);
 }
 
 #[tokio::test]
 async fn time_in_our_own_queue_does_not_count() {
-    let cluster = Synthetic { jobs: 1, allocations: 1 };
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 1,
+    };
     let (nomad, _) = with_slow_lookups(cluster, Duration::from_millis(900)).await;
     let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "3"]).await;
     // Twelve lookups on two connections: the last waits over four seconds for its turn.
-    let replies = join_all((0..12).map(async |token| proxy.get("/v1/allocations", &token.to_string()).await)).await;
-    replies.iter().for_each(|reply| assert_all_right(cluster, reply));
+    let replies =
+        join_all((0..12).map(async |token| proxy.get("/v1/allocations", &token.to_string()).await))
+            .await;
+    replies
+        .iter()
+        .for_each(|reply| assert_all_right(cluster, reply));
 }
 
 #[tokio::test]
 async fn hung_and_failed_lookups_give_null_and_are_not_remembered() {
-    let cluster = Synthetic { jobs: 30, allocations: 60 };
+    let cluster = Synthetic {
+        jobs: 30,
+        allocations: 60,
+    };
     let mode = Arc::new(AtomicUsize::new(0));
     let current = mode.clone();
     let nomad = Mock::start(move |request| {
@@ -179,41 +236,73 @@ async fn hung_and_failed_lookups_give_null_and_are_not_remembered() {
     .await;
     let proxy = proxy(&nomad.url).await;
     for _ in 0..5 {
-        assert_eq!(cut(&proxy.get("/v1/allocations", "").await.text()), (cluster.list(true), vec![Value::Null; 60]));
+        assert_eq!(
+            cut(&proxy.get("/v1/allocations", "").await.text()),
+            (cluster.list(true), vec![Value::Null; 60])
+        );
         mode.fetch_add(1, SeqCst);
     }
     assert_all_right(cluster, &proxy.get("/v1/allocations", "").await);
     for (cause, count) in [("timed_out", 60.0), ("denied", 60.0), ("failed", 180.0)] {
-        assert_eq!(proxy.metric(&format!("nulls_total{{cause=\"{cause}\"}}")).await, count);
+        assert_eq!(
+            proxy
+                .metric(&format!("nulls_total{{cause=\"{cause}\"}}"))
+                .await,
+            count
+        );
     }
 }
 
 #[tokio::test]
 async fn a_collected_allocation_does_not_spoil_its_siblings() {
-    let cluster = Synthetic { jobs: 1, allocations: 3 };
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 3,
+    };
     let nomad = Mock::start(move |request| async move {
-        if request.lookup() == Some(&id(2)) { reply(404, &[], "alloc not found") } else { cluster.answer(&request) }
+        if request.lookup() == Some(&id(2)) {
+            reply(404, &[], "alloc not found")
+        } else {
+            cluster.answer(&request)
+        }
     })
     .await;
-    let list = proxy(&nomad.url).await.get("/v1/allocations", "").await.json();
+    let list = proxy(&nomad.url)
+        .await
+        .get("/v1/allocations", "")
+        .await
+        .json();
     assert_eq!(
-        items(&list).iter().map(data_volume).cloned().collect::<Value>(),
+        items(&list)
+            .iter()
+            .map(data_volume)
+            .cloned()
+            .collect::<Value>(),
         serde_json::json!(["vol-0[0]", "vol-0[1]", null])
     );
 }
 
 #[tokio::test]
 async fn the_first_allocations_leave_before_the_last_arrive_and_teach_the_rest() {
-    let cluster = Synthetic { jobs: 1, allocations: 2 };
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 2,
+    };
     let nomad = WireServer::start().await;
     let proxy = proxy(&nomad.url).await;
     let mut caller = Wire::get(&proxy.url, "/v1/allocations", "").await;
     let (mut list, _) = nomad.request().await;
-    list.send(format!("HTTP/1.1 200 OK\r\n\r\n[{},", cluster.stub(1, false))).await;
+    list.send(format!(
+        "HTTP/1.1 200 OK\r\n\r\n[{},",
+        cluster.stub(1, false)
+    ))
+    .await;
 
     let (mut lookup, head) = nomad.request().await;
     assert_holds(&head, &[&id(1)]);
-    lookup.send(format!("HTTP/1.1 200 OK\r\n\r\n{}", cluster.full(1))).await;
+    lookup
+        .send(format!("HTTP/1.1 200 OK\r\n\r\n{}", cluster.full(1)))
+        .await;
     drop(lookup);
     caller.until("vol-0[1]").await;
     list.send(format!("{}]", cluster.stub(0, false))).await;
@@ -224,7 +313,10 @@ async fn the_first_allocations_leave_before_the_last_arrive_and_teach_the_rest()
 
 #[tokio::test]
 async fn the_siblings_of_a_job_that_has_changed_are_looked_up_side_by_side() {
-    let cluster = Synthetic { jobs: 1, allocations: 17 };
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 17,
+    };
     let together = Arc::new(tokio::sync::Barrier::new(16));
     let nomad = Mock::start(move |request| {
         let together = together.clone();
@@ -241,52 +333,106 @@ async fn the_siblings_of_a_job_that_has_changed_are_looked_up_side_by_side() {
         }
     })
     .await;
-    assert_all_right(cluster, &proxy(&nomad.url).await.get("/v1/allocations", "").await);
+    assert_all_right(
+        cluster,
+        &proxy(&nomad.url).await.get("/v1/allocations", "").await,
+    );
 }
 
 #[tokio::test]
 async fn every_read_passes_a_sign_on_gateway() {
-    let cluster = Synthetic { jobs: 1, allocations: 2 };
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 2,
+    };
     let gateway = Mock::start(move |request| async move {
-        let is_signed_on = request.header("cookie").is_some_and(|cookie| cookie.starts_with("a=hunter2; "))
+        let is_signed_on = request
+            .header("cookie")
+            .is_some_and(|cookie| cookie.starts_with("a=hunter2; "))
             && request.header("x-gateway").is_some();
-        if is_signed_on { cluster.answer(&request) } else { reply(302, &[("location", "/sign-on")], "") }
+        if is_signed_on {
+            cluster.answer(&request)
+        } else {
+            reply(302, &[("location", "/sign-on")], "")
+        }
     })
     .await;
-    let flags = ["--upstream", &gateway.url, "--credential-header", "X-Gateway"];
+    let flags = [
+        "--upstream",
+        &gateway.url,
+        "--credential-header",
+        "X-Gateway",
+    ];
     let proxy = lab::Proxy::start(command(&flags).env("RUST_LOG", "trace")).await;
     // HTTP/2 may send each cookie on a line of its own.
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge().build().unwrap();
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .http2_prior_knowledge()
+        .build()
+        .unwrap();
     let ask = async |target: &str, cookie: &str, secret: &str| {
-        let request =
-            client.get(format!("{}{target}", proxy.url)).header("cookie", "a=hunter2").header("cookie", cookie);
-        lab::send(request.header("x-gateway", secret).header("x-other", "private")).await
+        let request = client
+            .get(format!("{}{target}", proxy.url))
+            .header("cookie", "a=hunter2")
+            .header("cookie", cookie);
+        lab::send(
+            request
+                .header("x-gateway", secret)
+                .header("x-other", "private"),
+        )
+        .await
     };
-    for (cookie, secret, lookups) in
-        [("b=1", "hunter2", 1), ("b=1", "hunter2", 0), ("b=2", "hunter2", 1), ("b=1", "other", 1)]
-    {
+    for (cookie, secret, lookups) in [
+        ("b=1", "hunter2", 1),
+        ("b=1", "hunter2", 0),
+        ("b=2", "hunter2", 1),
+        ("b=1", "other", 1),
+    ] {
         assert_all_right(cluster, &ask("/v1/allocations", cookie, secret).await);
         let seen = gateway.take_seen();
         assert_eq!(
-            seen.iter().filter(|seen| seen.lookup().is_some() && seen.header("x-other").is_none()).count(),
+            seen.iter()
+                .filter(|seen| seen.lookup().is_some() && seen.header("x-other").is_none())
+                .count(),
             lookups
         );
     }
-    assert_eq!(ask("/_enrich/v1/volumes", "b=1", "hunter2").await.json()["Volumes"][0]["Status"], "in-use");
+    assert_eq!(
+        ask("/_enrich/v1/volumes", "b=1", "hunter2").await.json()["Volumes"][0]["Status"],
+        "in-use"
+    );
     proxy.logged("/_enrich/v1/volumes").await;
     assert!(!proxy.log().contains("hunter2"));
 
-    for (header, expected) in [("X-Gateway: hunter2", 0), ("X-Gateway hunter2", 1), ("Content-Length: hunter2", 1)] {
-        let (status, _, errors) =
-            finish(command(&["volumes", flags[0], flags[1], "--header", "Cookie: a=hunter2; b=1", "--header", header]))
-                .await;
-        assert!(status == expected && !errors.contains("hunter2"), "{errors}");
+    for (header, expected) in [
+        ("X-Gateway: hunter2", 0),
+        ("X-Gateway hunter2", 1),
+        ("Content-Length: hunter2", 1),
+    ] {
+        let (status, _, errors) = finish(command(&[
+            "volumes",
+            flags[0],
+            flags[1],
+            "--header",
+            "Cookie: a=hunter2; b=1",
+            "--header",
+            header,
+        ]))
+        .await;
+        assert!(
+            status == expected && !errors.contains("hunter2"),
+            "{errors}"
+        );
     }
 }
 
 #[tokio::test]
 async fn stalled_readers_share_one_budget_hold_no_lookup_and_get_their_whole_list() {
-    let cluster = Synthetic { jobs: 20, allocations: 3000 };
+    let cluster = Synthetic {
+        jobs: 20,
+        allocations: 3000,
+    };
     let list = bytes::Bytes::from(cluster.list(true));
     let nomad = Mock::start(move |request| {
         std::future::ready(if request.lookup().is_some() {
@@ -299,20 +445,26 @@ async fn stalled_readers_share_one_budget_hold_no_lookup_and_get_their_whole_lis
     let proxy = proxy(&nomad.url).await;
     let mut readers = Vec::new();
     for token in 0..12 {
-        let request = lab::client().get(format!("{}/v1/allocations", proxy.url)).header("x-nomad-token", token);
+        let request = lab::client()
+            .get(format!("{}/v1/allocations", proxy.url))
+            .header("x-nomad-token", token);
         readers.push(request.send().await.unwrap());
     }
     let mut peak = 0.0_f64;
     let mut calm = 0;
     lab::eventually("the lookups to end", async || {
         peak = peak.max(proxy.metric("held_bytes").await);
-        let is_calm = proxy.metric("upstream_connections{class=\"lookup\"}").await == 0.0 && nomad.take_lookups() == 0;
+        let is_calm = proxy.metric("upstream_connections{class=\"lookup\"}").await == 0.0
+            && nomad.take_lookups() == 0;
         calm = if is_calm && peak > 0.0 { calm + 1 } else { 0 };
         (calm == 5).then_some(())
     })
     .await;
     // Without the budget they would hold 96 MiB.
-    assert!((f64::from(14 << 20)..=f64::from(28 << 20)).contains(&peak), "{peak}");
+    assert!(
+        (f64::from(14 << 20)..=f64::from(28 << 20)).contains(&peak),
+        "{peak}"
+    );
     for reader in readers {
         assert_all_right(cluster, &Reply::read(reader).await);
     }

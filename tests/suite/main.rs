@@ -61,7 +61,9 @@ async fn proxy_with(upstream: &str, flags: &[&str]) -> Proxy {
 
 /// Runs a command to its end: the exit status, standard output and standard error.
 async fn finish(command: impl Into<tokio::process::Command>) -> (i32, String, String) {
-    let output = lab::in_time(command.into().kill_on_drop(true).output()).await.unwrap();
+    let output = lab::in_time(command.into().kill_on_drop(true).output())
+        .await
+        .unwrap();
     (
         output.status.code().unwrap(),
         String::from_utf8(output.stdout).unwrap(),
@@ -70,16 +72,22 @@ async fn finish(command: impl Into<tokio::process::Command>) -> (i32, String, St
 }
 
 fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
 fn items(value: &Value) -> &[Value] {
-    value.as_array().unwrap_or_else(|| panic!("{value} is not an array"))
+    value
+        .as_array()
+        .unwrap_or_else(|| panic!("{value} is not an array"))
 }
 
 /// The name of the volume with the alias `data`, or `null`.
 fn data_volume(allocation: &Value) -> &Value {
-    &allocation.get("ResolvedVolumes").unwrap_or_else(|| panic!("no field in {allocation}"))["data"]["VolumeName"]
+    &allocation
+        .get("ResolvedVolumes")
+        .unwrap_or_else(|| panic!("no field in {allocation}"))["data"]["VolumeName"]
 }
 
 #[track_caller]

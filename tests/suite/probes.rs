@@ -1,4 +1,5 @@
-//! A turn that asks for one entry of a list hears of every change to it, and its answer reaches no caller.
+//! A turn that asks for one entry of a list hears of every change to it, and its answer reaches no
+//! caller.
 
 use std::ops::Range;
 
@@ -24,7 +25,8 @@ async fn nomad_gives_the_first_entry_of_these_lists_the_index_of_the_whole() {
         // A list of jobs may sleep through a change, so its probes are brief.
         let wait = if list == "jobs" { "500ms" } else { "5m" };
         let probe = eventually(list, async || {
-            (index(format!("{list}?per_page=1&index={before}&wait={wait}")).await > before).then_some(())
+            (index(format!("{list}?per_page=1&index={before}&wait={wait}")).await > before)
+                .then_some(())
         });
         let change = async {
             match list {
@@ -44,7 +46,12 @@ async fn nomad_gives_the_first_entry_of_these_lists_the_index_of_the_whole() {
 async fn a_quiet_watcher_of_a_large_list_costs_one_entry_a_turn_and_gets_the_whole_list() {
     let cluster = Cluster::start().await;
     cluster.pause_scheduler(true).await;
-    let job = |id: &str| jobs::merged(jobs::job("default", id, 0, json!({})), json!({ "Name": "x".repeat(1000) }));
+    let job = |id: &str| {
+        jobs::merged(
+            jobs::job("default", id, 0, json!({})),
+            json!({ "Name": "x".repeat(1000) }),
+        )
+    };
     for number in 0..100 {
         cluster.register(&job(&format!("job-{number}"))).await;
     }
@@ -54,12 +61,26 @@ async fn a_quiet_watcher_of_a_large_list_costs_one_entry_a_turn_and_gets_the_who
     let target = format!("/v1/jobs?index={}", now.header("x-nomad-index").unwrap());
     let watchers = join_all((0..5).map(|_| proxy.get(&target, &cluster.token)));
     let (answers, ()) = tokio::join!(watchers, async {
-        let count = |sizes: Range<usize>| tap.bodies().iter().filter(|body| sizes.contains(&body.len())).count();
+        let count = |sizes: Range<usize>| {
+            tap.bodies()
+                .iter()
+                .filter(|body| sizes.contains(&body.len()))
+                .count()
+        };
         eventually("probes", async || (count(1000..5000) >= 10).then_some(())).await;
-        assert!(count(5000..usize::MAX) <= 5, "each needs at most one whole answer to learn its size");
+        assert!(
+            count(5000..usize::MAX) <= 5,
+            "each needs at most one whole answer to learn its size"
+        );
         cluster.register(&job("z")).await;
     });
     for answer in answers {
-        assert_eq!((items(&answer.json()).len(), answer.header("x-nomad-nexttoken")), (101, None));
+        assert_eq!(
+            (
+                items(&answer.json()).len(),
+                answer.header("x-nomad-nexttoken")
+            ),
+            (101, None)
+        );
     }
 }

@@ -18,14 +18,32 @@ use crate::{
 #[tokio::test]
 async fn a_static_volume_is_unused_only_for_a_token_that_sees_every_namespace() {
     let mut scene = Scene::with_nodes(0).await;
-    scene.nodes.push(scene.cluster.add_node("edge", &["logs", "spare"]).await);
+    scene
+        .nodes
+        .push(scene.cluster.add_node("edge", &["logs", "spare"]).await);
     let cluster: &Cluster = &scene.cluster;
-    let job = |namespace| jobs::job(namespace, "shipper", 1, json!({ "data": shared("host", "logs") }));
+    let job = |namespace| {
+        jobs::job(
+            namespace,
+            "shipper",
+            1,
+            json!({ "data": shared("host", "logs") }),
+        )
+    };
     let ended = cluster.run(&job("prod")).await.remove(0);
-    cluster.run(&jobs::job("prod", "shipper", 1, json!({}))).await;
+    cluster
+        .run(&jobs::job("prod", "shipper", 1, json!({})))
+        .await;
     cluster.run(&job("default")).await;
 
-    assert_eq!(summary(&scene.map(&format!("namespace=prod&alloc={}", text(&ended["ID"]))).await), "logs in-use");
+    assert_eq!(
+        summary(
+            &scene
+                .map(&format!("namespace=prod&alloc={}", text(&ended["ID"])))
+                .await
+        ),
+        "logs in-use"
+    );
     for (query, expected) in [
         ("drain=*", "logs in-use, spare unused"),
         ("volume=spare", "spare unused"),
@@ -38,12 +56,22 @@ async fn a_static_volume_is_unused_only_for_a_token_that_sees_every_namespace() 
 
     let node = r#"node { policy = "read" }"#;
     let nowhere = cluster.token_with("nowhere", node).await;
-    let prod = cluster.token_with("prod", &format!("{node}\nnamespace \"prod\" {{ policy = \"read\" }}")).await;
+    let prod = cluster
+        .token_with(
+            "prod",
+            &format!("{node}\nnamespace \"prod\" {{ policy = \"read\" }}"),
+        )
+        .await;
     for token in [&nowhere, &prod] {
-        assert_eq!(summary(&scene.map_as(token, "drain=*").await), "logs unknown, spare unknown");
+        assert_eq!(
+            summary(&scene.map_as(token, "drain=*").await),
+            "logs unknown, spare unknown"
+        );
     }
     for filter in ["--namespace *", "--namespace prod --node edge"] {
-        let (status, table, errors) = scene.command_as(&prod, &format!("--check --strict {filter}")).await;
+        let (status, table, errors) = scene
+            .command_as(&prod, &format!("--check --strict {filter}"))
+            .await;
         assert_eq!((status, errors.as_str()), (0, ""));
         assert_holds(&table, &["unknown *", "Namespaces may be hidden"]);
     }
@@ -51,12 +79,25 @@ async fn a_static_volume_is_unused_only_for_a_token_that_sees_every_namespace() 
 
 /// Each row's status, by what identifies the row.
 async fn statuses(proxy: &Proxy, token: &str, query: &str) -> BTreeMap<String, String> {
-    let reply = proxy.get(&format!("/_enrich/v1/volumes?{query}"), token).await;
+    let reply = proxy
+        .get(&format!("/_enrich/v1/volumes?{query}"), token)
+        .await;
     if reply.status == 403 {
         return BTreeMap::new();
     }
-    let key = |row: &Value| json!([row["Type"], row["Namespace"], row["NodeID"], row["VolumeName"]]).to_string();
-    items(&reply.json()["Volumes"]).iter().map(|row| (key(row), text(&row["Status"]).into())).collect()
+    let key = |row: &Value| {
+        json!([
+            row["Type"],
+            row["Namespace"],
+            row["NodeID"],
+            row["VolumeName"]
+        ])
+        .to_string()
+    };
+    items(&reply.json()["Volumes"])
+        .iter()
+        .map(|row| (key(row), text(&row["Status"]).into()))
+        .collect()
 }
 
 #[tokio::test]
@@ -65,7 +106,14 @@ async fn a_filter_changes_no_status_and_a_weaker_token_makes_none_unused() {
     let served = clusters.clone();
     // Each cluster is a region.
     let nomad = Mock::start(move |request| {
-        std::future::ready(served[request.parameter("region").unwrap().parse::<usize>().unwrap()].answer(&request))
+        std::future::ready(
+            served[request
+                .parameter("region")
+                .unwrap()
+                .parse::<usize>()
+                .unwrap()]
+            .answer(&request),
+        )
     })
     .await;
     let proxy = crate::proxy(&nomad.url).await;
@@ -75,7 +123,11 @@ async fn a_filter_changes_no_status_and_a_weaker_token_makes_none_unused() {
         let everything = format!("region={number}&namespace=*");
         let truth = statuses(&proxy, generated::MANAGEMENT, &everything).await;
         let tokens: Vec<String> = (0..3).map(|_| generated::token(&mut random)).collect();
-        for token in tokens.iter().map(String::as_str).chain([generated::MANAGEMENT]) {
+        for token in tokens
+            .iter()
+            .map(String::as_str)
+            .chain([generated::MANAGEMENT])
+        {
             let whole = statuses(&proxy, token, &everything).await;
             for (row, status) in &whole {
                 let true_status = truth.get(row).cloned().unwrap_or_default();
@@ -88,12 +140,24 @@ async fn a_filter_changes_no_status_and_a_weaker_token_makes_none_unused() {
             for _ in 0..4 {
                 let query = format!("region={number}&{}", cluster.filters(&mut random));
                 for (row, status) in statuses(&proxy, token, &query).await {
-                    assert_eq!(Some(&status), whole.get(&row), "{row} for token {token} under {query}");
+                    assert_eq!(
+                        Some(&status),
+                        whole.get(&row),
+                        "{row} for token {token} under {query}"
+                    );
                 }
             }
         }
     }
-    for (truth, seen) in [("unused", "unused"), ("in-use", "unknown"), ("idle", "unknown"), ("missing", "missing")] {
-        assert!(tally.get(&(truth.into(), seen.into())) > Some(&10), "too few cases of {truth} as {seen}: {tally:?}");
+    for (truth, seen) in [
+        ("unused", "unused"),
+        ("in-use", "unknown"),
+        ("idle", "unknown"),
+        ("missing", "missing"),
+    ] {
+        assert!(
+            tally.get(&(truth.into(), seen.into())) > Some(&10),
+            "too few cases of {truth} as {seen}: {tally:?}"
+        );
     }
 }

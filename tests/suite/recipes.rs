@@ -41,26 +41,44 @@ job "db" {
 
 /// A shell without `set -e` in the cluster's directory, with both programs on its PATH.
 pub fn shell(cluster: &Cluster, script: &str) -> Command {
-    let folders =
-        [Path::new(BINARY), &cluster.agent.nomad].map(|program| program.parent().unwrap().display().to_string());
+    let folders = [Path::new(BINARY), &cluster.agent.nomad]
+        .map(|program| program.parent().unwrap().display().to_string());
     let mut shell = Command::new("sh");
-    let path = format!("{}/bin:{}:{}", cluster.directory.display(), folders.join(":"), std::env::var("PATH").unwrap());
-    shell.env_clear().env("PATH", path).env("HOME", cluster.directory.join("home"));
-    shell.env("NOMAD_ADDR", &cluster.url).env("NOMAD_TOKEN", &cluster.token).env("CHECKPOINT_DISABLE", "1");
+    let path = format!(
+        "{}/bin:{}:{}",
+        cluster.directory.display(),
+        folders.join(":"),
+        std::env::var("PATH").unwrap()
+    );
+    shell
+        .env_clear()
+        .env("PATH", path)
+        .env("HOME", cluster.directory.join("home"));
+    shell
+        .env("NOMAD_ADDR", &cluster.url)
+        .env("NOMAD_TOKEN", &cluster.token)
+        .env("CHECKPOINT_DISABLE", "1");
     shell.current_dir(&cluster.directory).args(["-c", script]);
     shell
 }
 
 /// The shell blocks under a heading.
 fn recipe(heading: &str) -> Vec<&'static str> {
-    let section =
-        include_str!("../../docs/recipes.md").split("\n## ").find(|section| section.starts_with(heading)).unwrap();
-    let blocks: Vec<_> = section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    let section = include_str!("../../docs/recipes.md")
+        .split("\n## ")
+        .find(|section| section.starts_with(heading))
+        .unwrap();
+    let blocks: Vec<_> = section
+        .split("```sh\n")
+        .skip(1)
+        .map(|rest| rest.split_once("```").unwrap().0)
+        .collect();
     assert!(!blocks.is_empty(), "{heading}");
     blocks
 }
 
-/// Runs each block in a shell of its own, after `names`. Returns their statuses, and all that they said.
+/// Runs each block in a shell of its own, after `names`. Returns their statuses, and all that they
+/// said.
 async fn run(cluster: &Cluster, names: &str, blocks: &[&str]) -> (Vec<i32>, String) {
     let mut statuses = Vec::new();
     let mut said = String::new();
@@ -77,18 +95,30 @@ async fn statuses(cluster: &Cluster, heading: &str) -> (Vec<i32>, String) {
     run(cluster, "", &recipe(heading)).await
 }
 
-/// All nodes share this machine, so `ssh` runs its command here. It fails while the file `unreachable` exists.
+/// All nodes share this machine, so `ssh` runs its command here. It fails while the file
+/// `unreachable` exists.
 fn install_ssh(cluster: &Cluster) {
     let ssh = cluster.directory.join("bin/ssh");
     fs::create_dir(ssh.parent().unwrap()).unwrap();
-    fs::write(&ssh, "#!/bin/sh\nshift\ntest ! -e unreachable && exec sh -c \"$*\"\n").unwrap();
+    fs::write(
+        &ssh,
+        "#!/bin/sh\nshift\ntest ! -e unreachable && exec sh -c \"$*\"\n",
+    )
+    .unwrap();
     fs::set_permissions(ssh, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// Waits until a volume is in use on a node, and returns its folder.
 async fn runs_on(scene: &Scene, volume: &str, node: &str) -> PathBuf {
     let query = format!("volume={}&node={node}&status=in-use", lab::escape(volume));
-    eventually(&query, async || Some(scene.map(&query).await["Volumes"][0]["HostPath"].as_str()?.into())).await
+    eventually(&query, async || {
+        Some(
+            scene.map(&query).await["Volumes"][0]["HostPath"]
+                .as_str()?
+                .into(),
+        )
+    })
+    .await
 }
 
 #[tokio::test]
@@ -109,8 +139,14 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
 
     eligible(&ids, false).await;
     let (status, said) = statuses(cluster, "Start on").await;
-    assert_eq!((status, cluster.get("/v1/jobs").await), (vec![1], json!([])));
-    assert_holds(&said, &["pg[0]: It is not created, because no node is ready and eligible"]);
+    assert_eq!(
+        (status, cluster.get("/v1/jobs").await),
+        (vec![1], json!([]))
+    );
+    assert_holds(
+        &said,
+        &["pg[0]: It is not created, because no node is ready and eligible"],
+    );
     eligible(&ids[..1], true).await;
     assert_eq!(statuses(cluster, "Start on").await.0, [0]);
     let first = runs_on(&scene, "pg[0]", "node-1").await;
@@ -118,7 +154,10 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
 
     assert_eq!(statuses(cluster, "Gate a deploy").await.0, [3, 3]);
     assert_eq!(
-        (statuses(cluster, "Scale up").await.0, &cluster.get("/v1/job/db").await["Version"]),
+        (
+            statuses(cluster, "Scale up").await.0,
+            &cluster.get("/v1/job/db").await["Version"]
+        ),
         (vec![1], &json!(0))
     );
     eligible(&ids, true).await;
@@ -132,84 +171,185 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
     assert_eq!((status, said.lines().count()), (vec![0], 3));
     assert_holds(&said, &[&format!("pg[0]\tnode-1\t{}\n", first.display())]);
     let saved = fs::read(&list).unwrap();
-    assert_eq!(run(cluster, "", &[&recipe("Back up")[0].replace("--job db", "--job bd")]).await.0, [1]);
+    assert_eq!(
+        run(
+            cluster,
+            "",
+            &[&recipe("Back up")[0].replace("--job db", "--job bd")]
+        )
+        .await
+        .0,
+        [1]
+    );
     let (status, said) = statuses(cluster, "Drain").await;
     assert_eq!(status, [4]);
-    assert_holds(&said, &[&format!("would strand db.app[0] ({})", text(&stubs[0]["ID"]))]);
+    assert_holds(
+        &said,
+        &[&format!(
+            "would strand db.app[0] ({})",
+            text(&stubs[0]["ID"])
+        )],
+    );
 
     let [moving, restoring, removing] = ["Move a", "Restore a", "Remove the old"].map(recipe);
     let names = moving[0].replace(" wal[0]", "");
-    assert_eq!(run(cluster, &names.replace("node-1", "node-2"), &moving[1..]).await.0, [5]);
-    assert_eq!(run(cluster, &names, &[restoring[1]]).await.0, [2], "there is no archive yet");
-    assert_eq!(run(cluster, &names, &[moving[1], restoring[1]]).await.0, [0, 0]);
+    assert_eq!(
+        run(cluster, &names.replace("node-1", "node-2"), &moving[1..])
+            .await
+            .0,
+        [5]
+    );
+    assert_eq!(
+        run(cluster, &names, &[restoring[1]]).await.0,
+        [2],
+        "there is no archive yet"
+    );
+    assert_eq!(
+        run(cluster, &names, &[moving[1], restoring[1]]).await.0,
+        [0, 0]
+    );
     fs::write(&unreachable, "").unwrap();
-    assert_eq!(run(cluster, &names, &[restoring[2], removing[0]]).await.0, [1, 5]);
-    assert_eq!(summary(&scene.map("volume=pg%5B0%5D&status=in-use").await), "", "nothing starts on the empty volume");
+    assert_eq!(
+        run(cluster, &names, &[restoring[2], removing[0]]).await.0,
+        [1, 5]
+    );
+    assert_eq!(
+        summary(&scene.map("volume=pg%5B0%5D&status=in-use").await),
+        "",
+        "nothing starts on the empty volume"
+    );
     fs::remove_file(&unreachable).unwrap();
     assert_eq!(run(cluster, &names, &[restoring[2]]).await.0, [0]);
     let moved = runs_on(&scene, "pg[0]", "node-4").await;
-    assert_eq!(fs::read_to_string(moved.join("rows")).unwrap(), "of the first");
-    assert_eq!((run(cluster, &names, &removing).await.0, first.exists()), (vec![0], false));
+    assert_eq!(
+        fs::read_to_string(moved.join("rows")).unwrap(),
+        "of the first"
+    );
+    assert_eq!(
+        (run(cluster, &names, &removing).await.0, first.exists()),
+        (vec![0], false)
+    );
 
     let names = restoring[0].replace(" wal[1]", "") + "old=node-2";
-    let pack = format!("mkdir backup; tar -cf 'backup/pg[1].tar' -C {} .", second.display());
+    let pack = format!(
+        "mkdir backup; tar -cf 'backup/pg[1].tar' -C {} .",
+        second.display()
+    );
     let (status, said) = run(cluster, &names, &[&pack, restoring[1]]).await;
     assert!(status == [0, 5] && said.contains("pg[1] is in-use"));
     scene.nodes[1].agent.power_off();
     let cluster = &scene.cluster;
     let map = scene.shows("node=node-2", "pg[1] idle node-down").await;
     assert_holds(problem(&map, "node-down"), &["Restore a replica"]);
-    assert_eq!((statuses(cluster, "Back up").await.0, fs::read(&list).unwrap()), (vec![4], saved));
+    assert_eq!(
+        (
+            statuses(cluster, "Back up").await.0,
+            fs::read(&list).unwrap()
+        ),
+        (vec![4], saved)
+    );
     assert_eq!(run(cluster, &names, &restoring[1..]).await.0, [0, 0]);
     let restored = runs_on(&scene, "pg[1]", "node-1").await;
-    assert_eq!(fs::read_to_string(restored.join("rows")).unwrap(), "of the second");
+    assert_eq!(
+        fs::read_to_string(restored.join("rows")).unwrap(),
+        "of the second"
+    );
     assert_eq!(run(cluster, &names, &removing).await.0, [0]);
-    scene.shows("", "pg[0] in-use, pg[1] in-use, pg[2] in-use").await;
+    scene
+        .shows("", "pg[0] in-use, pg[1] in-use, pg[2] in-use")
+        .await;
 
-    assert_eq!(finish(shell(cluster, "nomad job run -detach db.nomad.hcl")).await.0, 0);
+    assert_eq!(
+        finish(shell(cluster, "nomad job run -detach db.nomad.hcl"))
+            .await
+            .0,
+        0
+    );
     cluster.running("default", "db", 1).await;
     let left = scene.map("status=UNUSED,+idle").await["Volumes"][1].take();
-    assert_eq!((&left["LastUser"]["ID"], &left["LeftBy"]["JobID"]), (&stubs[2]["ID"], &json!("db")));
+    assert_eq!(
+        (&left["LastUser"]["ID"], &left["LeftBy"]["JobID"]),
+        (&stubs[2]["ID"], &json!("db"))
+    );
     assert_eq!(
         scene.map(&format!("alloc={}", text(&stubs[2]["ID"]))).await["Volumes"][0]["VolumeID"],
         left["VolumeID"]
     );
-    assert_eq!(scene.map("node=node-4&status=in-use").await["Volumes"][0]["Allocations"][0]["NodeName"], "node-4");
-    assert_eq!(run(cluster, "", &[&recipe("Clean up")[0].replace("--job db", "--job bd")]).await.0, [1]);
+    assert_eq!(
+        scene.map("node=node-4&status=in-use").await["Volumes"][0]["Allocations"][0]["NodeName"],
+        "node-4"
+    );
+    assert_eq!(
+        run(
+            cluster,
+            "",
+            &[&recipe("Clean up")[0].replace("--job db", "--job bd")]
+        )
+        .await
+        .0,
+        [1]
+    );
     let (status, said) = statuses(cluster, "Clean up").await;
     assert_eq!(status, [0, 0]);
-    assert_holds(&said, &["(last: db.app[2], until 20", " ago)", "(left by db)"]);
+    assert_holds(
+        &said,
+        &["(last: db.app[2], until 20", " ago)", "(left by db)"],
+    );
     scene.shows("", "pg[0] in-use").await;
 
-    let one_namespace =
-        cluster.token_with("one", "namespace \"default\" { policy = \"read\" }\nnode { policy = \"read\" }").await;
-    assert_eq!(scene.command_as(&one_namespace, "--drain node-1").await.0, 1);
+    let one_namespace = cluster
+        .token_with(
+            "one",
+            "namespace \"default\" { policy = \"read\" }\nnode { policy = \"read\" }",
+        )
+        .await;
+    assert_eq!(
+        scene.command_as(&one_namespace, "--drain node-1").await.0,
+        1
+    );
     assert_eq!(statuses(cluster, "Drain").await.0, [0]);
-    assert_eq!(cluster.get(&format!("/v1/node/{}", scene.nodes[0].id)).await["SchedulingEligibility"], "ineligible");
+    assert_eq!(
+        cluster
+            .get(&format!("/v1/node/{}", scene.nodes[0].id))
+            .await["SchedulingEligibility"],
+        "ineligible"
+    );
 }
 
 #[tokio::test]
 async fn a_replica_with_two_volumes_moves_and_is_restored_after_nomad_forgot_its_node() {
     let mut scene = Scene::with_nodes(1).await;
-    scene.nodes.push(scene.cluster.add_node("node-4", &[]).await);
+    scene
+        .nodes
+        .push(scene.cluster.add_node("node-4", &[]).await);
     let cluster = &scene.cluster;
     install_ssh(cluster);
     for name in ["pg[0]", "wal[0]"] {
-        let volume = cluster.host_volume_on(&scene.nodes[0].id, "default", name).await;
+        let volume = cluster
+            .host_volume_on(&scene.nodes[0].id, "default", name)
+            .await;
         fs::write(Path::new(text(&volume["HostPath"])).join("rows"), name).unwrap();
     }
     let volumes = json!({ "data": per_alloc("host", "pg"), "wal": per_alloc("host", "wal") });
     cluster.run(&jobs::job("default", "db", 1, volumes)).await;
     let has_its_data = async |scene: &Scene, node| {
         for name in ["pg[0]", "wal[0]"] {
-            assert_eq!(fs::read_to_string(runs_on(scene, name, node).await.join("rows")).unwrap(), name);
+            assert_eq!(
+                fs::read_to_string(runs_on(scene, name, node).await.join("rows")).unwrap(),
+                name
+            );
         }
     };
 
     let [moving, restoring, removing] = ["Move a", "Restore a", "Remove the old"].map(recipe);
     let (status, said) = run(cluster, &moving[0].replace(" wal[0]", ""), &moving[1..]).await;
     assert!(status == [5] && said.contains("name wal[0] too"));
-    assert_eq!(run(cluster, moving[0], &[moving[1], restoring[1], restoring[2]]).await.0, [0, 0, 0]);
+    assert_eq!(
+        run(cluster, moving[0], &[moving[1], restoring[1], restoring[2]])
+            .await
+            .0,
+        [0, 0, 0]
+    );
     has_its_data(&scene, "node-4").await;
     assert_eq!(run(cluster, moving[0], &removing).await.0, [0]);
 
@@ -217,8 +357,12 @@ async fn a_replica_with_two_volumes_moves_and_is_restored_after_nomad_forgot_its
     let cluster = &scene.cluster;
     let lost = &scene.nodes[1].id;
     cluster.node_becomes(lost, "down").await;
-    cluster.api("PUT", &format!("/v1/node/{lost}/purge"), Value::Null).await;
-    scene.shows("", "pg[0] idle node-down, wal[0] idle node-down").await;
+    cluster
+        .api("PUT", &format!("/v1/node/{lost}/purge"), Value::Null)
+        .await;
+    scene
+        .shows("", "pg[0] idle node-down, wal[0] idle node-down")
+        .await;
     let names = format!("{}old={lost} new=main", moving[0]);
     assert_eq!(run(cluster, &names, &restoring[1..]).await.0, [0, 0]);
     has_its_data(&scene, "main").await;
@@ -239,51 +383,91 @@ async fn a_proxy_without_docker_feeds_prometheus_and_works_behind_nginx() {
             .unwrap()
             .replace("4645", &port.to_string())
             .replace(":8080", &format!(":{front}"));
-        fs::write(config.join(file.file_name()), text.replace("http://127.0.0.1:4646", &cluster.url)).unwrap();
+        fs::write(
+            config.join(file.file_name()),
+            text.replace("http://127.0.0.1:4646", &cluster.url),
+        )
+        .unwrap();
     }
-    assert_eq!(run(&cluster, "NOMAD_TOKEN=''", &recipe("Run without Docker")).await.0, [1]);
+    assert_eq!(
+        run(&cluster, "NOMAD_TOKEN=''", &recipe("Run without Docker"))
+            .await
+            .0,
+        [1]
+    );
     assert_eq!(statuses(&cluster, "Run without Docker").await.0, [0]);
     let job = |id, source| {
-        jobs::scripted(jobs::job("default", id, 1, json!({ "data": per_alloc("host", source) })), "exec sleep 86400")
+        jobs::scripted(
+            jobs::job(
+                "default",
+                id,
+                1,
+                json!({ "data": per_alloc("host", source) }),
+            ),
+            "exec sleep 86400",
+        )
     };
     let stub = cluster.run(&job("a//b", "data")).await.remove(0);
     cluster.register(&job("broken", "quo\"te\\")).await;
-    eventually("the proxy", async || std::net::TcpStream::connect(("127.0.0.1", port)).ok()).await;
+    eventually("the proxy", async || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).ok()
+    })
+    .await;
 
     assert_eq!(statuses(&cluster, "Alert").await.0, [0, 0]);
     let token_file = cluster.directory.join("home/nomad-monitoring/nomad-token");
     let token = fs::read(&token_file).unwrap();
-    assert_eq!(run(&cluster, "NOMAD_TOKEN=''", &recipe("Alert")).await.0, [1, 1]);
     assert_eq!(
-        (fs::read(&token_file).unwrap(), fs::metadata(&token_file).unwrap().permissions().mode() & 0o777),
+        run(&cluster, "NOMAD_TOKEN=''", &recipe("Alert")).await.0,
+        [1, 1]
+    );
+    assert_eq!(
+        (
+            fs::read(&token_file).unwrap(),
+            fs::metadata(&token_file).unwrap().permissions().mode() & 0o777
+        ),
         (token, 0o600)
     );
     let metrics = fs::read_to_string(cluster.directory.join("volumes.prom")).unwrap();
     assert_holds(
         &metrics,
-        &[r#"nomad_enrich_volumes{namespace="default",type="host",status="missing"} 1"#, "volume_warnings 0\n"],
+        &[
+            r#"nomad_enrich_volumes{namespace="default",type="host",status="missing"} 1"#,
+            "volume_warnings 0\n",
+        ],
     );
-    assert_eq!(finish(shell(&cluster, "promtool check metrics < volumes.prom")).await.0, 0);
+    assert_eq!(
+        finish(shell(&cluster, "promtool check metrics < volumes.prom"))
+            .await
+            .0,
+        0
+    );
 
     let address = format!("127.0.0.1:{}", free_port());
     // At once, and not within the minute.
     let start = format!("cd home/nomad-monitoring; sed -i '/scrape_timeout/d; s/interval: 1m/interval: 1s/; 1i global: {{evaluation_interval: 1s}}' prometheus.yml
         exec prometheus --config.file=prometheus.yml --web.listen-address={address}");
-    let prometheus = Proxy::start_at(&mut shell(&cluster, &start), format!("http://{address}")).await;
+    let prometheus =
+        Proxy::start_at(&mut shell(&cluster, &start), format!("http://{address}")).await;
     let alerts = eventually("an alert", async || {
         let alerts =
-            serde_json::from_slice::<Value>(&prometheus.get("/api/v1/alerts", "").await.body).ok()?["data"]["alerts"]
+            serde_json::from_slice::<Value>(&prometheus.get("/api/v1/alerts", "").await.body)
+                .ok()?["data"]["alerts"]
                 .take();
         alerts.get(0).is_some().then_some(alerts)
     });
     let alerts = alerts.await;
     assert_eq!(
-        [&alerts[0]["labels"]["alertname"], &alerts[0]["labels"]["volume"]],
+        [
+            &alerts[0]["labels"]["alertname"],
+            &alerts[0]["labels"]["volume"]
+        ],
         ["NomadVolumeMissing", "quo\"te\\[0]"]
     );
 
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path temp;")).concat();
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path temp;"))
+        .concat();
     let main = format!(
         "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}} http {{ access_log off; {temporary} include config/nginx.conf; }}"
     );
@@ -293,11 +477,28 @@ async fn a_proxy_without_docker_feeds_prometheus_and_works_behind_nginx() {
         format!("http://127.0.0.1:{front}"),
     )
     .await;
-    assert_eq!(data_volume(&nginx.get("/v1/job/a%2F%2Fb/allocations", &cluster.token).await.json()[0]), "data[0]");
-    assert_holds(&crowd::exec(&nginx.url, &cluster.token, text(&stub["ID"])).await.1, &["HTTP/1.1 101"]);
-    lab::Wire::get(&nginx.url, "/v1/event/stream?topic=Node", &format!("X-Nomad-Token: {}\r\n", cluster.token))
-        .await
-        .until("{}")
-        .await;
+    assert_eq!(
+        data_volume(
+            &nginx
+                .get("/v1/job/a%2F%2Fb/allocations", &cluster.token)
+                .await
+                .json()[0]
+        ),
+        "data[0]"
+    );
+    assert_holds(
+        &crowd::exec(&nginx.url, &cluster.token, text(&stub["ID"]))
+            .await
+            .1,
+        &["HTTP/1.1 101"],
+    );
+    lab::Wire::get(
+        &nginx.url,
+        "/v1/event/stream?topic=Node",
+        &format!("X-Nomad-Token: {}\r\n", cluster.token),
+    )
+    .await
+    .until("{}")
+    .await;
     crowd::wake(&cluster, crowd::watchers(&nginx.url, &cluster, 3).await).await;
 }

@@ -11,7 +11,8 @@ use crate::{assert_holds, finish, items, proxy, text};
 const DOCUMENT: &str = "/_enrich/v1/openapi.json";
 pub const MAP: &str = "/_enrich/v1/volumes";
 
-/// The schema of each route's 200. Unlike the published one, it refuses members and codes that it doesn't know.
+/// The schema of each route's 200. Unlike the published one, it refuses members and codes that it
+/// doesn't know.
 pub struct Schema {
     schemas: Schemas,
     routes: Vec<(String, SchemaIndex)>,
@@ -20,7 +21,11 @@ pub struct Schema {
 impl Schema {
     pub async fn of(proxy: &Proxy) -> Self {
         let mut document = proxy.get(DOCUMENT, "").await.json();
-        for schema in document["components"]["schemas"].as_object_mut().unwrap().values_mut() {
+        for schema in document["components"]["schemas"]
+            .as_object_mut()
+            .unwrap()
+            .values_mut()
+        {
             let schema = schema.as_object_mut().unwrap();
             if let Some(codes) = schema.remove("examples") {
                 schema.insert("enum".into(), codes);
@@ -29,15 +34,25 @@ impl Schema {
         }
         let mut compiler = Compiler::new();
         compiler.enable_format_assertions();
-        compiler.add_resource("urn:openapi", document.clone()).unwrap();
+        compiler
+            .add_resource("urn:openapi", document.clone())
+            .unwrap();
         let mut schemas = Schemas::new();
         let mut routes = Vec::new();
         for (path, methods) in document["paths"].as_object().unwrap() {
             let (method, operation) = methods.as_object().unwrap().iter().next().unwrap();
-            if operation["responses"]["200"]["content"].get("application/json").is_some() {
+            if operation["responses"]["200"]["content"]
+                .get("application/json")
+                .is_some()
+            {
                 let key = lab::escape(&path.replace('/', "~1"));
-                let place = format!("urn:openapi#/paths/{key}/{method}/responses/200/content/application~1json/schema");
-                routes.push((path.clone(), compiler.compile(&place, &mut schemas).unwrap()));
+                let place = format!(
+                    "urn:openapi#/paths/{key}/{method}/responses/200/content/application~1json/schema"
+                );
+                routes.push((
+                    path.clone(),
+                    compiler.compile(&place, &mut schemas).unwrap(),
+                ));
             }
         }
         Self { schemas, routes }
@@ -45,12 +60,18 @@ impl Schema {
 
     fn check(&self, path: &str, answer: &Value) -> Result<(), String> {
         let matches = |template: &str| match template.split_once("{id}") {
-            Some((before, after)) => path.strip_prefix(before).is_some_and(|rest| rest.ends_with(after)),
+            Some((before, after)) => path
+                .strip_prefix(before)
+                .is_some_and(|rest| rest.ends_with(after)),
             None => path == template,
         };
         let candidates = self.routes.iter().filter(|(template, _)| matches(template));
-        let (_, index) = candidates.max_by_key(|(template, _)| template.len()).ok_or("no such route")?;
-        self.schemas.validate(answer, *index).map_err(|error| format!("{error:#}"))
+        let (_, index) = candidates
+            .max_by_key(|(template, _)| template.len())
+            .ok_or("no such route")?;
+        self.schemas
+            .validate(answer, *index)
+            .map_err(|error| format!("{error:#}"))
     }
 
     #[track_caller]
@@ -62,7 +83,14 @@ impl Schema {
 }
 
 async fn small_cluster() -> (Mock, Proxy) {
-    let nomad = Mock::start(async |request| Synthetic { jobs: 1, allocations: 1 }.answer(&request)).await;
+    let nomad = Mock::start(async |request| {
+        Synthetic {
+            jobs: 1,
+            allocations: 1,
+        }
+        .answer(&request)
+    })
+    .await;
     let proxy = proxy(&nomad.url).await;
     (nomad, proxy)
 }
@@ -73,15 +101,50 @@ async fn a_changed_answer_does_not_fit() {
     let schema = Schema::of(&proxy).await;
     for (path, pointer, value, fits) in [
         ("/v1/allocations", "/0/ResolvedVolumes", json!(null), true),
-        ("/v1/allocations", "/0/ResolvedVolumes/data/UIPath", json!(null), true),
-        ("/v1/allocations", "/0/ResolvedVolumes/data/VolumeName", json!(null), false),
-        ("/v1/allocations", "/0", json!({ "ID": "without the field" }), false),
+        (
+            "/v1/allocations",
+            "/0/ResolvedVolumes/data/UIPath",
+            json!(null),
+            true,
+        ),
+        (
+            "/v1/allocations",
+            "/0/ResolvedVolumes/data/VolumeName",
+            json!(null),
+            false,
+        ),
+        (
+            "/v1/allocations",
+            "/0",
+            json!({ "ID": "without the field" }),
+            false,
+        ),
         (MAP, "/Volumes/0/Status", json!("lost"), false),
         (MAP, "/Volumes/0/CreatedAt", json!("yesterday"), false),
-        (MAP, "/Volumes/0/Problems", json!([{ "Code": "held", "Message": "", "Group": null }]), true),
-        (MAP, "/Volumes/0/Problems", json!([{ "Code": "new", "Message": "", "Group": null }]), false),
-        (MAP, "/Volumes/0/Problems", json!([{ "Code": "held", "Message": "", "Group": null, "New": 1 }]), false),
-        (MAP, "/Volumes/0/Problems", json!([{ "Code": "held", "Message": "" }]), false),
+        (
+            MAP,
+            "/Volumes/0/Problems",
+            json!([{ "Code": "held", "Message": "", "Group": null }]),
+            true,
+        ),
+        (
+            MAP,
+            "/Volumes/0/Problems",
+            json!([{ "Code": "new", "Message": "", "Group": null }]),
+            false,
+        ),
+        (
+            MAP,
+            "/Volumes/0/Problems",
+            json!([{ "Code": "held", "Message": "", "Group": null, "New": 1 }]),
+            false,
+        ),
+        (
+            MAP,
+            "/Volumes/0/Problems",
+            json!([{ "Code": "held", "Message": "" }]),
+            false,
+        ),
     ] {
         let mut answer = proxy.get(path, "").await.json();
         schema.assert_fits(path, &answer);
@@ -95,22 +158,51 @@ async fn it_needs_no_token_leaves_room_to_grow_and_lists_what_is_served() {
     let (nomad, proxy) = small_cluster().await;
     let document = proxy.get(DOCUMENT, "").await.json();
     assert!(nomad.take_seen().is_empty());
-    assert_holds(text(&document["info"]["description"]), &["may add members, warning codes and problem codes"]);
-    assert!(!document.to_string().contains(r#""additionalProperties":false"#));
+    assert_holds(
+        text(&document["info"]["description"]),
+        &["may add members, warning codes and problem codes"],
+    );
+    assert!(
+        !document
+            .to_string()
+            .contains(r#""additionalProperties":false"#)
+    );
     for name in ["ProblemCode", "WarningCode"] {
-        assert!(document["components"]["schemas"][name].get("enum").is_none());
+        assert!(
+            document["components"]["schemas"][name]
+                .get("enum")
+                .is_none()
+        );
     }
 
-    let own_routes = document["paths"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/_enrich/"));
+    let own_routes = document["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(path, _)| path.starts_with("/_enrich/"));
     for (path, methods) in own_routes {
         let reply = proxy.get(path, "").await;
-        let content_type = reply.header("content-type").unwrap().split(';').next().unwrap();
+        let content_type = reply
+            .header("content-type")
+            .unwrap()
+            .split(';')
+            .next()
+            .unwrap();
         let response = &methods["get"]["responses"][reply.status.to_string()];
-        assert!(response["content"].get(content_type).is_some(), "{path}: {} {content_type}", reply.status);
+        assert!(
+            response["content"].get(content_type).is_some(),
+            "{path}: {} {content_type}",
+            reply.status
+        );
     }
     let parameters = items(&document["paths"][MAP]["get"]["parameters"]);
-    for parameter in parameters.iter().filter(|parameter| parameter["in"] == "query") {
-        let reply = proxy.get(&format!("{MAP}?{}=", text(&parameter["name"])), "").await;
+    for parameter in parameters
+        .iter()
+        .filter(|parameter| parameter["in"] == "query")
+    {
+        let reply = proxy
+            .get(&format!("{MAP}?{}=", text(&parameter["name"])), "")
+            .await;
         assert_eq!(reply.status, 200, "{}", reply.text());
     }
 }
@@ -119,12 +211,18 @@ async fn it_needs_no_token_leaves_room_to_grow_and_lists_what_is_served() {
 async fn the_pages_types_are_those_of_the_schema() {
     let proxy = proxy("http://127.0.0.1:1").await;
     let mut node = Command::new("node");
-    node.args(["tests/browser/api-types.js", &format!("{}{DOCUMENT}", proxy.url)]);
+    node.args([
+        "tests/browser/api-types.js",
+        &format!("{}{DOCUMENT}", proxy.url),
+    ]);
     let (status, types, errors) = finish(node).await;
     assert_eq!(status, 0, "{errors}");
     let file = "src/ui/api.d.ts";
     if std::env::var_os("UPDATE").is_some() {
         std::fs::write(file, &types).unwrap();
     }
-    assert!(types == std::fs::read_to_string(file).unwrap(), "{file} is outdated; its first line says what to run");
+    assert!(
+        types == std::fs::read_to_string(file).unwrap(),
+        "{file} is outdated; its first line says what to run"
+    );
 }

@@ -15,7 +15,9 @@ const SCARCE: [&str; 2] = ["--max-upstream-connections", "3"];
 /// Waits as long as it is told, and then answers with the index in the path.
 async fn patient_nomad() -> Mock {
     Mock::start(async |request: Seen| {
-        let millis = request.parameter("wait").and_then(|wait| wait.strip_suffix("ms")?.parse().ok());
+        let millis = request
+            .parameter("wait")
+            .and_then(|wait| wait.strip_suffix("ms")?.parse().ok());
         tokio::time::sleep(Duration::from_millis(millis.unwrap_or(0))).await;
         match request.path.strip_prefix("/v1/index/") {
             Some("none") => reply(500, &[], "No cluster leader"),
@@ -26,22 +28,42 @@ async fn patient_nomad() -> Mock {
 }
 
 fn waits(nomad: &Mock) -> Vec<String> {
-    nomad.take_seen().iter().map(|request| request.parameter("wait").unwrap_or("none").to_owned()).collect()
+    nomad
+        .take_seen()
+        .iter()
+        .map(|request| request.parameter("wait").unwrap_or("none").to_owned())
+        .collect()
 }
 
 #[tokio::test]
 async fn each_slice_repeats_the_query_and_the_last_ends_with_the_callers_wait() {
     let nomad = patient_nomad().await;
     let proxy = proxy_with(&nomad.url, &SCARCE).await;
-    let request = lab::client().post(format!("{}/v1/jobs/statuses?index=7&wait=3s&a=%20", proxy.url)).body("jobs");
+    let request = lab::client()
+        .post(format!(
+            "{}/v1/jobs/statuses?index=7&wait=3s&a=%20",
+            proxy.url
+        ))
+        .body("jobs");
     assert_eq!(lab::send(request).await.status, 404);
     let seen = nomad.take_seen();
     assert!(
-        seen.iter().all(|request| request.body == "jobs" && request.query.starts_with("index=7&a=%20&wait=")),
+        seen.iter()
+            .all(|request| request.body == "jobs"
+                && request.query.starts_with("index=7&a=%20&wait=")),
         "{seen:?}"
     );
-    let waits: Vec<u64> =
-        seen.iter().map(|request| request.parameter("wait").unwrap().trim_end_matches("ms").parse().unwrap()).collect();
+    let waits: Vec<u64> = seen
+        .iter()
+        .map(|request| {
+            request
+                .parameter("wait")
+                .unwrap()
+                .trim_end_matches("ms")
+                .parse()
+                .unwrap()
+        })
+        .collect();
     assert!(matches!(waits[..], [2000, 1..=1000]), "{waits:?}");
 }
 
@@ -49,7 +71,10 @@ async fn each_slice_repeats_the_query_and_the_last_ends_with_the_callers_wait() 
 async fn a_higher_index_or_none_is_the_answer() {
     let nomad = patient_nomad().await;
     let proxy = proxy_with(&nomad.url, &SCARCE).await;
-    for (target, status) in [("/v1/index/8?index=7", 404), ("/v1/index/none?index=7", 500)] {
+    for (target, status) in [
+        ("/v1/index/8?index=7", 404),
+        ("/v1/index/none?index=7", 500),
+    ] {
         assert_eq!(proxy.get(target, "").await.status, status);
         assert_eq!(waits(&nomad), ["2000ms"]);
     }
@@ -77,10 +102,14 @@ async fn max_wait_shortens_blocking_queries_and_nothing_else() {
     ] {
         proxy.get(&format!("/v1/{query}"), "").await;
     }
-    assert_eq!(waits(&nomad), ["50ms", "50ms", "0.01s", "5m", "soon", "none"]);
+    assert_eq!(
+        waits(&nomad),
+        ["50ms", "50ms", "0.01s", "5m", "soon", "none"]
+    );
 }
 
-/// Lets the first turn run its time, and answers it without news and with half a body. Later ones get news.
+/// Lets the first turn run its time, and answers it without news and with half a body. Later ones
+/// get news.
 async fn half_a_turn(is_cut: bool) -> Mock {
     let is_first = AtomicBool::new(true);
     Mock::start(move |request: Seen| {
@@ -95,7 +124,10 @@ async fn half_a_turn(is_cut: bool) -> Mock {
                 chunks.send(Ok("half".into())).await.unwrap();
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 if is_cut {
-                    chunks.send(Err(std::io::ErrorKind::ConnectionReset.into())).await.unwrap();
+                    chunks
+                        .send(Err(std::io::ErrorKind::ConnectionReset.into()))
+                        .await
+                        .unwrap();
                 }
                 chunks.closed().await;
             });
@@ -111,7 +143,10 @@ async fn half_a_turn(is_cut: bool) -> Mock {
 async fn a_turn_that_freezes_in_its_body_ends_with_the_callers_wait() {
     let nomad = half_a_turn(false).await;
     let proxy = proxy_with(&nomad.url, &SCARCE).await;
-    assert_eq!(proxy.get("/v1/jobs?index=7&wait=4s", "").await.text(), "news");
+    assert_eq!(
+        proxy.get("/v1/jobs?index=7&wait=4s", "").await.text(),
+        "news"
+    );
     assert_eq!(waits(&nomad), ["2000ms", "1ms"]);
 }
 
@@ -119,17 +154,31 @@ async fn a_turn_that_freezes_in_its_body_ends_with_the_callers_wait() {
 async fn a_turn_that_is_cut_in_its_body_is_tried_again_where_there_is_another_upstream() {
     let nomad = half_a_turn(true).await;
     let other = patient_nomad().await;
-    let proxy = proxy_with(&nomad.url, &[SCARCE[0], SCARCE[1], "--upstream", &other.url]).await;
+    let proxy = proxy_with(
+        &nomad.url,
+        &[SCARCE[0], SCARCE[1], "--upstream", &other.url],
+    )
+    .await;
     assert_eq!(proxy.get("/v1/jobs?index=7", "").await.text(), "news");
 
     let lone = half_a_turn(true).await;
-    assert_eq!(proxy_with(&lone.url, &SCARCE).await.get("/v1/jobs?index=7", "").await.status, 502);
+    assert_eq!(
+        proxy_with(&lone.url, &SCARCE)
+            .await
+            .get("/v1/jobs?index=7", "")
+            .await
+            .status,
+        502
+    );
 }
 
 #[tokio::test]
 async fn a_watcher_that_waits_for_a_long_connection_keeps_its_place_and_hears_of_a_stop() {
     let large = bytes::Bytes::from("x".repeat(30 << 20));
-    let nomad = Mock::start(move |_| std::future::ready(reply(200, &[("x-nomad-index", "8")], large.clone()))).await;
+    let nomad = Mock::start(move |_| {
+        std::future::ready(reply(200, &[("x-nomad-index", "8")], large.clone()))
+    })
+    .await;
     let proxy = proxy_with(&nomad.url, &SCARCE).await;
     let mut stalled = crowd::stalled_reader(&proxy.url, "/v1/jobs", "a").await;
     stalled.head().await;

@@ -15,11 +15,27 @@ use crate::{assert_holds, command, data_volume, finish, proxy_with};
 async fn nomad_is_checked_and_a_failure_names_the_name_or_issuer() {
     let ours = Arc::new(Certificates::new("Our CA"));
     let foreign = Certificates::new("Foreign CA");
-    let cluster = Cluster::with(Options { tls: Some(ours.clone()), ..Options::default() }).await;
-    cluster.run(&jobs::job("default", "web", 1, json!({ "data": per_alloc("host", "data") }))).await;
+    let cluster = Cluster::with(Options {
+        tls: Some(ours.clone()),
+        ..Options::default()
+    })
+    .await;
+    cluster
+        .run(&jobs::job(
+            "default",
+            "web",
+            1,
+            json!({ "data": per_alloc("host", "data") }),
+        ))
+        .await;
     let [cert, key] = ours.cli();
     let directory = tempfile::tempdir().unwrap();
-    let saved_on_windows = format!("\u{feff}{}", fs::read_to_string(ours.ca()).unwrap().replace('\n', " \r\n  "));
+    let saved_on_windows = format!(
+        "\u{feff}{}",
+        fs::read_to_string(ours.ca())
+            .unwrap()
+            .replace('\n', " \r\n  ")
+    );
     fs::write(directory.path().join("ca.pem"), saved_on_windows).unwrap();
 
     let start = async |changes: &[(&str, &str)]| {
@@ -29,24 +45,46 @@ async fn nomad_is_checked_and_a_failure_names_the_name_or_issuer() {
             .env("NOMAD_CACERT", ours.ca())
             .env("NOMAD_TLS_SERVER_NAME", "server.global.nomad");
         Proxy::start(
-            command.env("NOMAD_CLIENT_CERT", &cert).env("NOMAD_CLIENT_KEY", &key).envs(changes.iter().copied()),
+            command
+                .env("NOMAD_CLIENT_CERT", &cert)
+                .env("NOMAD_CLIENT_KEY", &key)
+                .envs(changes.iter().copied()),
         )
         .await
     };
     for changes in [
         &[][..],
-        &[("NOMAD_TLS_SERVER_NAME", ""), ("NOMAD_CACERT", ""), ("NOMAD_CAPATH", directory.path().to_str().unwrap())],
-        &[("NOMAD_CACERT", &foreign.ca()), ("NOMAD_SKIP_VERIFY", "true")],
+        &[
+            ("NOMAD_TLS_SERVER_NAME", ""),
+            ("NOMAD_CACERT", ""),
+            ("NOMAD_CAPATH", directory.path().to_str().unwrap()),
+        ],
+        &[
+            ("NOMAD_CACERT", &foreign.ca()),
+            ("NOMAD_SKIP_VERIFY", "true"),
+        ],
     ] {
         assert_eq!(
-            data_volume(&start(changes).await.get("/v1/allocations", &cluster.token).await.json()[0]),
+            data_volume(
+                &start(changes)
+                    .await
+                    .get("/v1/allocations", &cluster.token)
+                    .await
+                    .json()[0]
+            ),
             "data[0]"
         );
     }
     for (changes, causes) in [
-        (&[("NOMAD_TLS_SERVER_NAME", "server.eu.nomad")][..], &["server.eu.nomad", "server.global.nomad"][..]),
+        (
+            &[("NOMAD_TLS_SERVER_NAME", "server.eu.nomad")][..],
+            &["server.eu.nomad", "server.global.nomad"][..],
+        ),
         (&[("NOMAD_CACERT", &foreign.ca())], &["issuer", "Our CA"]),
-        (&[("NOMAD_CLIENT_CERT", ""), ("NOMAD_CLIENT_KEY", "")], &[&cluster.url]),
+        (
+            &[("NOMAD_CLIENT_CERT", ""), ("NOMAD_CLIENT_KEY", "")],
+            &[&cluster.url],
+        ),
     ] {
         let reply = start(changes).await.get("/v1/jobs", &cluster.token).await;
         assert_eq!(reply.status, 502);
@@ -70,21 +108,49 @@ async fn the_listener_speaks_both_protocols_and_can_demand_a_certificate() {
     let nomad = Mock::start(async |request| reply(200, &[], request.body)).await;
     let [cert, key] = ours.server();
     let ca = ours.ca();
-    let flags = ["--listen-cert", &cert, "--listen-key", &key, "--listen-client-ca", &ca];
+    let flags = [
+        "--listen-cert",
+        &cert,
+        "--listen-key",
+        &key,
+        "--listen-client-ca",
+        &ca,
+    ];
     for flags in [&flags[..4], &flags[..]] {
         let proxy = proxy_with(&nomad.url, flags).await;
-        let echo =
-            async |client: reqwest::ClientBuilder| client.build().unwrap().put(&proxy.url).body("hello").send().await;
-        for (client, version) in
-            [(ours.trusting(), http::Version::HTTP_2), (ours.trusting().http1_only(), http::Version::HTTP_11)]
-        {
+        let echo = async |client: reqwest::ClientBuilder| {
+            client
+                .build()
+                .unwrap()
+                .put(&proxy.url)
+                .body("hello")
+                .send()
+                .await
+        };
+        for (client, version) in [
+            (ours.trusting(), http::Version::HTTP_2),
+            (ours.trusting().http1_only(), http::Version::HTTP_11),
+        ] {
             let response = echo(client.identity(ours.identity())).await.unwrap();
-            assert_eq!((response.version(), response.text().await.unwrap().as_str()), (version, "hello"));
+            assert_eq!(
+                (response.version(), response.text().await.unwrap().as_str()),
+                (version, "hello")
+            );
         }
-        for stranger in [ours.trusting(), ours.trusting().identity(foreign.identity())] {
+        for stranger in [
+            ours.trusting(),
+            ours.trusting().identity(foreign.identity()),
+        ] {
             assert_eq!(echo(stranger).await.is_err(), flags.len() == 6);
         }
-        assert_eq!(finish(command(&[&["health", "--listen", &proxy.url[8..]], flags].concat())).await.0, 0);
+        assert_eq!(
+            finish(command(
+                &[&["health", "--listen", &proxy.url[8..]], flags].concat()
+            ))
+            .await
+            .0,
+            0
+        );
     }
 }
 
@@ -93,15 +159,30 @@ async fn sighup_reloads_without_dropping_a_connection_and_keeps_good_files() {
     let old = Certificates::new("Old CA");
     let new = Certificates::new("New CA");
     let [cert, key] = old.server();
-    let proxy = proxy_with("127.0.0.1:1", &["--listen-cert", &cert, "--listen-key", &key]).await;
+    let proxy = proxy_with(
+        "127.0.0.1:1",
+        &["--listen-cert", &cert, "--listen-key", &key],
+    )
+    .await;
     let url = format!("{}/_enrich/health", proxy.url);
-    let is_trusted_by = async |ca: &Certificates| ca.trusting().build().unwrap().get(&url).send().await.is_ok();
+    let is_trusted_by = async |ca: &Certificates| {
+        ca.trusting()
+            .build()
+            .unwrap()
+            .get(&url)
+            .send()
+            .await
+            .is_ok()
+    };
     let connected = old.trusting().build().unwrap();
     connected.get(&url).send().await.unwrap();
 
     fs::copy(&new.server()[0], &cert).unwrap();
     proxy.hang_up();
-    assert_holds(&proxy.logged("keeping the old certificates").await, &[&cert, "KeyMismatch"]);
+    assert_holds(
+        &proxy.logged("keeping the old certificates").await,
+        &[&cert, "KeyMismatch"],
+    );
     assert!(is_trusted_by(&old).await);
 
     fs::copy(&new.server()[1], &key).unwrap();

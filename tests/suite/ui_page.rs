@@ -7,7 +7,12 @@ use crate::{assert_holds, proxy, proxy_with};
 const TAG: &str = r#"<script src="/_enrich/ui.js" defer></script>"#;
 
 async fn ask(method: &str, url: &str, header: (&str, &str)) -> Reply {
-    lab::send(lab::client().request(method.parse().unwrap(), url).header(header.0, header.1)).await
+    lab::send(
+        lab::client()
+            .request(method.parse().unwrap(), url)
+            .header(header.0, header.1),
+    )
+    .await
 }
 
 #[tokio::test]
@@ -19,45 +24,113 @@ async fn the_page_gains_one_tag_and_nothing_else() {
     let expected = original.text().replace("</head>", &format!("{TAG}</head>"));
     assert_eq!(untouched.get("/ui/", "").await.body, original.body);
 
-    for url in ["/ui/", "/ui/jobs/app.js@default?region=eu"].map(|path| format!("{}{path}", proxy.url)) {
-        for header in [("accept-encoding", "gzip"), ("accept-encoding", "deflate"), ("range", "bytes=0-9")] {
+    for url in
+        ["/ui/", "/ui/jobs/app.js@default?region=eu"].map(|path| format!("{}{path}", proxy.url))
+    {
+        for header in [
+            ("accept-encoding", "gzip"),
+            ("accept-encoding", "deflate"),
+            ("range", "bytes=0-9"),
+        ] {
             let get = ask("GET", &url, header).await;
             let head = ask("HEAD", &url, header).await;
             assert_eq!((get.status, get.text()), (200, expected.clone()));
             assert_eq!(get.header("content-encoding").is_some(), header.1 == "gzip");
-            assert_eq!(get.header("content-security-policy"), original.header("content-security-policy"));
+            assert_eq!(
+                get.header("content-security-policy"),
+                original.header("content-security-policy")
+            );
             for name in ["content-length", "content-encoding", "last-modified"] {
-                assert_eq!(head.header(name), get.header(name), "{name} with {header:?}");
+                assert_eq!(
+                    head.header(name),
+                    get.header(name),
+                    "{name} with {header:?}"
+                );
             }
         }
-        let unchanged = ask("GET", &url, ("if-modified-since", original.header("last-modified").unwrap())).await;
+        let unchanged = ask(
+            "GET",
+            &url,
+            (
+                "if-modified-since",
+                original.header("last-modified").unwrap(),
+            ),
+        )
+        .await;
         assert_eq!((unchanged.status, unchanged.body.len()), (304, 0));
     }
-    let own_tag = proxy.get("/ui/", "").await.header("etag").unwrap().to_owned();
+    let own_tag = proxy
+        .get("/ui/", "")
+        .await
+        .header("etag")
+        .unwrap()
+        .to_owned();
     let revisit = async |url: &str, tag: &str| {
-        let browser = lab::client().get(format!("{url}/ui/")).header("accept", "text/html,*/*");
-        let browser = browser.header("if-modified-since", original.header("last-modified").unwrap());
-        lab::send(if tag.is_empty() { browser } else { browser.header("if-none-match", tag) }).await.status
+        let browser = lab::client()
+            .get(format!("{url}/ui/"))
+            .header("accept", "text/html,*/*");
+        let browser = browser.header(
+            "if-modified-since",
+            original.header("last-modified").unwrap(),
+        );
+        lab::send(if tag.is_empty() {
+            browser
+        } else {
+            browser.header("if-none-match", tag)
+        })
+        .await
+        .status
     };
     assert_eq!(revisit(&proxy.url, &own_tag).await, 304);
-    assert_eq!(revisit(&proxy.url, "").await, 200, "it has cached the page without the script");
-    assert_eq!(revisit(&untouched.url, &own_tag).await, 200, "it has cached the page with the script");
+    assert_eq!(
+        revisit(&proxy.url, "").await,
+        200,
+        "it has cached the page without the script"
+    );
+    assert_eq!(
+        revisit(&untouched.url, &own_tag).await,
+        200,
+        "it has cached the page with the script"
+    );
 
-    let asset = expected.split('"').find(|part| part.starts_with("/ui/assets/")).unwrap();
-    let part = ask("GET", &format!("{}{asset}", proxy.url), ("range", "bytes=0-9")).await;
+    let asset = expected
+        .split('"')
+        .find(|part| part.starts_with("/ui/assets/"))
+        .unwrap();
+    let part = ask(
+        "GET",
+        &format!("{}{asset}", proxy.url),
+        ("range", "bytes=0-9"),
+    )
+    .await;
     assert_eq!((part.status, part.body.len()), (206, 10));
 }
 
 #[tokio::test]
 async fn own_files_need_no_nomad_and_have_a_strict_policy() {
     let proxy = proxy("127.0.0.1:1").await;
-    assert_eq!(proxy.get("/_enrich", "").await.header("location"), Some("/_enrich/"));
-    for (path, kind) in [("/_enrich/", "text/html"), ("/_enrich/ui.js", "text/javascript")] {
+    assert_eq!(
+        proxy.get("/_enrich", "").await.header("location"),
+        Some("/_enrich/")
+    );
+    for (path, kind) in [
+        ("/_enrich/", "text/html"),
+        ("/_enrich/ui.js", "text/javascript"),
+    ] {
         let file = proxy.get(path, "").await;
         assert_holds(file.header("content-type").unwrap(), &[kind]);
-        assert_holds(file.header("content-security-policy").unwrap(), &["default-src 'none'; script-src 'self';"]);
+        assert_holds(
+            file.header("content-security-policy").unwrap(),
+            &["default-src 'none'; script-src 'self';"],
+        );
         assert_eq!(
-            ask("GET", &format!("{}{path}", proxy.url), ("if-none-match", file.header("etag").unwrap())).await.status,
+            ask(
+                "GET",
+                &format!("{}{path}", proxy.url),
+                ("if-none-match", file.header("etag").unwrap())
+            )
+            .await
+            .status,
             304
         );
     }

@@ -16,11 +16,17 @@ use serde_json::{Value, json};
 use crate::{assert_holds, items, proxy, text};
 
 async fn map(proxy: &Proxy, query: &str, token: &str) -> Value {
-    proxy.get(&format!("/_enrich/v1/volumes?{query}"), token).await.json()
+    proxy
+        .get(&format!("/_enrich/v1/volumes?{query}"), token)
+        .await
+        .json()
 }
 
 pub fn statuses(map: &Value) -> Vec<String> {
-    items(&map["Volumes"]).iter().map(|row| format!("{} {}", text(&row["VolumeName"]), text(&row["Status"]))).collect()
+    items(&map["Volumes"])
+        .iter()
+        .map(|row| format!("{} {}", text(&row["VolumeName"]), text(&row["Status"])))
+        .collect()
 }
 
 #[tokio::test]
@@ -31,26 +37,62 @@ async fn each_status_is_true_or_unknown_for_every_subset_of_capabilities() {
     let cluster = Cluster::start().await;
     cluster.start_csi().await;
     for name in ["used", "wanted", "left"] {
-        cluster.csi_volume("prod", &format!("csi-{name}"), Value::Null).await;
+        cluster
+            .csi_volume("prod", &format!("csi-{name}"), Value::Null)
+            .await;
         cluster.host_volume("prod", &format!("host-{name}")).await;
     }
     let volumes = |name: &str, fixed| json!({ "c": shared("csi", &format!("csi-{name}")), "h": shared("host", &format!("host-{name}")), "s": shared("host", fixed) });
-    cluster.run(&jobs::job("prod", "running", 1, volumes("used", "shared"))).await;
-    cluster.register(&jobs::job("prod", "paused", 0, volumes("wanted", "data[0]"))).await;
-    cluster.register(&jobs::job("prod", "blocked", 1, volumes("absent", "static-absent"))).await;
+    cluster
+        .run(&jobs::job("prod", "running", 1, volumes("used", "shared")))
+        .await;
+    cluster
+        .register(&jobs::job(
+            "prod",
+            "paused",
+            0,
+            volumes("wanted", "data[0]"),
+        ))
+        .await;
+    cluster
+        .register(&jobs::job(
+            "prod",
+            "blocked",
+            1,
+            volumes("absent", "static-absent"),
+        ))
+        .await;
     let proxy = proxy(&cluster.url).await;
     let truth = statuses(&map(&proxy, "namespace=prod", &cluster.token).await);
     let expected = "csi-absent missing, csi-left unused, csi-used in-use, csi-wanted idle, host-absent missing, host-left unused, \
                     host-used in-use, host-wanted idle, static-absent missing, data[0] idle, shared in-use";
     assert_eq!(truth.join(", "), expected);
 
-    let capabilities = ["list-jobs", "read-job", "csi-list-volume", "host-volume-read", "node read"];
-    let token = cluster.token_with("subset", "plugin { policy = \"read\" }").await;
+    let capabilities = [
+        "list-jobs",
+        "read-job",
+        "csi-list-volume",
+        "host-volume-read",
+        "node read",
+    ];
+    let token = cluster
+        .token_with("subset", "plugin { policy = \"read\" }")
+        .await;
     // From most to fewest, so that the caches always know more than the token may.
     for subset in (0..32).rev() {
-        let held: Vec<&str> = (0..5).filter(|bit| subset >> bit & 1 == 1).map(|bit| capabilities[bit]).collect();
-        let in_namespace: Vec<&&str> = held.iter().filter(|capability| **capability != "node read").collect();
-        let node = if held.contains(&"node read") { "read" } else { "deny" };
+        let held: Vec<&str> = (0..5)
+            .filter(|bit| subset >> bit & 1 == 1)
+            .map(|bit| capabilities[bit])
+            .collect();
+        let in_namespace: Vec<&&str> = held
+            .iter()
+            .filter(|capability| **capability != "node read")
+            .collect();
+        let node = if held.contains(&"node read") {
+            "read"
+        } else {
+            "deny"
+        };
         cluster
             .set_policy(
                 "subset",
@@ -59,29 +101,59 @@ async fn each_status_is_true_or_unknown_for_every_subset_of_capabilities() {
             .await;
         for query in ["namespace=prod", "namespace=*"] {
             if subset == 0 {
-                assert_eq!(proxy.get(&format!("/_enrich/v1/volumes?{query}"), &token).await.status, 403);
+                assert_eq!(
+                    proxy
+                        .get(&format!("/_enrich/v1/volumes?{query}"), &token)
+                        .await
+                        .status,
+                    403
+                );
                 continue;
             }
             let map = map(&proxy, query, &token).await;
             let seen = statuses(&map);
             let warnings = map["Warnings"].to_string();
-            assert!(seen.iter().all(|row| truth.contains(row) || row.ends_with(" unknown")), "{held:?}: {seen:?}");
+            assert!(
+                seen.iter()
+                    .all(|row| truth.contains(row) || row.ends_with(" unknown")),
+                "{held:?}: {seen:?}"
+            );
             // Nothing that this token can see asks for these.
             let seen: Vec<String> = seen
                 .into_iter()
                 .filter(|row| !["data[1] unknown", "data[2] unknown"].contains(&row.as_str()))
                 .collect();
-            let names_a_lack =
-                capabilities.iter().any(|capability| !held.contains(capability) && warnings.contains(capability));
-            assert!(if seen == truth { warnings == "[]" } else { names_a_lack }, "{held:?}: {seen:?} {warnings}");
-            assert!(held.contains(&"read-job") || !map.to_string().contains("running"), "{held:?} saw a job");
+            let names_a_lack = capabilities
+                .iter()
+                .any(|capability| !held.contains(capability) && warnings.contains(capability));
+            assert!(
+                if seen == truth {
+                    warnings == "[]"
+                } else {
+                    names_a_lack
+                },
+                "{held:?}: {seen:?} {warnings}"
+            );
+            assert!(
+                held.contains(&"read-job") || !map.to_string().contains("running"),
+                "{held:?} saw a job"
+            );
             if held.starts_with(&["list-jobs", "read-job"]) {
                 assert_eq!(seen[..4], truth[..4], "CSI rows need no more");
             }
         }
     }
     assert_eq!(proxy.get("/_enrich/v1/volumes", "").await.status, 403);
-    assert_eq!(proxy.get("/_enrich/v1/volumes", "00000000-0000-0000-0000-000000000001").await.status, 403);
+    assert_eq!(
+        proxy
+            .get(
+                "/_enrich/v1/volumes",
+                "00000000-0000-0000-0000-000000000001"
+            )
+            .await
+            .status,
+        403
+    );
 }
 
 #[tokio::test]
@@ -89,13 +161,27 @@ async fn rows_filters_and_hints_are_as_documented() {
     let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
     let used = cluster.host_volume("default", "pg[0]").await;
-    for (namespace, name) in [("default", "pg[10]"), ("default", "pg[2]"), ("default", "plain"), ("prod", "away")] {
+    for (namespace, name) in [
+        ("default", "pg[10]"),
+        ("default", "pg[2]"),
+        ("default", "plain"),
+        ("prod", "away"),
+    ] {
         cluster.host_volume(namespace, name).await;
     }
-    let stub =
-        cluster.run(&jobs::job("default", "db/summary", 1, json!({ "data": per_alloc("host", "pg") }))).await.remove(0);
+    let stub = cluster
+        .run(&jobs::job(
+            "default",
+            "db/summary",
+            1,
+            json!({ "data": per_alloc("host", "pg") }),
+        ))
+        .await
+        .remove(0);
     let mistakes = json!({ "a": per_alloc("host", "plain"), "b": shared("host", "away"), "c": shared("host", "pg") });
-    cluster.register(&jobs::job("default", "..", 1, mistakes)).await;
+    cluster
+        .register(&jobs::job("default", "..", 1, mistakes))
+        .await;
 
     let id = text(&used["ID"]);
     let node = cluster.node_id.as_str();
@@ -112,14 +198,22 @@ async fn rows_filters_and_hints_are_as_documented() {
             "plain[0] missing"
         ]
     );
-    for (row, hint) in [(0, "exists in namespace prod"), (1, "may lack per_alloc"), (6, "exists without an index")] {
+    for (row, hint) in [
+        (0, "exists in namespace prod"),
+        (1, "may lack per_alloc"),
+        (6, "exists without an index"),
+    ] {
         assert_holds(text(&whole["Volumes"][row]["Hint"]), &[hint]);
     }
-    let is_mounted = cluster.get(&format!("/v1/allocation/{}", text(&stub["ID"]))).await["Job"]["TaskGroups"][0]["Tasks"]
-        [0]["Driver"]
+    let is_mounted = cluster
+        .get(&format!("/v1/allocation/{}", text(&stub["ID"])))
+        .await["Job"]["TaskGroups"][0]["Tasks"][0]["Driver"]
         == "exec";
-    let mounts =
-        if is_mounted { json!([{ "Task": "main", "Destination": "/mnt/data", "ReadOnly": false }]) } else { json!([]) };
+    let mounts = if is_mounted {
+        json!([{ "Task": "main", "Destination": "/mnt/data", "ReadOnly": false }])
+    } else {
+        json!([])
+    };
     let row = json!({
         "Type": "host", "VolumeName": "pg[0]", "Source": "pg", "Index": 0, "Namespace": "default", "VolumeID": id, "NodeID": node,
         "Status": "in-use", "Hint": null, "CSI": null, "UIPath": format!("/ui/storage/volumes/dynamic/{id}@default?region=global"),
@@ -130,26 +224,44 @@ async fn rows_filters_and_hints_are_as_documented() {
         "CreatedAt": humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(used["CreateTime"].as_u64().unwrap())).to_string(),
         "NodeUIPath": format!("/ui/clients/{node}?region=global"),
     });
-    assert_eq!((&whole["Volumes"][2], &whole["Warnings"]), (&row, &json!([])));
+    assert_eq!(
+        (&whole["Volumes"][2], &whole["Warnings"]),
+        (&row, &json!([]))
+    );
 
     for (query, expected) in [
-        ("job=db/summary".to_owned(), "pg[0] in-use, pg[2] unused, pg[10] unused"),
+        (
+            "job=db/summary".to_owned(),
+            "pg[0] in-use, pg[2] unused, pg[10] unused",
+        ),
         (format!("alloc={}", &text(&stub["ID"])[..5]), "pg[0] in-use"),
         (format!("node={}&volume=plain", &node[..8]), "plain unused"),
         (format!("volume={id}"), "pg[0] in-use"),
         ("volume=pg%5B2%5D".into(), "pg[2] unused"),
-        ("volume=away&namespace=*".into(), "away missing, away unused"),
+        (
+            "volume=away&namespace=*".into(),
+            "away missing, away unused",
+        ),
         ("job=absent".into(), ""),
     ] {
-        assert_eq!(statuses(&map(&proxy, &query, &cluster.token).await).join(", "), expected, "{query}");
+        assert_eq!(
+            statuses(&map(&proxy, &query, &cluster.token).await).join(", "),
+            expected,
+            "{query}"
+        );
     }
-    assert_eq!(map(&proxy, "job=absent", &cluster.token).await["Warnings"][0]["Code"], "no-match");
+    assert_eq!(
+        map(&proxy, "job=absent", &cluster.token).await["Warnings"][0]["Code"],
+        "no-match"
+    );
     for (query, status, cause) in [
         ("jbo=x", 400, "\"jbo\""),
         ("namespace=absent", 404, "\"absent\""),
         ("region=absent", 502, "No path to region"),
     ] {
-        let reply = proxy.get(&format!("/_enrich/v1/volumes?{query}"), &cluster.token).await;
+        let reply = proxy
+            .get(&format!("/_enrich/v1/volumes?{query}"), &cluster.token)
+            .await;
         assert_eq!(reply.status, status);
         assert_holds(&reply.text(), &[cause]);
     }
@@ -159,18 +271,42 @@ async fn rows_filters_and_hints_are_as_documented() {
 async fn finished_batch_jobs_need_nothing_and_finished_children_want_nothing() {
     let cluster = Cluster::start().await;
     let batch = |id, source, extra| {
-        let job = jobs::scripted(jobs::job("default", id, 1, json!({ "data": shared("host", source) })), "true");
+        let job = jobs::scripted(
+            jobs::job("default", id, 1, json!({ "data": shared("host", source) })),
+            "true",
+        );
         jobs::batch(job, extra)
     };
     let scratch = cluster.host_volume("default", "scratch").await;
-    cluster.register(&batch("once", "scratch", Value::Null)).await;
-    cluster.register(&batch("parent", "shared", json!({ "ParameterizedJob": {} }))).await;
-    cluster.api("PUT", "/v1/job/parent/dispatch", json!({})).await;
+    cluster
+        .register(&batch("once", "scratch", Value::Null))
+        .await;
+    cluster
+        .register(&batch(
+            "parent",
+            "shared",
+            json!({ "ParameterizedJob": {} }),
+        ))
+        .await;
+    cluster
+        .api("PUT", "/v1/job/parent/dispatch", json!({}))
+        .await;
     lab::eventually("both to finish", async || {
-        (items(&cluster.get("/v1/jobs").await).iter().filter(|job| job["Status"] == "dead").count() == 2).then_some(())
+        (items(&cluster.get("/v1/jobs").await)
+            .iter()
+            .filter(|job| job["Status"] == "dead")
+            .count()
+            == 2)
+            .then_some(())
     })
     .await;
-    cluster.api("DELETE", &format!("/v1/volume/host/{}", text(&scratch["ID"])), Value::Null).await;
+    cluster
+        .api(
+            "DELETE",
+            &format!("/v1/volume/host/{}", text(&scratch["ID"])),
+            Value::Null,
+        )
+        .await;
 
     let map = map(&proxy(&cluster.url).await, "", &cluster.token).await;
     assert_eq!(statuses(&map), ["shared idle"]);
@@ -185,7 +321,14 @@ async fn a_nomad_without_dynamic_host_volumes_gives_a_complete_map() {
     for version in ["1.3.14", "1.6.3", "1.9.7"] {
         let cluster = Cluster::of_version(version).await;
         let proxy = proxy(&cluster.url).await;
-        cluster.run(&jobs::job("default", "web", 1, json!({ "data": shared("host", "shared") }))).await;
+        cluster
+            .run(&jobs::job(
+                "default",
+                "web",
+                1,
+                json!({ "data": shared("host", "shared") }),
+            ))
+            .await;
         cluster
             .register(&jobs::job(
                 "default",
@@ -200,16 +343,26 @@ async fn a_nomad_without_dynamic_host_volumes_gives_a_complete_map() {
             ("absent missing, pg[0] missing, shared in-use", &json!([])),
             "{version}"
         );
-        assert_eq!(proxy.get("/_enrich/v1/volumes", "").await.status, 403, "{version}");
+        assert_eq!(
+            proxy.get("/_enrich/v1/volumes", "").await.status,
+            403,
+            "{version}"
+        );
     }
 }
 
 #[tokio::test]
 async fn pages_are_followed_and_a_job_is_read_once_per_change() {
-    let cluster = Synthetic { jobs: 2, allocations: 6 };
+    let cluster = Synthetic {
+        jobs: 2,
+        allocations: 6,
+    };
     let nomad = Mock::start(move |request| async move {
         let page = |range: std::ops::Range<usize>| {
-            range.map(|number| cluster.stub(number, false)).collect::<Value>().to_string()
+            range
+                .map(|number| cluster.stub(number, false))
+                .collect::<Value>()
+                .to_string()
         };
         match (request.path.as_str(), request.parameter("next_token")) {
             ("/v1/allocations", None) => reply(200, &[("x-nomad-nexttoken", "a b")], page(0..3)),
@@ -221,19 +374,29 @@ async fn pages_are_followed_and_a_job_is_read_once_per_change() {
     let proxy = proxy(&nomad.url).await;
     for reads_of_jobs in [2, 0] {
         let statuses = statuses(&map(&proxy, "", "").await);
-        assert!(statuses.len() == 6 && statuses.iter().all(|row| row.ends_with("in-use")), "{statuses:?}");
+        assert!(
+            statuses.len() == 6 && statuses.iter().all(|row| row.ends_with("in-use")),
+            "{statuses:?}"
+        );
         let mut counts = BTreeMap::from([("job".to_owned(), 0), ("allocation".to_owned(), 0)]);
-        nomad
-            .take_seen()
-            .iter()
-            .for_each(|request| *counts.entry(request.path.split('/').nth(2).unwrap().into()).or_default() += 1);
-        assert_eq!((counts["job"], counts["allocation"]), (reads_of_jobs, reads_of_jobs));
+        nomad.take_seen().iter().for_each(|request| {
+            *counts
+                .entry(request.path.split('/').nth(2).unwrap().into())
+                .or_default() += 1
+        });
+        assert_eq!(
+            (counts["job"], counts["allocation"]),
+            (reads_of_jobs, reads_of_jobs)
+        );
     }
 }
 
 #[tokio::test]
 async fn a_failed_read_never_makes_a_volume_look_unused() {
-    let cluster = Synthetic { jobs: 1, allocations: 1 };
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 1,
+    };
     for (broken, expected) in [
         ("/v1/job/", "spare unknown"),
         ("/v1/allocation/", "spare unknown"),
@@ -243,9 +406,11 @@ async fn a_failed_read_never_makes_a_volume_look_unused() {
     ] {
         let nomad = Mock::start(move |request| async move {
             match request.parameter("type") {
-                _ if request.path.starts_with(broken) => {
-                    reply(if broken.ends_with('0') { 404 } else { 500 }, &[], "rpc error")
-                }
+                _ if request.path.starts_with(broken) => reply(
+                    if broken.ends_with('0') { 404 } else { 500 },
+                    &[],
+                    "rpc error",
+                ),
                 Some("csi") => lab::json(&json!([{ "ID": "spare", "Namespace": "default" }])),
                 _ => cluster.answer(&request),
             }
@@ -253,7 +418,11 @@ async fn a_failed_read_never_makes_a_volume_look_unused() {
         .await;
         let reply = proxy(&nomad.url).await.get("/_enrich/v1/volumes", "").await;
         assert_eq!(
-            if reply.status == 200 { statuses(&reply.json()).remove(0) } else { reply.status.to_string() },
+            if reply.status == 200 {
+                statuses(&reply.json()).remove(0)
+            } else {
+                reply.status.to_string()
+            },
             expected
         );
     }
@@ -262,12 +431,21 @@ async fn a_failed_read_never_makes_a_volume_look_unused() {
 #[tokio::test]
 async fn a_volume_that_is_created_with_its_job_during_a_long_list_is_not_unused() {
     for (kind, headers) in [
-        ("csi", &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")][..]),
-        ("host", &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")]),
+        (
+            "csi",
+            &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")][..],
+        ),
+        (
+            "host",
+            &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")],
+        ),
         // Behind a gateway that drops Nomad's headers.
         ("csi", &[]),
     ] {
-        let cluster = Synthetic { jobs: 1, allocations: 1 };
+        let cluster = Synthetic {
+            jobs: 1,
+            allocations: 1,
+        };
         let reads_of_jobs = tokio::sync::watch::Sender::new(0);
         let nomad = Mock::start(move |request| {
             let reads_of_jobs = reads_of_jobs.clone();
@@ -298,7 +476,11 @@ async fn a_volume_that_is_created_with_its_job_during_a_long_list_is_not_unused(
         })
         .await;
         let statuses = statuses(&map(&proxy(&nomad.url).await, "", "").await);
-        assert_eq!((statuses.len(), statuses.last().unwrap().as_str()), (201, "young idle"), "{kind} {headers:?}");
+        assert_eq!(
+            (statuses.len(), statuses.last().unwrap().as_str()),
+            (201, "young idle"),
+            "{kind} {headers:?}"
+        );
     }
 }
 
@@ -310,14 +492,31 @@ async fn more_volumes_than_one_page_holds_are_all_there_for_one_more_read() {
     let cluster = Cluster::start().await;
     cluster.start_csi().await;
     for index in 0..230 {
-        cluster.csi_volume("default", &format!("many[{index}]"), Value::Null).await;
+        cluster
+            .csi_volume("default", &format!("many[{index}]"), Value::Null)
+            .await;
     }
-    cluster.run(&jobs::job("default", "web", 1, json!({ "data": per_alloc("csi", "many") }))).await;
+    cluster
+        .run(&jobs::job(
+            "default",
+            "web",
+            1,
+            json!({ "data": per_alloc("csi", "many") }),
+        ))
+        .await;
     let tap = lab::Tap::start(&cluster.url).await;
     let map = map(&proxy(&tap.url).await, "", &cluster.token).await;
-    let expected = (0..230).map(|index| format!("many[{index}] {}", if index == 0 { "in-use" } else { "unused" }));
+    let expected = (0..230).map(|index| {
+        format!(
+            "many[{index}] {}",
+            if index == 0 { "in-use" } else { "unused" }
+        )
+    });
     assert_eq!(statuses(&map), expected.collect::<Vec<_>>());
-    let lists_of_jobs =
-        tap.bodies().iter().filter(|body| String::from_utf8_lossy(body).contains("\"JobSummary\"")).count();
+    let lists_of_jobs = tap
+        .bodies()
+        .iter()
+        .filter(|body| String::from_utf8_lossy(body).contains("\"JobSummary\""))
+        .count();
     assert_eq!(lists_of_jobs, 1);
 }

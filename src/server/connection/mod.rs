@@ -38,18 +38,29 @@ pub struct Accepted {
     pub permit: Option<OwnedSemaphorePermit>,
 }
 
-pub fn serve<S>(accepted: Accepted, service: S, draining: CancellationToken) -> BoxFuture<'static, ()>
+pub fn serve<S>(
+    accepted: Accepted,
+    service: S,
+    draining: CancellationToken,
+) -> BoxFuture<'static, ()>
 where
     S: Service<Call, Response = Response<Observed>, Error = Infallible, Future: Send + 'static>
         + Clone
         + Send
         + 'static,
 {
-    let Accepted { stream, peer, tls, permit } = accepted;
+    let Accepted {
+        stream,
+        peer,
+        tls,
+        permit,
+    } = accepted;
     Box::pin(async move {
         let _permit = permit;
         let activity = Arc::new(Activity::default());
-        let Some(socket) = Box::pin(open(stream, tls, &activity, &draining)).await else { return };
+        let Some(socket) = Box::pin(open(stream, tls, &activity, &draining)).await else {
+            return;
+        };
 
         let is_http2 = socket.is_http2;
         let requests = activity.clone();
@@ -57,14 +68,27 @@ where
             let route = Route::of(&request);
             let open = requests.open_request();
             // Our services are always ready: the budget does the queueing.
-            service.clone().call(Call { request: request.map(stall::limit_upload), route, peer, open })
+            service.clone().call(Call {
+                request: request.map(stall::limit_upload),
+                route,
+                peer,
+                open,
+            })
         });
         let socket = TokioIo::new(socket);
         if is_http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.auto_date_header(false).max_header_list_size(MAX_BUFFER as u32);
+            builder
+                .auto_date_header(false)
+                .max_header_list_size(MAX_BUFFER as u32);
             let mut connection = Box::pin(builder.serve_connection(socket, service));
-            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, draining).await;
+            supervise(
+                connection.as_mut(),
+                |connection| connection.graceful_shutdown(),
+                &activity,
+                draining,
+            )
+            .await;
         } else {
             let mut builder = http1::Builder::new();
             builder
@@ -72,8 +96,15 @@ where
                 .preserve_header_case(true)
                 .title_case_headers(true)
                 .max_buf_size(MAX_BUFFER);
-            let mut connection = Box::pin(builder.serve_connection(socket, service).with_upgrades());
-            supervise(connection.as_mut(), |connection| connection.graceful_shutdown(), &activity, draining).await;
+            let mut connection =
+                Box::pin(builder.serve_connection(socket, service).with_upgrades());
+            supervise(
+                connection.as_mut(),
+                |connection| connection.graceful_shutdown(),
+                &activity,
+                draining,
+            )
+            .await;
         }
     })
 }
@@ -86,10 +117,19 @@ async fn open(
 ) -> Option<Socket> {
     let opening = async {
         if let Some(tls) = tls {
-            let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(tls.accept(stream))).await.ok()?;
-            stream = Box::new(handshake.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok()?);
+            let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(tls.accept(stream)))
+                .await
+                .ok()?;
+            stream = Box::new(
+                handshake
+                    .inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"))
+                    .ok()?,
+            );
         }
-        timeout(HEAD_TIMEOUT, Socket::open(stream, activity.clone())).await.ok()?.ok()
+        timeout(HEAD_TIMEOUT, Socket::open(stream, activity.clone()))
+            .await
+            .ok()?
+            .ok()
     };
     tokio::select! {
         biased;

@@ -18,19 +18,39 @@ use crate::{
 
 /// Serves one connection: `/quiet` never answers, `/endless` never ends, and the rest echo.
 fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
-    let service = tower::service_fn(|(request, ..): (Request<Body>, Route, std::net::IpAddr)| async {
-        Ok::<_, Infallible>(Response::new(match request.uri().path() {
-            "/quiet" => std::future::pending().await,
-            "/endless" => {
-                let chunk = || std::io::Result::Ok(Frame::data(Bytes::from_static(&[0; 4096])));
-                Body::new(StreamBody::new(stream::repeat_with(chunk)))
-            }
-            _ => body::full(request.into_body().collect().await.map_or("stalled".into(), |all| all.to_bytes())),
-        }))
-    });
+    let service = tower::service_fn(
+        |(request, ..): (Request<Body>, Route, std::net::IpAddr)| async {
+            Ok::<_, Infallible>(Response::new(match request.uri().path() {
+                "/quiet" => std::future::pending().await,
+                "/endless" => {
+                    let chunk = || std::io::Result::Ok(Frame::data(Bytes::from_static(&[0; 4096])));
+                    Body::new(StreamBody::new(stream::repeat_with(chunk)))
+                }
+                _ => body::full(
+                    request
+                        .into_body()
+                        .collect()
+                        .await
+                        .map_or("stalled".into(), |all| all.to_bytes()),
+                ),
+            }))
+        },
+    );
     let (caller, ours) = tokio::io::duplex(1 << 16);
-    let accepted = Accepted { stream: Box::new(ours), peer: ([127, 0, 0, 1], 1).into(), tls: None, permit: None };
-    (caller, tokio::spawn(serve(accepted, ObserveLayer.layer(service), CancellationToken::new())))
+    let accepted = Accepted {
+        stream: Box::new(ours),
+        peer: ([127, 0, 0, 1], 1).into(),
+        tls: None,
+        permit: None,
+    };
+    (
+        caller,
+        tokio::spawn(serve(
+            accepted,
+            ObserveLayer.layer(service),
+            CancellationToken::new(),
+        )),
+    )
 }
 
 /// The seconds until the server closes a connection that sent this and reads nothing.
@@ -38,7 +58,10 @@ async fn lifetime(sent: &[u8]) -> Option<u64> {
     let (mut caller, server) = connect();
     caller.write_all(sent).await.unwrap();
     let start = Instant::now();
-    timeout(Duration::from_secs(3600), server).await.ok().map(|_| start.elapsed().as_secs())
+    timeout(Duration::from_secs(3600), server)
+        .await
+        .ok()
+        .map(|_| start.elapsed().as_secs())
 }
 
 #[tokio::test(start_paused = true)]
@@ -47,7 +70,10 @@ async fn slow_heads_idle_connections_and_stalled_writes_time_out() {
     assert_eq!(lifetime(b"GET / HTTP/1.1\r\nHost: slow").await, Some(25));
     assert_eq!(lifetime(b"GET / HTTP/1.1\r\n\r\n").await, Some(80));
     assert_eq!(lifetime(b"GET /endless HTTP/1.1\r\n\r\n").await, Some(60));
-    assert_eq!(lifetime(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await, Some(150));
+    assert_eq!(
+        lifetime(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await,
+        Some(150)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -58,7 +84,10 @@ async fn a_quiet_request_has_no_timeout() {
 #[tokio::test(start_paused = true)]
 async fn a_stalled_upload_times_out() {
     let (mut caller, _server) = connect();
-    caller.write_all(b"PUT / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf").await.unwrap();
+    caller
+        .write_all(b"PUT / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf")
+        .await
+        .unwrap();
     let start = Instant::now();
     let mut answer = String::new();
     caller.read_to_string(&mut answer).await.unwrap();

@@ -93,7 +93,8 @@ pub struct Turn {
     is_slice: bool,
     /// It asks for one entry of the list, only to see the index.
     pub is_probe: bool,
-    /// It is the first turn, began at once and may take the whole wait, so the caller's own `wait` is still right.
+    /// It is the first turn, began at once and may take the whole wait, so the caller's own `wait`
+    /// is still right.
     pub may_go_as_sent: bool,
 }
 
@@ -114,7 +115,11 @@ impl Turns {
         Arc::new(Self {
             budget,
             pace: Mutex::default(),
-            rate: Limiter::new(TURNS_PER_WINDOW as usize, [Rule::SINGLE_USE_WITHOUT_SHARES], "a turn"),
+            rate: Limiter::new(
+                TURNS_PER_WINDOW as usize,
+                [Rule::SINGLE_USE_WITHOUT_SHARES],
+                "a turn",
+            ),
             debt: AtomicU32::new(0),
             sizes: Cache::new(CACHE_BYTES),
             endings: Cache::new(CACHE_BYTES),
@@ -155,8 +160,15 @@ impl Turns {
         let permit = self.rate.wait(PermitRequest::of(1, caller)).await;
         // Each turn pays at most one debt, so a flood of new watchers can halve the pace but not
         // stop it.
-        let pays_debt = self.debt.fetch_update(Relaxed, Relaxed, |debt| debt.checked_sub(1)).is_ok();
-        let window = if pays_debt { 2 * TURN_WINDOW } else { TURN_WINDOW };
+        let pays_debt = self
+            .debt
+            .fetch_update(Relaxed, Relaxed, |debt| debt.checked_sub(1))
+            .is_ok();
+        let window = if pays_debt {
+            2 * TURN_WINDOW
+        } else {
+            TURN_WINDOW
+        };
         tokio::spawn(async move {
             sleep(window).await;
             drop(permit);
@@ -165,14 +177,18 @@ impl Turns {
 
     fn count_urgent_turn(&self, caller: CallerId) {
         if !self.rate.has_room(PermitRequest::of(1, caller)) {
-            _ = self.debt.fetch_update(Relaxed, Relaxed, |debt| Some(MAX_DEBT.min(debt + 1)));
+            _ = self
+                .debt
+                .fetch_update(Relaxed, Relaxed, |debt| Some(MAX_DEBT.min(debt + 1)));
         }
     }
 
     /// True once: when watchers have first taken turns for a minute.
     fn is_time_for_advice(&self, now: Instant) -> bool {
         let mut busy_period = self.busy_period.lock();
-        let start = busy_period.filter(|&(_, latest)| now - latest < END_OF_TURNS).map_or(now, |(start, _)| start);
+        let start = busy_period
+            .filter(|&(_, latest)| now - latest < END_OF_TURNS)
+            .map_or(now, |(start, _)| start);
         *busy_period = Some((start, now));
         now - start >= ADVICE_AFTER && !self.has_advised.swap(true, Relaxed)
     }
@@ -185,13 +201,16 @@ impl QueryInfo {
 }
 
 impl Schedule {
-    /// Waits for a turn. If the caller's wait ends first, it gets its last turn instead, and only that can fail.
+    /// Waits for a turn. If the caller's wait ends first, it gets its last turn instead, and only
+    /// that can fail.
     pub async fn turn(&mut self, mut timing: Timing) -> Result<(ConnectionPermit, Turn), Error> {
         if !matches!(timing, Timing::Last { .. }) {
             if let Ok(turn) = timeout_at(self.info.deadline, self.wait_for_turn(timing)).await {
                 return turn;
             }
-            timing = Timing::Last { is_large: timing == Timing::ForLargeAnswer };
+            timing = Timing::Last {
+                is_large: timing == Timing::ForLargeAnswer,
+            };
         }
         self.wait_for_turn(timing).await
     }
@@ -201,21 +220,32 @@ impl Schedule {
         // An answer that comes early without news is from a route that doesn't block.
         let is_quiet = turn.is_slice && !has_news && self.last_start.elapsed() >= turn.wait;
         if turn.is_probe {
-            return Some(if is_quiet && is_ok { Timing::Next } else { Timing::ForNews });
+            return Some(if is_quiet && is_ok {
+                Timing::Next
+            } else {
+                Timing::ForNews
+            });
         }
         if !self.is_last(turn) {
             return is_quiet.then_some(Timing::Next);
         }
         if !has_news && self.size > 0 {
-            // The caller will probably ask the same again, and that query is then paced from its start.
-            self.turns.endings.insert(self.info.query(), Instant::now(), 0);
+            // The caller will probably ask the same again, and that query is then paced from its
+            // start.
+            self.turns
+                .endings
+                .insert(self.info.query(), Instant::now(), 0);
         }
         None
     }
 
     /// The next turn's timing, when this turn's answer is too large for its connection.
     pub fn after_large_answer(&self, turn: Turn) -> Timing {
-        if self.is_last(turn) { Timing::Last { is_large: true } } else { Timing::ForLargeAnswer }
+        if self.is_last(turn) {
+            Timing::Last { is_large: true }
+        } else {
+            Timing::ForLargeAnswer
+        }
     }
 
     fn is_last(&self, turn: Turn) -> bool {
@@ -228,7 +258,8 @@ impl Schedule {
         let caller = self.info.caller;
         // A caller with a short `wait` sends many first turns. They are paced too, or they would
         // escape the limits.
-        let is_paced = timing == Timing::Next || (timing == Timing::First && self.is_returning && turns.is_crowded());
+        let is_paced = timing == Timing::Next
+            || (timing == Timing::First && self.is_returning && turns.is_crowded());
         if is_paced {
             self.rest().await;
         } else {
@@ -248,22 +279,34 @@ impl Schedule {
         self.holds_slice = permit.is_long() && wait != Some(NO_WAIT);
         self.last_start = Instant::now();
         self.recall_size();
-        let remaining = self.info.deadline.saturating_duration_since(self.last_start);
+        let remaining = self
+            .info
+            .deadline
+            .saturating_duration_since(self.last_start);
         // Nomad is told whole milliseconds.
-        let slice = wait.filter(|&wait| wait < remaining).map(|wait| Duration::from_millis(wait.as_millis() as u64));
+        let slice = wait
+            .filter(|&wait| wait < remaining)
+            .map(|wait| Duration::from_millis(wait.as_millis() as u64));
         let turn = Turn {
             timing,
             wait: slice.unwrap_or(remaining),
             is_slice: slice.is_some(),
             is_probe: matches!(timing, Timing::First | Timing::Next)
                 && slice.is_some_and(|slice| self.may_probe(slice)),
-            may_go_as_sent: timing == Timing::First && !is_paced && permit.is_long() && slice.is_none(),
+            may_go_as_sent: timing == Timing::First
+                && !is_paced
+                && permit.is_long()
+                && slice.is_none(),
         };
         Ok((permit, turn))
     }
 
     /// A long connection and its wait, if one is free and this turn may have it.
-    fn try_hold(&self, timing: Timing, is_paced: bool) -> Option<(ConnectionPermit, Option<Duration>)> {
+    fn try_hold(
+        &self,
+        timing: Timing,
+        is_paced: bool,
+    ) -> Option<(ConnectionPermit, Option<Duration>)> {
         let budget = &self.turns.budget;
         let caller = self.info.caller;
         if timing == Timing::First
@@ -281,7 +324,8 @@ impl Schedule {
         let pace = self.turns.pace.lock();
         let slice = pace.slice(self.history, room);
         // The last slice goes to the deadline, unless a whole period remains for another.
-        let is_last = pace.watchers <= room && Instant::now() + slice + pace.period(self.history) >= self.info.deadline;
+        let is_last = pace.watchers <= room
+            && Instant::now() + slice + pace.period(self.history) >= self.info.deadline;
         Some((permit, if is_last { None } else { Some(slice) }))
     }
 
@@ -312,12 +356,20 @@ impl Schedule {
 
     fn recall_size(&mut self) {
         if self.size == 0 {
-            self.size = self.turns.sizes.get(&self.info.target, Instant::now()).unwrap_or(0);
+            self.size = self
+                .turns
+                .sizes
+                .get(&self.info.target, Instant::now())
+                .unwrap_or(0);
         }
     }
 
     fn set_cost(&mut self, was_probe: bool) {
-        let cost = if was_probe { self.size * 2 / PROBES_PER_TWO_TURNS } else { self.size };
+        let cost = if was_probe {
+            self.size * 2 / PROBES_PER_TWO_TURNS
+        } else {
+            self.size
+        };
         self.turns.pace.lock().set_cost(&mut self.history, cost);
     }
 

@@ -34,11 +34,29 @@ pub async fn add_commands(
     }
     models.siblings = models::read(client, &map.volumes).await;
     let has_failed_read = map.has_failed_read();
-    let request = Request { client, inventory, locations, selection, job_file, models: &models, rows: &map.volumes };
+    let request = Request {
+        client,
+        inventory,
+        locations,
+        selection,
+        job_file,
+        models: &models,
+        rows: &map.volumes,
+    };
     let placements = placement::choose(request, &mut map.warnings).await;
     let region = region(client).await;
-    let cluster = ClusterFlags::new(&selection.connection, client.upstreams.best_address(), region);
-    let context = Context { inventory, models: &models, placements: &placements, cluster, has_failed_read };
+    let cluster = ClusterFlags::new(
+        &selection.connection,
+        client.upstreams.best_address(),
+        region,
+    );
+    let context = Context {
+        inventory,
+        models: &models,
+        placements: &placements,
+        cluster,
+        has_failed_read,
+    };
     commands::add(&mut map.volumes, &context);
     Ok(())
 }
@@ -52,10 +70,17 @@ async fn region(client: &Client) -> Option<String> {
     if regions.len() == 1 {
         return regions.pop();
     }
-    // Any token may ask for a leader, and the agent's own region is the one with the agent's leader.
+    // Any token may ask for a leader, and the agent's own region is the one with the agent's
+    // leader.
     let own: String = client.get("status/leader", &[]).await.ok()?;
-    let leader_of =
-        async |region: String| (client.get::<String>("status/leader", &[("region", &region)]).await, region);
+    let leader_of = async |region: String| {
+        (
+            client
+                .get::<String>("status/leader", &[("region", &region)])
+                .await,
+            region,
+        )
+    };
     let mut answers: FuturesUnordered<_> = regions.into_iter().map(&leader_of).collect();
     while let Some((leader, region)) = answers.next().await {
         if leader.is_ok_and(|leader| leader == own) {

@@ -24,31 +24,49 @@ const ATTRIBUTE: (&str, &str) = ("plugins.host_volume.", ".version");
 
 /// The IDs of the nodes that have a host volume plugin.
 pub async fn nodes_with(client: &Client, plugin: &str) -> Result<HashSet<SmolStr>, ReadError> {
-    let filter = format!("{:?} in Attributes", [ATTRIBUTE.0, plugin, ATTRIBUTE.1].concat());
+    let filter = format!(
+        "{:?} in Attributes",
+        [ATTRIBUTE.0, plugin, ATTRIBUTE.1].concat()
+    );
     let nodes: Vec<Node> = client.list("nodes", &[("filter", &filter)]).await?;
     Ok(nodes.into_iter().map(|node| node.id).collect())
 }
 
 /// A model for each type of volume that the plugin can make.
-pub async fn find(client: &Client, named: &NamedPlugin, inventory: &Inventory) -> Result<HashMap<Kind, Model>, Error> {
+pub async fn find(
+    client: &Client,
+    named: &NamedPlugin,
+    inventory: &Inventory,
+) -> Result<HashMap<Kind, Model>, Error> {
     let model = |details: VolumeDetails, nodes| Model {
-        details: VolumeDetails { plugin_id: named.id.clone(), ..details },
+        details: VolumeDetails {
+            plugin_id: named.id.clone(),
+            ..details
+        },
         capacity_min: named.capacity.clone().unwrap_or_default(),
         capacity_max: named.capacity.clone().unwrap_or_default(),
         may_have_secrets: false,
         nodes,
     };
     let mut models = HashMap::new();
-    let csi = client.list::<CsiPlugin>("plugins", &[("type", "csi")]).await;
+    let csi = client
+        .list::<CsiPlugin>("plugins", &[("type", "csi")])
+        .await;
     if let Some(plugin) = csi.iter().flatten().find(|plugin| plugin.id == named.id) {
-        let details = VolumeDetails { controllers_expected: plugin.controllers_expected, ..VolumeDetails::default() };
+        let details = VolumeDetails {
+            controllers_expected: plugin.controllers_expected,
+            ..VolumeDetails::default()
+        };
         models.insert(Kind::Csi, model(details, None));
     }
     let nodes = nodes_with(client, &named.id).await;
     if let Ok(nodes) = &nodes
         && !nodes.is_empty()
     {
-        models.insert(Kind::Host, model(VolumeDetails::default(), Some(nodes.clone())));
+        models.insert(
+            Kind::Host,
+            model(VolumeDetails::default(), Some(nodes.clone())),
+        );
     }
     if !models.is_empty() {
         return Ok(models);
@@ -75,13 +93,32 @@ async fn host_plugins(client: &Client, inventory: &Inventory) -> BTreeSet<String
     struct WholeNode {
         attributes: BTreeMap<String, IgnoredAny>,
     }
-    let read = async |id: &SmolStr| client.get::<WholeNode>(&format!("node/{}", escape(id)), &[]).await;
+    let read = async |id: &SmolStr| {
+        client
+            .get::<WholeNode>(&format!("node/{}", escape(id)), &[])
+            .await
+    };
     let reads: Vec<_> = inventory.each_node().map(|node| read(&node.id)).collect();
     let nodes: Vec<_> = stream::iter(reads).buffered(NODES_AT_ONCE).collect().await;
-    let attributes = nodes.into_iter().flatten().flat_map(|node| node.attributes.into_keys());
-    attributes.filter_map(|name| Some(name.strip_prefix(ATTRIBUTE.0)?.strip_suffix(ATTRIBUTE.1)?.into())).collect()
+    let attributes = nodes
+        .into_iter()
+        .flatten()
+        .flat_map(|node| node.attributes.into_keys());
+    attributes
+        .filter_map(|name| {
+            Some(
+                name.strip_prefix(ATTRIBUTE.0)?
+                    .strip_suffix(ATTRIBUTE.1)?
+                    .into(),
+            )
+        })
+        .collect()
 }
 
 fn listed(ids: BTreeSet<String>) -> String {
-    if ids.is_empty() { "none".into() } else { Vec::from_iter(ids).join(", ") }
+    if ids.is_empty() {
+        "none".into()
+    } else {
+        Vec::from_iter(ids).join(", ")
+    }
 }

@@ -1,4 +1,5 @@
-//! What a printed command carries, so that it reaches the same cluster, namespace and region from any shell.
+//! What a printed command carries, so that it reaches the same cluster, namespace and region from
+//! any shell.
 
 use super::quote::shell_word;
 
@@ -18,7 +19,10 @@ pub enum Connection {
 
 impl Default for Connection {
     fn default() -> Self {
-        Self::Direct { tls_flags: Vec::new(), has_login: false }
+        Self::Direct {
+            tls_flags: Vec::new(),
+            has_login: false,
+        }
     }
 }
 
@@ -33,18 +37,31 @@ pub struct ClusterFlags<'a> {
 impl<'a> ClusterFlags<'a> {
     pub fn new(connection: &'a Connection, upstream: String, region: Option<String>) -> Self {
         match connection {
-            Connection::Direct { tls_flags, has_login } => {
-                Self { address: Some(upstream), has_login: *has_login, tls_flags, region }
-            }
-            Connection::Proxy { address } => {
-                Self { address: address.clone(), has_login: false, tls_flags: &[], region }
-            }
+            Connection::Direct {
+                tls_flags,
+                has_login,
+            } => Self {
+                address: Some(upstream),
+                has_login: *has_login,
+                tls_flags,
+                region,
+            },
+            Connection::Proxy { address } => Self {
+                address: address.clone(),
+                has_login: false,
+                tls_flags: &[],
+                region,
+            },
         }
     }
 
     /// Such as `nomad volume delete`, with its flags.
     pub fn nomad(&self, subcommand: &str, namespace: &str) -> String {
-        format!("{}nomad {subcommand} {}", self.variables("NOMAD_ADDR"), self.flags("-", "address", namespace))
+        format!(
+            "{}nomad {subcommand} {}",
+            self.variables("NOMAD_ADDR"),
+            self.flags("-", "address", namespace)
+        )
     }
 
     /// `nomad-enrich volumes`, with its flags.
@@ -59,11 +76,17 @@ impl<'a> ClusterFlags<'a> {
     fn variables(&self, address_variable: &str) -> String {
         let mut variables = String::new();
         if self.has_login
-            && let Some((_, host)) = self.address.as_deref().and_then(|address| address.split_once("://"))
+            && let Some((_, host)) = self
+                .address
+                .as_deref()
+                .and_then(|address| address.split_once("://"))
         {
             // The password comes from the shell's `NOMAD_ADDR` when the script runs. It goes into a
             // variable, because `ps` would show a flag.
-            variables += &format!("{address_variable}=\"${{NOMAD_ADDR%@*}}\"@{} ", shell_word(host));
+            variables += &format!(
+                "{address_variable}=\"${{NOMAD_ADDR%@*}}\"@{} ",
+                shell_word(host)
+            );
         }
         if self.region.is_none() {
             // An empty variable keeps the shell's own region out.
@@ -75,11 +98,23 @@ impl<'a> ClusterFlags<'a> {
     fn flags(&self, dashes: &str, address_flag: &str, namespace: &str) -> String {
         let mut flags = Vec::new();
         if !self.has_login {
-            flags.extend(self.address.iter().map(|address| format!("{address_flag}={}", shell_word(address))));
+            flags.extend(
+                self.address
+                    .iter()
+                    .map(|address| format!("{address_flag}={}", shell_word(address))),
+            );
         }
         flags.extend(self.tls_flags.iter().cloned());
         flags.push(format!("namespace={}", shell_word(namespace)));
-        flags.extend(self.region.iter().map(|region| format!("region={}", shell_word(region))));
-        flags.iter().map(|flag| format!("{dashes}{flag}")).collect::<Vec<_>>().join(" ")
+        flags.extend(
+            self.region
+                .iter()
+                .map(|region| format!("region={}", shell_word(region))),
+        );
+        flags
+            .iter()
+            .map(|flag| format!("{dashes}{flag}"))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }

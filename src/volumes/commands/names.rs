@@ -8,8 +8,15 @@ pub fn after_model(model_name: &str, model_index: u64, index: u64) -> Option<Str
         let before = rest[..=last_digit].trim_end_matches(|c: char| c.is_ascii_digit());
         let digits = &rest[before.len()..=last_digit];
         if digits.parse() == Ok(model_index) {
-            let width = if digits.starts_with('0') { digits.len() } else { 1 };
-            return Some(format!("{before}{index:0width$}{}", &model_name[last_digit + 1..]));
+            let width = if digits.starts_with('0') {
+                digits.len()
+            } else {
+                1
+            };
+            return Some(format!(
+                "{before}{index:0width$}{}",
+                &model_name[last_digit + 1..]
+            ));
         }
         rest = before;
     }
@@ -19,7 +26,10 @@ pub fn after_model(model_name: &str, model_index: u64, index: u64) -> Option<Str
 /// The name includes the namespace, because a plugin that is asked for a name twice returns the
 /// same disk.
 pub fn without_model(namespace: &str, volume_name: &str) -> String {
-    format!("{namespace}-{}", volume_name.replace('[', "-").replace(']', ""))
+    format!(
+        "{namespace}-{}",
+        volume_name.replace('[', "-").replace(']', "")
+    )
 }
 
 #[cfg(test)]
@@ -37,7 +47,11 @@ mod tests {
             ("edge-11", 1, None),
             ("edge", 0, None),
         ] {
-            assert_eq!(after_model(model, index, 12).as_deref(), expected, "{model}");
+            assert_eq!(
+                after_model(model, index, 12).as_deref(),
+                expected,
+                "{model}"
+            );
         }
         assert_eq!(without_model("prod", "edge[2]"), "prod-edge-2");
     }

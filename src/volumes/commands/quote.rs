@@ -13,17 +13,33 @@ pub fn commented(lines: &str) -> String {
 
 /// A command that prints a line on standard error. Some shells' `echo` would act on backslashes.
 pub fn say(text: &str) -> String {
-    format!("printf '%s\\n' {} >&2", shell_word(&format!("nomad-enrich: {}", printable(text))))
+    format!(
+        "printf '%s\\n' {} >&2",
+        shell_word(&format!("nomad-enrich: {}", printable(text)))
+    )
 }
 
-/// One word of a POSIX shell, on one line. A final line break cannot be part of it; see [`assignment`].
+/// One word of a POSIX shell, on one line. A final line break cannot be part of it; see
+/// [`assignment`].
 pub fn shell_word(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "./_-:".contains(c)) {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "./_-:".contains(c))
+    {
         text.into()
     } else if text.contains(is_control) {
-        let octal =
-            |byte: u8| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") };
-        format!("\"$(printf '{}')\"", text.bytes().map(octal).collect::<String>())
+        let octal = |byte: u8| {
+            if byte.is_ascii_alphanumeric() {
+                char::from(byte).into()
+            } else {
+                format!("\\{byte:03o}")
+            }
+        };
+        format!(
+            "\"$(printf '{}')\"",
+            text.bytes().map(octal).collect::<String>()
+        )
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
     }
@@ -33,7 +49,10 @@ pub fn shell_word(text: &str) -> String {
 /// unless the text ends in a line break, which `$(...)` would strip.
 pub fn assignment(text: &str) -> (String, String) {
     match text.ends_with('\n') {
-        true => (format!("id={}; ", shell_word(&format!("{text}."))), "\"${id%.}\"".into()),
+        true => (
+            format!("id={}; ", shell_word(&format!("{text}."))),
+            "\"${id%.}\"".into(),
+        ),
         false => (String::new(), shell_word(text)),
     }
 }
@@ -50,8 +69,18 @@ pub fn hcl(text: &str) -> String {
     let is_variable = text
         .strip_prefix("${")
         .and_then(|rest| rest.strip_suffix('}'))
-        .is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)));
-    format!("\"{}\"", if is_variable { text.into() } else { text.chars().map(escape).collect::<String>() })
+        .is_some_and(|name| {
+            name.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        });
+    format!(
+        "\"{}\"",
+        if is_variable {
+            text.into()
+        } else {
+            text.chars().map(escape).collect::<String>()
+        }
+    )
 }
 
 #[cfg(test)]
@@ -60,11 +89,20 @@ mod tests {
 
     #[test]
     fn a_shell_reads_back_any_text() {
-        for text in ["", "plain", "it's \"$(false)\" `x` \\ ${y}", "a\nb\x1b[2J%s", "-ends\n\n", "é\u{202e}"] {
+        for text in [
+            "",
+            "plain",
+            "it's \"$(false)\" `x` \\ ${y}",
+            "a\nb\x1b[2J%s",
+            "-ends\n\n",
+            "é\u{202e}",
+        ] {
             let (before, word) = assignment(text);
             assert!(!(before.clone() + &word).contains(is_control));
-            let output =
-                std::process::Command::new("sh").args(["-euc", &format!("{before}printf %s {word}")]).output().unwrap();
+            let output = std::process::Command::new("sh")
+                .args(["-euc", &format!("{before}printf %s {word}")])
+                .output()
+                .unwrap();
             assert_eq!(String::from_utf8(output.stdout).unwrap(), text);
         }
     }

@@ -25,18 +25,25 @@ pub fn step(row: &Row, context: &Context) -> Step {
         return Step::live(text + &removal.checked("volume deregister"));
     }
     if !context.inventory.coverage.knows_every_namespace {
-        text += &comment("Namespaces may be hidden from this token, and a job in one could use it.");
+        text +=
+            &comment("Namespaces may be hidden from this token, and a job in one could use it.");
     }
     text += match row.notes.plugin_id.is_empty() {
         true => "# It was only registered, so Nomad forgets it and leaves its files on the node.\n",
         false if row.problems.is_empty() => "# This deletes its data.\n",
-        false => "# Its data stays on the node if that is still away, and is deleted if it is back.\n",
+        false => {
+            "# Its data stays on the node if that is still away, and is deleted if it is back.\n"
+        }
     };
     if row.problems.is_empty() {
         return Step::live(text + &removal.checked("volume delete -type=host"));
     }
     let forced = removal.checked("volume delete -type=host -force");
-    match row.node_id.as_deref().and_then(|id| context.inventory.node(id)) {
+    match row
+        .node_id
+        .as_deref()
+        .and_then(|id| context.inventory.node(id))
+    {
         Some(node) => {
             let why = format!(
                 "It is left alone, because its node is {}. If the node is gone for good, force it.",
@@ -44,13 +51,23 @@ pub fn step(row: &Row, context: &Context) -> Step {
             );
             Step::left_to_a_person(text, why, &forced)
         }
-        None => Step::live(text + "# Nomad no longer knows its node, so this needs -force.\n" + &forced),
+        None => {
+            Step::live(text + "# Nomad no longer knows its node, so this needs -force.\n" + &forced)
+        }
     }
 }
 
 fn doubt(row: &Row, context: &Context) -> Option<String> {
-    if let Some(problem) = row.problems.iter().find(|problem| problem.code != ProblemCode::NodeDown) {
-        Some(format!("it has the problem {}. {}", problem.code.name(), problem.message))
+    if let Some(problem) = row
+        .problems
+        .iter()
+        .find(|problem| problem.code != ProblemCode::NodeDown)
+    {
+        Some(format!(
+            "it has the problem {}. {}",
+            problem.code.name(),
+            problem.message
+        ))
     } else if context.inventory.proposed().is_some() {
         Some("the job file is not submitted yet, and the job that runs may need it.".into())
     } else if context.has_failed_read {
@@ -73,7 +90,12 @@ struct Removal<'a> {
 impl<'a> Removal<'a> {
     fn new(row: &'a Row, id: &str, context: &'a Context) -> Self {
         let (prelude, id) = assignment(id);
-        Self { row, context, prelude, id }
+        Self {
+            row,
+            context,
+            prelude,
+            id,
+        }
     }
 
     fn namespace(&self) -> &str {
@@ -83,15 +105,30 @@ impl<'a> Removal<'a> {
     /// A command that succeeds only if this very volume is still unused. Given the ID of a volume
     /// that is gone, the `nomad` CLI would remove another whose ID starts with it.
     fn check(&self) -> String {
-        let filter = if self.row.kind == Kind::Csi { "--type=csi --exact" } else { "--type=host" };
+        let filter = if self.row.kind == Kind::Csi {
+            "--type=csi --exact"
+        } else {
+            "--type=host"
+        };
         // A problem that is known already must not stop the command that clears it.
-        let strict = if self.row.problems.is_empty() { " --strict" } else { "" };
+        let strict = if self.row.problems.is_empty() {
+            " --strict"
+        } else {
+            ""
+        };
         let volumes = self.context.cluster.volumes(self.namespace());
-        format!("{volumes} {filter} --volume={} --expect=unused{strict} >/dev/null", self.id)
+        format!(
+            "{volumes} {filter} --volume={} --expect=unused{strict} >/dev/null",
+            self.id
+        )
     }
 
     fn command(&self, subcommand: &str) -> String {
-        format!("{} -- {}", self.context.cluster.nomad(subcommand, self.namespace()), self.id)
+        format!(
+            "{} -- {}",
+            self.context.cluster.nomad(subcommand, self.namespace()),
+            self.id
+        )
     }
 
     /// It uses `if`, so that the check protects the command with or without `set -e`.
@@ -109,16 +146,27 @@ impl<'a> Removal<'a> {
     }
 
     fn on_one_line(&self, subcommand: &str) -> String {
-        format!("( {}{} && {} )", self.prelude, self.check(), self.command(subcommand))
+        format!(
+            "( {}{} && {} )",
+            self.prelude,
+            self.check(),
+            self.command(subcommand)
+        )
     }
 }
 
 fn story(row: &Row) -> String {
     let parts = [
-        row.node_name.as_ref().map(|node| format!(", on node {node}")),
-        row.left_by.as_ref().map(|owner| format!(", left by job {}", owner.job_id)),
+        row.node_name
+            .as_ref()
+            .map(|node| format!(", on node {node}")),
+        row.left_by
+            .as_ref()
+            .map(|owner| format!(", left by job {}", owner.job_id)),
         row.created_at.map(|time| format!(", made {time}")),
-        row.last_user.as_ref().map(|user| format!(", last used by {} until {}", user.name, user.ended_at)),
+        row.last_user
+            .as_ref()
+            .map(|user| format!(", last used by {} until {}", user.name, user.ended_at)),
     ];
     parts.into_iter().flatten().collect()
 }

@@ -19,7 +19,9 @@ pub fn identity(row: &Row, storage_name: &str) -> String {
         Kind::Csi => line("id", &row.volume_name) + &line("name", storage_name),
         Kind::Host => line("name", &row.volume_name),
     };
-    line("type", row.kind.name()) + &line("namespace", row.namespace.as_deref().unwrap_or_default()) + &names
+    line("type", row.kind.name())
+        + &line("namespace", row.namespace.as_deref().unwrap_or_default())
+        + &names
 }
 
 /// The settings to copy. The model's node, node pool, external ID, context, snapshot and clone
@@ -39,13 +41,26 @@ pub fn settings(row: &Row, model: &Model) -> String {
         spec += &block("constraint", &test);
     }
     if details.mount_options.mount_flags.is_empty() {
-        spec += &block("mount_options", &line("fs_type", &details.mount_options.fs_type));
+        spec += &block(
+            "mount_options",
+            &line("fs_type", &details.mount_options.fs_type),
+        );
     }
     let requested = &details.requested_topologies;
-    let topologies = [("required", &requested.required), ("preferred", &requested.preferred)].map(|(key, all)| {
-        block(key, &all.iter().map(|each| block("topology", &map("segments", &each.segments))).collect::<String>())
+    let topologies = [
+        ("required", &requested.required),
+        ("preferred", &requested.preferred),
+    ]
+    .map(|(key, all)| {
+        block(
+            key,
+            &all.iter()
+                .map(|each| block("topology", &map("segments", &each.segments)))
+                .collect::<String>(),
+        )
     });
-    spec + &block("topology_request", &topologies.concat()) + &map("parameters", &details.parameters)
+    spec + &block("topology_request", &topologies.concat())
+        + &map("parameters", &details.parameters)
 }
 
 /// The settings for a volume without a model, for a person to fill in.
@@ -56,8 +71,14 @@ pub fn blank(row: &Row) -> String {
 fn capabilities(row: &Row, of_model: &[Capability], takes_modes_from_jobs: bool) -> String {
     let mut blocks: Vec<String> = of_model.iter().map(capability).collect();
     if takes_modes_from_jobs {
-        let requests = row.wanted_by.iter().flat_map(|want| &want.requester.requests);
-        for asked in requests.filter_map(|request| modes(row.kind, request)).map(|modes| capability(&modes)) {
+        let requests = row
+            .wanted_by
+            .iter()
+            .flat_map(|want| &want.requester.requests);
+        for asked in requests
+            .filter_map(|request| modes(row.kind, request))
+            .map(|modes| capability(&modes))
+        {
             if !blocks.contains(&asked) {
                 blocks.push(asked);
             }
@@ -67,23 +88,47 @@ fn capabilities(row: &Row, of_model: &[Capability], takes_modes_from_jobs: bool)
 }
 
 pub fn client_block(row: &Row) -> String {
-    block("client", &block(&format!("host_volume {}", hcl(&row.volume_name)), &format!("path = {FILL_IN}\n")))
+    block(
+        "client",
+        &block(
+            &format!("host_volume {}", hcl(&row.volume_name)),
+            &format!("path = {FILL_IN}\n"),
+        ),
+    )
 }
 
 fn capability(modes: &Capability) -> String {
-    block("capability", &(line("access_mode", &modes.access_mode) + &line("attachment_mode", &modes.attachment_mode)))
+    block(
+        "capability",
+        &(line("access_mode", &modes.access_mode)
+            + &line("attachment_mode", &modes.attachment_mode)),
+    )
 }
 
 /// Nothing for an empty value, as [`block`] gives nothing for an empty body.
 pub fn line(key: &str, value: &str) -> String {
-    if value.is_empty() { String::new() } else { format!("{key} = {}\n", hcl(value)) }
+    if value.is_empty() {
+        String::new()
+    } else {
+        format!("{key} = {}\n", hcl(value))
+    }
 }
 
 fn map(head: &str, entries: &BTreeMap<String, String>) -> String {
-    block(head, &entries.iter().map(|(key, value)| format!("{} = {}\n", hcl(key), hcl(value))).collect::<String>())
+    block(
+        head,
+        &entries
+            .iter()
+            .map(|(key, value)| format!("{} = {}\n", hcl(key), hcl(value)))
+            .collect::<String>(),
+    )
 }
 
 pub fn block(head: &str, body: &str) -> String {
     let indented: String = body.lines().map(|line| format!("  {line}\n")).collect();
-    if body.is_empty() { indented } else { format!("{head} {{\n{indented}}}\n") }
+    if body.is_empty() {
+        indented
+    } else {
+        format!("{head} {{\n{indented}}}\n")
+    }
 }

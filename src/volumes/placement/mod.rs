@@ -62,13 +62,24 @@ struct Allocation<'a> {
 /// The volumes that have got a node so far, each with that node.
 type Chosen<'a> = Vec<(&'a Row, SmolStr)>;
 
-/// A group's volumes are placed in the same order whichever are selected, so that commands which are
-/// copied one by one fit together.
+/// A group's volumes are placed in the same order whichever are selected, so that commands which
+/// are copied one by one fit together.
 pub async fn choose(request: Request<'_>, warnings: &mut Vec<Warning>) -> Placements {
     let rows = request.rows;
-    let missing = rows.iter().enumerate().filter(|(_, row)| row.kind == Kind::Host && row.status() == Status::Missing);
+    let missing = rows
+        .iter()
+        .enumerate()
+        .filter(|(_, row)| row.kind == Kind::Host && row.status() == Status::Missing);
     let mut undecided: HashMap<(&str, &str), usize> = missing
-        .map(|(position, row)| ((row.namespace.as_deref().unwrap_or_default(), &*row.volume_name), position))
+        .map(|(position, row)| {
+            (
+                (
+                    row.namespace.as_deref().unwrap_or_default(),
+                    &*row.volume_name,
+                ),
+                position,
+            )
+        })
         .collect();
     let mut placements = Placements::new();
     let mut chosen = Chosen::new();
@@ -82,14 +93,29 @@ pub async fn choose(request: Request<'_>, warnings: &mut Vec<Warning>) -> Placem
         .filter(|want| want.is_needed() && want.index.is_none())
         .map(|want| &want.requester.id)
         .collect();
-    for together in
-        wants.chunk_by(|one, next| one.requester.id == next.requester.id && lacks_shared.contains(&one.requester.id))
-    {
-        let Some(&want) = together.first() else { continue };
-        let count = if lacks_shared.contains(&want.requester.id) { want.requester.group.count } else { 1 };
+    for together in wants.chunk_by(|one, next| {
+        one.requester.id == next.requester.id && lacks_shared.contains(&one.requester.id)
+    }) {
+        let Some(&want) = together.first() else {
+            continue;
+        };
+        let count = if lacks_shared.contains(&want.requester.id) {
+            want.requester.group.count
+        } else {
+            1
+        };
         let mut positions = Vec::new();
-        let mut allocation = Allocation { want, count, new: Vec::new(), others: Vec::new() };
-        for name in together.iter().flat_map(|want| host_volumes(want)).collect::<BTreeSet<_>>() {
+        let mut allocation = Allocation {
+            want,
+            count,
+            new: Vec::new(),
+            others: Vec::new(),
+        };
+        for name in together
+            .iter()
+            .flat_map(|want| host_volumes(want))
+            .collect::<BTreeSet<_>>()
+        {
             let found = undecided.get(&(&*want.namespace, name.as_str())).copied();
             match found {
                 Some(position) => positions.push(position),
@@ -115,29 +141,54 @@ pub async fn choose(request: Request<'_>, warnings: &mut Vec<Warning>) -> Placem
         allocations_left = allocations_left.saturating_sub(1);
         for (position, row) in positions.into_iter().zip(allocation.new) {
             undecided.remove(&(&*want.namespace, &*row.volume_name));
-            chosen.extend(placement.iter().map(|placement| (row, placement.node_id.clone())));
+            chosen.extend(
+                placement
+                    .iter()
+                    .map(|placement| (row, placement.node_id.clone())),
+            );
             placements.insert(position, placement.clone());
         }
     }
     for position in undecided.into_values() {
-        placements.insert(position, Err("no job needs it, and only an allocation on its way out uses it".into()));
+        placements.insert(
+            position,
+            Err("no job needs it, and only an allocation on its way out uses it".into()),
+        );
     }
     warnings.extend(trials.warnings);
     placements
 }
 
 /// One want for each allocation of the groups that miss a selected host volume, by group and index.
-fn wants_in_order(Request { rows, selection, .. }: Request<'_>) -> Vec<&Want> {
-    let selected = rows.iter().filter(|row| row.kind == Kind::Host && row.gets_command());
-    let groups: BTreeSet<&GroupId> = selected.flat_map(|row| &row.wanted_by).map(|want| &want.requester.id).collect();
+fn wants_in_order(
+    Request {
+        rows, selection, ..
+    }: Request<'_>,
+) -> Vec<&Want> {
+    let selected = rows
+        .iter()
+        .filter(|row| row.kind == Kind::Host && row.gets_command());
+    let groups: BTreeSet<&GroupId> = selected
+        .flat_map(|row| &row.wanted_by)
+        .map(|want| &want.requester.id)
+        .collect();
     let hosts = rows.iter().filter(|row| row.kind == Kind::Host);
-    let needed =
-        hosts.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed() && groups.contains(&want.requester.id));
+    let needed = hosts
+        .flat_map(|row| &row.wanted_by)
+        .filter(|want| want.is_needed() && groups.contains(&want.requester.id));
     // The selected job chooses first.
     let in_order: BTreeMap<_, &Want> = needed
         .map(|want| {
             let is_other_job = !selection.includes_job(&want.namespace, &want.job_id);
-            ((is_other_job, &want.requester.id, want.index.is_none(), want.index), want)
+            (
+                (
+                    is_other_job,
+                    &want.requester.id,
+                    want.index.is_none(),
+                    want.index,
+                ),
+                want,
+            )
         })
         .collect();
     in_order.into_values().collect()
@@ -149,7 +200,11 @@ async fn place<'a>(
     trials: &mut Trials<'a>,
     request: Request<'a>,
 ) -> Result<Placement, String> {
-    if let Some(row) = allocation.new.iter().find(|row| row.notes.may_remain_on_a_node) {
+    if let Some(row) = allocation
+        .new
+        .iter()
+        .find(|row| row.notes.may_remain_on_a_node)
+    {
         return Err(format!(
             "a node still reports {} and may hold its data; that ends within ten seconds of a delete, unless it was forced",
             row.volume_name
@@ -165,7 +220,10 @@ async fn place<'a>(
             "of the nodes that will do, it has the fewest indexes of this source".into()
         }
         [] => "of the nodes that will do, it has the fewest volumes".into(),
-        others => format!("the same allocation also needs {}, there", others.join(" and ")),
+        others => format!(
+            "the same allocation also needs {}, there",
+            others.join(" and ")
+        ),
     };
     let mut notes = vec![format!("It goes to node {label}: {reason}.")];
     notes.push(match is_planned {
@@ -182,5 +240,8 @@ async fn place<'a>(
             "The group has a volume that is not per_alloc, so all {count} allocations will need that node."
         ));
     }
-    Ok(Placement { node_id: node.into(), notes })
+    Ok(Placement {
+        node_id: node.into(),
+        notes,
+    })
 }

@@ -1,4 +1,5 @@
-//! Asks the scheduler whether an allocation may run on a node, beside those that its job's volumes tie to it.
+//! Asks the scheduler whether an allocation may run on a node, beside those that its job's volumes
+//! tie to it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry};
 
@@ -49,12 +50,22 @@ impl<'a> Trials<'a> {
         for resolved in &request.inventory.live {
             let stub = &resolved.stub;
             let group = GroupId::new(&stub.namespace, &stub.job_id, &stub.task_group);
-            let is_tied = resolved.group.volumes.values().any(|request| request.kind == Kind::Host.name());
+            let is_tied = resolved
+                .group
+                .volumes
+                .values()
+                .any(|request| request.kind == Kind::Host.name());
             if is_tied && stub.is_meant_to_run() && !with_rows.contains(&group) {
                 tied_nodes.insert((group, split_index(&stub.name).1), &*stub.node_id);
             }
         }
-        Self { request, jobs: HashMap::new(), tied_nodes, refused: HashMap::new(), warnings: Vec::new() }
+        Self {
+            request,
+            jobs: HashMap::new(),
+            tied_nodes,
+            refused: HashMap::new(),
+            warnings: Vec::new(),
+        }
     }
 
     /// The node, and whether the scheduler was asked about it. An error says why none suits.
@@ -68,7 +79,10 @@ impl<'a> Trials<'a> {
         self.tied_nodes.remove(&key);
         let found = match self.search(allocation, candidates).await {
             Ok(node) => node.map(|node| (node, true)),
-            Err(Unplanned) => self.untried(group, candidates).first().map(|&node| (node, false)),
+            Err(Unplanned) => self
+                .untried(group, candidates)
+                .first()
+                .map(|&node| (node, false)),
         };
         let Some((node, is_planned)) = found else {
             let reasons: BTreeSet<&str> = candidates
@@ -77,14 +91,21 @@ impl<'a> Trials<'a> {
                 .map(String::as_str)
                 .collect();
             let reasons: Vec<&str> = reasons.into_iter().take(MAX_REASONS).collect();
-            return Err(format!("Nomad's plan accepts {group} on no node that could take it: {}", reasons.join("; ")));
+            return Err(format!(
+                "Nomad's plan accepts {group} on no node that could take it: {}",
+                reasons.join("; ")
+            ));
         };
         self.tied_nodes.insert(key, node);
         Ok((node, is_planned))
     }
 
     fn untried(&self, group: &GroupId, candidates: &[&'a str]) -> Vec<&'a str> {
-        candidates.iter().copied().filter(|&node| !self.refused.contains_key(&(group.clone(), node))).collect()
+        candidates
+            .iter()
+            .copied()
+            .filter(|&node| !self.refused.contains_key(&(group.clone(), node)))
+            .collect()
     }
 
     async fn search(
@@ -109,22 +130,38 @@ impl<'a> Trials<'a> {
         Ok(None)
     }
 
-    async fn try_node(&mut self, allocation: &Allocation<'_>, node: &'a str) -> Result<Option<String>, Unplanned> {
+    async fn try_node(
+        &mut self,
+        allocation: &Allocation<'_>,
+        node: &'a str,
+    ) -> Result<Option<String>, Unplanned> {
         let own = &allocation.want.requester.id;
-        let takes_work = |node: &str| self.request.inventory.node(node).is_some_and(|node| node.takes_work());
-        let of_job = self
-            .tied_nodes
-            .iter()
-            .filter(|((group, _), _)| group.job_id == own.job_id && group.namespace == own.namespace);
+        let takes_work = |node: &str| {
+            self.request
+                .inventory
+                .node(node)
+                .is_some_and(|node| node.takes_work())
+        };
+        let of_job = self.tied_nodes.iter().filter(|((group, _), _)| {
+            group.job_id == own.job_id && group.namespace == own.namespace
+        });
         let of_job: Vec<(GroupId, &str)> = of_job
             .filter(|(_, tied_node)| takes_work(tied_node))
             .map(|((group, _), &tied_node)| (group.clone(), tied_node))
             .collect();
 
-        let neighbours =
-            of_job.iter().filter(|(_, tied_node)| *tied_node == node).map(|(group, _)| group.clone()).collect();
+        let neighbours = of_job
+            .iter()
+            .filter(|(_, tied_node)| *tied_node == node)
+            .map(|(group, _)| group.clone())
+            .collect();
         let refusal = self.plan(allocation, vec![node], neighbours).await?;
-        if refusal.is_some() || !self.job(own).await.is_some_and(plans::has_distinct_property) {
+        if refusal.is_some()
+            || !self
+                .job(own)
+                .await
+                .is_some_and(plans::has_distinct_property)
+        {
             return Ok(refusal);
         }
         // `distinct_property` compares nodes, such as by rack, so the job's other nodes must be in
@@ -134,7 +171,8 @@ impl<'a> Trials<'a> {
         self.plan(allocation, nodes, peers).await
     }
 
-    /// Why these nodes cannot take the allocation together with one of each of the `others`, if they cannot.
+    /// Why these nodes cannot take the allocation together with one of each of the `others`, if
+    /// they cannot.
     async fn plan(
         &mut self,
         allocation: &Allocation<'_>,
@@ -147,27 +185,46 @@ impl<'a> Trials<'a> {
         for group in others.iter().chain([own]) {
             *counts.entry(&*group.task_group).or_default() += 1;
         }
-        counts.entry(&*own.task_group).and_modify(|count: &mut u64| *count = allocation.count.max(*count));
+        counts
+            .entry(&*own.task_group)
+            .and_modify(|count: &mut u64| *count = allocation.count.max(*count));
         let of_models = allocation.new.iter().filter_map(|row| models.of(row).ok());
-        let constraints = of_models.flat_map(|model| &model.details.constraints).collect();
+        let constraints = of_models
+            .flat_map(|model| &model.details.constraints)
+            .collect();
         let job = self.job(own).await.ok_or(Unplanned)?.clone();
-        let trial = Trial { group: &own.task_group, counts, nodes, constraints };
+        let trial = Trial {
+            group: &own.task_group,
+            counts,
+            nodes,
+            constraints,
+        };
         match plans::of_trial(client, &own.namespace, &own.job_id, job, &trial).await {
             Ok(refusal) => Ok(refusal),
             Err(warning) => {
                 self.warnings.push(warning);
-                self.jobs.insert((own.namespace.to_string(), own.job_id.to_string()), None);
+                self.jobs
+                    .insert((own.namespace.to_string(), own.job_id.to_string()), None);
                 Err(Unplanned)
             }
         }
     }
 
     async fn job(&mut self, group: &GroupId) -> Option<&Document> {
-        let Request { client, inventory, selection, job_file, .. } = self.request;
+        let Request {
+            client,
+            inventory,
+            selection,
+            job_file,
+            ..
+        } = self.request;
         if !selection.plans_nodes() {
             return None;
         }
-        let document = match self.jobs.entry((group.namespace.to_string(), group.job_id.to_string())) {
+        let document = match self
+            .jobs
+            .entry((group.namespace.to_string(), group.job_id.to_string()))
+        {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) if inventory.proposed().is_some_and(|job| job.owns(group)) => {
                 entry.insert(job_file.cloned())

@@ -11,7 +11,8 @@ use crate::{
     },
 };
 
-/// How long a CSI claim may outlast its allocation. Unmounting and detaching a cloud disk fits in it.
+/// How long a CSI claim may outlast its allocation. Unmounting and detaching a cloud disk fits in
+/// it.
 pub const GRACE: Duration = Duration::from_secs(30);
 
 pub struct Claim {
@@ -31,18 +32,28 @@ pub fn plugin(row: &Row) -> Option<Problem> {
 }
 
 pub fn stale(claim: &Claim, inventory: &Inventory) -> Problem {
-    let node =
-        claim.node.as_ref().map_or("an unknown node".into(), |node| format!("node {}", inventory.node_label(node)));
+    let node = claim
+        .node
+        .as_ref()
+        .map_or("an unknown node".into(), |node| {
+            format!("node {}", inventory.node_label(node))
+        });
     let message = format!(
         "Allocation {} on {node} has ended and still holds a claim; repair the plugin on that node, or run nomad volume detach.",
         claim.allocation
     );
-    Problem { code: ProblemCode::StaleClaim, message, group: None }
+    Problem {
+        code: ProblemCode::StaleClaim,
+        message,
+        group: None,
+    }
 }
 
 pub fn dangling(row: &Row, claim: &StickyClaim) -> Option<Problem> {
     let is_named = row.kind == Kind::Host && row.volume_name == claim.volume_name;
-    row.wanted_by.iter().find(|want| is_named && want.job_id == claim.job_id && want.namespace == claim.namespace)?;
+    row.wanted_by.iter().find(|want| {
+        is_named && want.job_id == claim.job_id && want.namespace == claim.namespace
+    })?;
     let message = format!(
         "Job {} has a sticky claim on volume {}, which is gone; remove it with nomad volume claim delete {}.",
         claim.job_id, claim.volume_id, claim.id

@@ -15,7 +15,9 @@ pub fn writer_in_the_way<'a>(row: &'a Row, want: &Want) -> Option<&'a User> {
         .iter()
         .any(|request| request.access_mode.as_deref() == Some("single-node-single-writer"));
     if row.is_dynamic() && asks_to_be_alone {
-        row.allocations.iter().find(|user| user.writes && !user.is_stopping)
+        row.allocations
+            .iter()
+            .find(|user| user.writes && !user.is_stopping)
     } else if want.writes() {
         sole_csi_writer(row)
     } else {
@@ -25,7 +27,11 @@ pub fn writer_in_the_way<'a>(row: &'a Row, want: &Want) -> Option<&'a User> {
 
 fn sole_csi_writer(row: &Row) -> Option<&User> {
     let is_writing = |user: &&User| user.writes && !user.is_stopping && !user.is_pending();
-    if row.notes.has_sole_writer { row.allocations.iter().find(is_writing) } else { None }
+    if row.notes.has_sole_writer {
+        row.allocations.iter().find(is_writing)
+    } else {
+        None
+    }
 }
 
 pub fn by_another_group(row: &Row, want: &Want, _copies: usize) -> Option<Problem> {
@@ -57,7 +63,10 @@ pub fn by_its_own_group(row: &Row, want: &Want, copies: usize) -> Option<Problem
 /// then stays pending.
 pub fn before_a_pending_user(row: &Row) -> Option<Problem> {
     let writer = sole_csi_writer(row)?;
-    let waiting = row.allocations.iter().find(|user| user.writes && user.is_pending() && !user.is_stopping)?;
+    let waiting = row
+        .allocations
+        .iter()
+        .find(|user| user.writes && user.is_pending() && !user.is_stopping)?;
     let group = GroupId::new(&waiting.namespace, &waiting.job_id, &waiting.task_group);
     held(
         writer,

@@ -34,7 +34,13 @@ pub struct Evidence {
 }
 
 /// The rows must hold every volume of each group that was refused, and every copy of a duplicate.
-pub fn add(rows: &mut [Row], inventory: &Inventory, locations: &Locations, evidence: &Evidence, refusals: &[Refusal]) {
+pub fn add(
+    rows: &mut [Row],
+    inventory: &Inventory,
+    locations: &Locations,
+    evidence: &Evidence,
+    refusals: &[Refusal],
+) {
     let disks = disks::Disks::new(inventory);
     for (position, row) in rows.iter_mut().enumerate() {
         let found = [
@@ -46,26 +52,47 @@ pub fn add(rows: &mut [Row], inventory: &Inventory, locations: &Locations, evide
             requests::read_only(row),
             held::before_a_pending_user(row),
             disks.same_disk(row),
-            evidence.details.get(&position).and_then(|details| requests::mode_mismatch(row, details)),
+            evidence
+                .details
+                .get(&position)
+                .and_then(|details| requests::mode_mismatch(row, details)),
         ];
         let stale = evidence.stale_claims.get(&position).into_iter().flatten();
         let mut problems: Vec<Problem> = found.into_iter().flatten().collect();
         problems.extend(stale.map(|claim| claims::stale(claim, inventory)));
-        problems.extend(evidence.dangling_claims.iter().filter_map(|claim| claims::dangling(row, claim)));
+        problems.extend(
+            evidence
+                .dangling_claims
+                .iter()
+                .filter_map(|claim| claims::dangling(row, claim)),
+        );
         row.problems = problems;
     }
-    for copies in rows.chunk_by_mut(Row::is_copy_of).filter(|copies| copies.len() > 1) {
+    for copies in rows
+        .chunk_by_mut(Row::is_copy_of)
+        .filter(|copies| copies.len() > 1)
+    {
         let duplicate = nodes::duplicate(copies, inventory);
-        copies.iter_mut().for_each(|row| row.problems.extend(duplicate.clone()));
+        copies
+            .iter_mut()
+            .for_each(|row| row.problems.extend(duplicate.clone()));
     }
     blame::add(rows, inventory, locations, refusals);
     rows.iter_mut().for_each(|row| row.problems.sort());
 }
 
 fn problem(code: ProblemCode, message: String) -> Option<Problem> {
-    Some(Problem { code, message, group: None })
+    Some(Problem {
+        code,
+        message,
+        group: None,
+    })
 }
 
 fn problem_of(group: &GroupId, code: ProblemCode, message: String) -> Option<Problem> {
-    Some(Problem { code, message, group: Some(group.clone()) })
+    Some(Problem {
+        code,
+        message,
+        group: Some(group.clone()),
+    })
 }

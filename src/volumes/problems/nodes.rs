@@ -38,7 +38,10 @@ pub fn closed_and_only(row: &Row, inventory: &Inventory, locations: &Locations) 
     if inventory.node(row.node_id.as_deref()?)?.takes_work() {
         return None;
     }
-    let want = row.wanted_by.iter().find(|want| !want.is_standby() && !locations.has_node_for(want))?;
+    let want = row
+        .wanted_by
+        .iter()
+        .find(|want| !want.is_standby() && !locations.has_node_for(want))?;
     closed(row, inventory, &want.requester.id)
 }
 
@@ -50,7 +53,11 @@ pub fn closed(row: &Row, inventory: &Inventory, group: &GroupId) -> Option<Probl
     }
     let (code, state, advice) = match node.drain {
         true => (ProblemCode::NodeDraining, "draining", "stop the drain"),
-        false => (ProblemCode::NodeIneligible, "ineligible", "make the node eligible"),
+        false => (
+            ProblemCode::NodeIneligible,
+            "ineligible",
+            "make the node eligible",
+        ),
     };
     let label = inventory.node_label(&node.id);
     problem(
@@ -72,8 +79,15 @@ pub fn forgotten(row: &Row) -> Option<Problem> {
 
 /// The rows are those of one name in one namespace.
 pub fn duplicate(copies: &[Row], inventory: &Inventory) -> Option<Problem> {
-    let want = copies.iter().flat_map(|row| &row.wanted_by).find(|want| want.index.is_some())?;
-    let mut described: Vec<String> = copies.iter().take(MAX_COPIES).map(|row| describe_copy(row, inventory)).collect();
+    let want = copies
+        .iter()
+        .flat_map(|row| &row.wanted_by)
+        .find(|want| want.index.is_some())?;
+    let mut described: Vec<String> = copies
+        .iter()
+        .take(MAX_COPIES)
+        .map(|row| describe_copy(row, inventory))
+        .collect();
     if copies.len() > MAX_COPIES {
         described.push(format!("and {} more", copies.len() - MAX_COPIES));
     }
@@ -89,10 +103,15 @@ pub fn duplicate(copies: &[Row], inventory: &Inventory) -> Option<Problem> {
 fn describe_copy(row: &Row, inventory: &Inventory) -> String {
     let id = row.volume_id.as_deref().unwrap_or_default();
     let node = inventory.node_label(row.node_id.as_deref().unwrap_or_default());
-    let made = row.created_at.map_or("at an unknown time".into(), |time| time.to_string());
+    let made = row
+        .created_at
+        .map_or("at an unknown time".into(), |time| time.to_string());
     let use_of_it = match (row.allocations.first(), &row.last_user) {
         (Some(user), _) => format!("in use by {} ({})", user.name, user.id),
-        (None, Some(user)) => format!("last used by {} ({}) until {}", user.name, user.id, user.ended_at),
+        (None, Some(user)) => format!(
+            "last used by {} ({}) until {}",
+            user.name, user.id, user.ended_at
+        ),
         (None, None) => "with no user that Nomad remembers".into(),
     };
     format!("{id} on node {node}, made {made}, {use_of_it}")

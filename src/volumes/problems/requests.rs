@@ -15,8 +15,15 @@ pub fn shared(row: &Row) -> Option<Problem> {
     let writer = row.wanted_by.iter().find(|want| want.writes())?;
     // The runs of a periodic or parameterized job are one job.
     let is_other = |want: &&Want| {
-        (&want.namespace, &want.requester.root_job_id, &want.task_group)
-            != (&writer.namespace, &writer.requester.root_job_id, &writer.task_group)
+        (
+            &want.namespace,
+            &want.requester.root_job_id,
+            &want.task_group,
+        ) != (
+            &writer.namespace,
+            &writer.requester.root_job_id,
+            &writer.task_group,
+        )
     };
     let other = row.wanted_by.iter().find(is_other)?;
     let message = format!(
@@ -27,7 +34,10 @@ pub fn shared(row: &Row) -> Option<Problem> {
 }
 
 pub fn read_only(row: &Row) -> Option<Problem> {
-    let writer = row.wanted_by.iter().find(|want| row.notes.is_read_only && want.writes())?;
+    let writer = row
+        .wanted_by
+        .iter()
+        .find(|want| row.notes.is_read_only && want.writes())?;
     let message = format!(
         "Its node offers it read-only, but {} writes; set read_only in the job, or drop it on the node.",
         writer.requester.id
@@ -41,15 +51,27 @@ pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
     if offered.is_empty() && row.kind == Kind::Csi {
         return None;
     }
-    let mut asked = row.wanted_by.iter().filter(|want| !want.is_standby()).flat_map(|want| {
-        want.requester.requests.iter().filter_map(move |request| Some((want, modes(row.kind, request)?)))
-    });
+    let mut asked = row
+        .wanted_by
+        .iter()
+        .filter(|want| !want.is_standby())
+        .flat_map(|want| {
+            want.requester
+                .requests
+                .iter()
+                .filter_map(move |request| Some((want, modes(row.kind, request)?)))
+        });
     let (want, lacking) = asked.find(|(want, modes)| !is_served(row.kind, want, modes, offered))?;
-    let describe = |modes: &Capability| format!("{} with {}", modes.access_mode, modes.attachment_mode);
+    let describe =
+        |modes: &Capability| format!("{} with {}", modes.access_mode, modes.attachment_mode);
     let offered = if offered.is_empty() {
         "no capability".into()
     } else {
-        offered.iter().map(describe).collect::<Vec<_>>().join(" or ")
+        offered
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(" or ")
     };
     let message = format!(
         "It has {offered}, but {} asks for {}; change the job's modes, or add that capability to the volume.",
@@ -62,7 +84,12 @@ pub fn mode_mismatch(row: &Row, details: &VolumeDetails) -> Option<Problem> {
 /// Of a CSI volume, the scheduler asks only that a writer finds some mode for writers.
 fn is_served(kind: Kind, want: &Want, asked: &Capability, offered: &[Capability]) -> bool {
     match kind {
-        Kind::Csi => !want.writes() || offered.iter().any(|modes| modes.access_mode.ends_with("-writer")),
+        Kind::Csi => {
+            !want.writes()
+                || offered
+                    .iter()
+                    .any(|modes| modes.access_mode.ends_with("-writer"))
+        }
         Kind::Host => offered.contains(asked),
     }
 }
@@ -70,9 +97,15 @@ fn is_served(kind: Kind, want: &Want, asked: &Capability, offered: &[Capability]
 /// With Nomad's defaults for a host volume. A CSI request has none.
 pub fn modes(kind: Kind, request: &VolumeRequest) -> Option<Capability> {
     let or = |mode: &Option<String>, default: &str| {
-        mode.clone().filter(|mode| !mode.is_empty()).or((kind == Kind::Host).then(|| default.into()))
+        mode.clone()
+            .filter(|mode| !mode.is_empty())
+            .or((kind == Kind::Host).then(|| default.into()))
     };
-    let access = if request.read_only { "single-node-reader-only" } else { "single-node-writer" };
+    let access = if request.read_only {
+        "single-node-reader-only"
+    } else {
+        "single-node-writer"
+    };
     Some(Capability {
         access_mode: or(&request.access_mode, access)?,
         attachment_mode: or(&request.attachment_mode, "file-system")?,

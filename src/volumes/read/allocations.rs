@@ -35,12 +35,21 @@ pub async fn resolve(
     let mut unresolved = Vec::new();
     for stub in allocations {
         let listed = Stub::listed(stub);
-        match session.known(&listed, now).and_then(|groups| listed.group_in(groups)) {
-            Some(group) => resolved.push(ResolvedAllocation { stub: stub.clone(), group: group.clone() }),
+        match session
+            .known(&listed, now)
+            .and_then(|groups| listed.group_in(groups))
+        {
+            Some(group) => resolved.push(ResolvedAllocation {
+                stub: stub.clone(),
+                group: group.clone(),
+            }),
             None => unknown.push(stub.clone()),
         }
     }
-    let stubs: Vec<Stub> = unknown.iter().map(|stub| Stub::listed(stub).into_owned()).collect();
+    let stubs: Vec<Stub> = unknown
+        .iter()
+        .map(|stub| Stub::listed(stub).into_owned())
+        .collect();
     for (stub, outcome) in unknown.into_iter().zip(session.resolve(&stubs).await) {
         match outcome {
             Ok(group) => resolved.push(ResolvedAllocation { stub, group }),

@@ -30,7 +30,10 @@ pub async fn add_last_users(
     let mut vacant: HashMap<_, Vec<&mut Row>> = HashMap::default();
     let mut nodes = HashSet::default();
     let mut namespaces = HashSet::default();
-    for row in rows.iter_mut().filter(|row| row.exists() && row.allocations.is_empty()) {
+    for row in rows
+        .iter_mut()
+        .filter(|row| row.exists() && row.allocations.is_empty())
+    {
         match row.kind {
             Kind::Host => nodes.extend(row.node_id.clone()),
             Kind::Csi => namespaces.extend(row.namespace.clone()),
@@ -44,10 +47,19 @@ pub async fn add_last_users(
     ended.sort_by_key(|stub| std::cmp::Reverse(stub.create_index));
 
     let registered = inventory.each_job().filter(|job| !job.is_proposed);
-    let jobs: HashMap<(&str, &str), &JobState> = registered.map(|job| ((&*job.namespace, &*job.id), job)).collect();
-    let max_versions = if is_narrow { OLD_VERSIONS_FOR_FEW_ROWS } else { OLD_VERSIONS };
+    let jobs: HashMap<(&str, &str), &JobState> = registered
+        .map(|job| ((&*job.namespace, &*job.id), job))
+        .collect();
+    let max_versions = if is_narrow {
+        OLD_VERSIONS_FOR_FEW_ROWS
+    } else {
+        OLD_VERSIONS
+    };
     let mut versions = HashSet::default();
-    let old = ended.iter().copied().filter(|stub| current_group(&jobs, stub).is_none());
+    let old = ended
+        .iter()
+        .copied()
+        .filter(|stub| current_group(&jobs, stub).is_none());
     let old: Vec<_> = old
         .take_while(|stub| {
             versions.insert((&stub.namespace, &stub.job_id, stub.job_version));
@@ -55,18 +67,28 @@ pub async fn add_last_users(
         })
         .collect();
     let (looked_up, _) = allocations::resolve(client, lookups, old, true).await;
-    let looked_up: HashMap<&str, &Arc<Group>> =
-        looked_up.iter().map(|resolved| (&*resolved.stub.id, &resolved.group)).collect();
+    let looked_up: HashMap<&str, &Arc<Group>> = looked_up
+        .iter()
+        .map(|resolved| (&*resolved.stub.id, &resolved.group))
+        .collect();
 
     for stub in ended {
         // An allocation that could not be read may have used any volume, so no older one can be
         // called a last user.
-        let Some(group) = current_group(&jobs, stub).or_else(|| looked_up.get(&*stub.id).copied()) else { break };
-        for (kind, request) in group.volumes.values().filter_map(|request| Some((Kind::parse(&request.kind)?, request)))
+        let Some(group) = current_group(&jobs, stub).or_else(|| looked_up.get(&*stub.id).copied())
+        else {
+            break;
+        };
+        for (kind, request) in group
+            .volumes
+            .values()
+            .filter_map(|request| Some((Kind::parse(&request.kind)?, request)))
         {
             let name = request.volume_name(&stub.name);
             let same_name = vacant.get_mut(&*name).into_iter().flatten();
-            for row in same_name.filter(|row| row.serves(kind, &name, &stub.namespace, &stub.node_id)) {
+            for row in
+                same_name.filter(|row| row.serves(kind, &name, &stub.namespace, &stub.node_id))
+            {
                 row.last_user.get_or_insert_with(|| last_user(stub));
             }
         }
@@ -74,19 +96,42 @@ pub async fn add_last_users(
 }
 
 /// The allocation's group, if it has the job's current version. That needs no lookup.
-fn current_group<'a>(jobs: &HashMap<(&str, &str), &'a JobState>, stub: &AllocationStub) -> Option<&'a Arc<Group>> {
+fn current_group<'a>(
+    jobs: &HashMap<(&str, &str), &'a JobState>,
+    stub: &AllocationStub,
+) -> Option<&'a Arc<Group>> {
     let job = &jobs.get(&(&*stub.namespace, &*stub.job_id))?.spec;
     let is_current = job.version? == stub.job_version && job.create_index? <= stub.create_index;
-    job.task_groups.iter().find(|group| is_current && group.name == stub.task_group)
+    job.task_groups
+        .iter()
+        .find(|group| is_current && group.name == stub.task_group)
 }
 
 fn last_user(stub: &AllocationStub) -> LastUser {
-    let AllocationStub { id, name, job_id, namespace, client_status, modify_time, .. } = stub.clone();
-    let ended_at = Timestamp { nanoseconds: modify_time };
-    LastUser { id, name, job_id, namespace, client_status, ended_at }
+    let AllocationStub {
+        id,
+        name,
+        job_id,
+        namespace,
+        client_status,
+        modify_time,
+        ..
+    } = stub.clone();
+    let ended_at = Timestamp {
+        nanoseconds: modify_time,
+    };
+    LastUser {
+        id,
+        name,
+        job_id,
+        namespace,
+        client_status,
+        ended_at,
+    }
 }
 
-/// Marks the volumes that nothing wants, and that the selected job had in a version which Nomad still remembers.
+/// Marks the volumes that nothing wants, and that the selected job had in a version which Nomad
+/// still remembers.
 pub async fn mark_former_volumes(
     client: &Client,
     lookups: &Arc<Lookups>,
@@ -95,28 +140,43 @@ pub async fn mark_former_volumes(
     rows: &mut [Row],
 ) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let selected = inventory.each_job().filter(|job| selection.includes_job(&job.namespace, &job.id));
+    let selected = inventory
+        .each_job()
+        .filter(|job| selection.includes_job(&job.namespace, &job.id));
     for job in selected.filter(|job| job.spec.version > Some(0)) {
         let is_left = |row: &&mut Row| {
-            row.exists() && row.allocations.is_empty() && row.wanted_by.is_empty() && row.is_open_to(&job.namespace)
+            row.exists()
+                && row.allocations.is_empty()
+                && row.wanted_by.is_empty()
+                && row.is_open_to(&job.namespace)
         };
         let left: Vec<&mut Row> = rows.iter_mut().filter(is_left).collect();
         if left.is_empty() {
             continue;
         }
-        let groups = former_groups(client, lookups, inventory, job).await.unwrap_or_else(|error| {
-            warnings.push(Warning::problems_unreadable(&job.namespace, "job versions", &error.cause("read-job")));
-            Vec::new()
-        });
+        let groups = former_groups(client, lookups, inventory, job)
+            .await
+            .unwrap_or_else(|error| {
+                warnings.push(Warning::problems_unreadable(
+                    &job.namespace,
+                    "job versions",
+                    &error.cause("read-job"),
+                ));
+                Vec::new()
+            });
         for row in left {
             let had_it = |group: &&Arc<Group>| {
-                group.volumes.values().filter(|request| request.kind == row.kind.name()).any(|request| {
-                    if request.per_alloc {
-                        row.index.is_some() && row.source == request.source
-                    } else {
-                        row.volume_name == request.source
-                    }
-                })
+                group
+                    .volumes
+                    .values()
+                    .filter(|request| request.kind == row.kind.name())
+                    .any(|request| {
+                        if request.per_alloc {
+                            row.index.is_some() && row.source == request.source
+                        } else {
+                            row.volume_name == request.source
+                        }
+                    })
             };
             if let Some(group) = groups.iter().find(had_it) {
                 row.notes.was_of_selected_job = true;
@@ -135,10 +195,20 @@ async fn former_groups(
     job: &JobState,
 ) -> Result<Vec<Arc<Group>>, ReadError> {
     let versions: Vec<Job> = jobs::versions(client, &job.namespace, &job.id).await?;
-    let of_job = inventory.allocations.iter().filter(|stub| stub.namespace == job.namespace && stub.job_id == job.id);
-    let older = of_job.filter(|stub| versions.iter().all(|job| job.version != Some(stub.job_version)));
+    let of_job = inventory
+        .allocations
+        .iter()
+        .filter(|stub| stub.namespace == job.namespace && stub.job_id == job.id);
+    let older = of_job.filter(|stub| {
+        versions
+            .iter()
+            .all(|job| job.version != Some(stub.job_version))
+    });
     let (resolved, _) = allocations::resolve(client, lookups, older.collect(), true).await;
-    let mut groups: Vec<Arc<Group>> = versions.into_iter().flat_map(|job| job.task_groups).collect();
+    let mut groups: Vec<Arc<Group>> = versions
+        .into_iter()
+        .flat_map(|job| job.task_groups)
+        .collect();
     groups.extend(resolved.into_iter().map(|resolved| resolved.group));
     groups.dedup_by(|one, other| Arc::ptr_eq(one, other));
     Ok(groups)

@@ -22,8 +22,8 @@ const JOB_BYTES: u64 = 12 << 20;
 /// Credentials, namespace, job and `JobModifyIndex`.
 type Key = (Scope, SmolStr, SmolStr, u64);
 
-/// Each caller reads a job once per change, and equal jobs are kept once for all of them. It holds no
-/// job whose rollout is unfinished.
+/// Each caller reads a job once per change, and equal jobs are kept once for all of them. It holds
+/// no job whose rollout is unfinished.
 pub struct JobCache {
     proofs: Cache<Key, Weak<Job>>,
     jobs: Interner<Job>,
@@ -31,7 +31,10 @@ pub struct JobCache {
 
 impl JobCache {
     pub fn new() -> Self {
-        Self { proofs: Cache::new(PROOF_BYTES), jobs: Interner::new(JOB_BYTES) }
+        Self {
+            proofs: Cache::new(PROOF_BYTES),
+            jobs: Interner::new(JOB_BYTES),
+        }
     }
 
     fn get(&self, key: &Key) -> Option<Arc<Job>> {
@@ -39,7 +42,10 @@ impl JobCache {
     }
 
     fn insert(&self, key: Key, job: &Arc<Job>) {
-        let kept = self.jobs.intern(job, job.task_groups.iter().map(|group| group.weight()).sum());
+        let kept = self.jobs.intern(
+            job,
+            job.task_groups.iter().map(|group| group.weight()).sum(),
+        );
         let bytes = key.1.len() + key.2.len();
         self.proofs.insert(key, kept, bytes);
     }
@@ -61,7 +67,11 @@ pub async fn read_all(
     let read = async |stub: &JobStub| {
         let (spec, earlier) = read_one(client, cache, namespace, stub).await?;
         let is_batch = matches!(stub.kind.as_str(), "batch" | "sysbatch");
-        let queued = stub.job_summary.summary.iter().filter(|(_, group)| group.queued > 0);
+        let queued = stub
+            .job_summary
+            .summary
+            .iter()
+            .filter(|(_, group)| group.queued > 0);
         Ok(JobState {
             spec,
             earlier,
@@ -92,8 +102,17 @@ async fn read_one(
     if !stub.parent_id.is_empty() && stub.status == "dead" {
         return Ok(Default::default());
     }
-    let cache =
-        cache.map(|(cache, scope)| (cache, (scope, namespace.into(), stub.id.as_str().into(), stub.job_modify_index)));
+    let cache = cache.map(|(cache, scope)| {
+        (
+            cache,
+            (
+                scope,
+                namespace.into(),
+                stub.id.as_str().into(),
+                stub.job_modify_index,
+            ),
+        )
+    });
     if let Some(job) = cache.as_ref().and_then(|(cache, key)| cache.get(key)) {
         return Ok((job, Vec::new()));
     }
@@ -114,9 +133,18 @@ async fn read_one(
     Ok((job, Vec::new()))
 }
 
-/// Until a rollout has succeeded, Nomad may revert it, and beside canaries it reschedules the old version.
-async fn may_go_back(client: &Client, namespace: &str, stub: &JobStub, job: &Job) -> Result<bool, ReadError> {
-    let has_way_back = job.task_groups.iter().any(|group| group.update.auto_revert || group.update.canary > 0);
+/// Until a rollout has succeeded, Nomad may revert it, and beside canaries it reschedules the old
+/// version.
+async fn may_go_back(
+    client: &Client,
+    namespace: &str,
+    stub: &JobStub,
+    job: &Job,
+) -> Result<bool, ReadError> {
+    let has_way_back = job
+        .task_groups
+        .iter()
+        .any(|group| group.update.auto_revert || group.update.canary > 0);
     if !has_way_back || stub.stop || job.version <= Some(0) {
         return Ok(false);
     }
@@ -130,23 +158,37 @@ async fn may_go_back(client: &Client, namespace: &str, stub: &JobStub, job: &Job
 }
 
 /// Youngest first.
-pub async fn versions<T: DeserializeOwned>(client: &Client, namespace: &str, id: &str) -> Result<Vec<T>, ReadError> {
+pub async fn versions<T: DeserializeOwned>(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+) -> Result<Vec<T>, ReadError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct History<T> {
         versions: Vec<T>,
     }
-    let history: History<T> = client.get(&format!("{}/versions", job_path(id)), &[("namespace", namespace)]).await?;
+    let history: History<T> = client
+        .get(
+            &format!("{}/versions", job_path(id)),
+            &[("namespace", namespace)],
+        )
+        .await?;
     Ok(history.versions)
 }
 
 /// Reads a job's current version. An ID with a slash, such as `db/summary`, can look like another
 /// route under `job/:id`, and that route's answer would read as "wants nothing". So such a job is
 /// read through its versions.
-pub async fn fetch<T: DeserializeOwned>(client: &Client, namespace: &str, id: &str) -> Result<T, ReadError> {
+pub async fn fetch<T: DeserializeOwned>(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+) -> Result<T, ReadError> {
     if !id.contains('/') {
         return client.get(&job_path(id), &[("namespace", namespace)]).await;
     }
     let youngest = versions(client, namespace, id).await?.into_iter().next();
-    youngest.ok_or_else(|| Error::BadAnswer("Nomad answered with no version of the job".into()).into())
+    youngest
+        .ok_or_else(|| Error::BadAnswer("Nomad answered with no version of the job".into()).into())
 }

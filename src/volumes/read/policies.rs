@@ -59,7 +59,9 @@ struct Rule {
 pub async fn sees_every_namespace(client: &Client) -> bool {
     match client.get::<Token>("acl/token/self", &[]).await {
         Ok(token) if token.kind == "management" || token.accessor_id == "acls-disabled" => true,
-        Ok(token) => rules(client, token).await.is_some_and(|rules| covers_all(&rules)),
+        Ok(token) => rules(client, token)
+            .await
+            .is_some_and(|rules| covers_all(&rules)),
         Err(ReadError::Failed(error)) => with_causes(&error).contains("ACL support disabled"),
         Err(_) => false,
     }
@@ -69,7 +71,10 @@ async fn rules(client: &Client, token: Token) -> Option<Vec<Rule>> {
     let mut policies = token.policies.unwrap_or_default();
     let roles = token.roles.unwrap_or_default();
     for link in roles.iter().take(MAX_READS) {
-        let role: Role = client.get(&format!("acl/role/{}", escape(&link.id)), &[]).await.ok()?;
+        let role: Role = client
+            .get(&format!("acl/role/{}", escape(&link.id)), &[])
+            .await
+            .ok()?;
         policies.extend(role.policies.into_iter().map(|policy| policy.name));
     }
     if roles.len() + policies.len() > MAX_READS {
@@ -77,7 +82,10 @@ async fn rules(client: &Client, token: Token) -> Option<Vec<Rule>> {
     }
     let mut rules = Vec::new();
     for name in policies {
-        let policy: Policy = client.get(&format!("acl/policy/{}", escape(&name)), &[]).await.ok()?;
+        let policy: Policy = client
+            .get(&format!("acl/policy/{}", escape(&name)), &[])
+            .await
+            .ok()?;
         rules.extend(policy.rules.namespaces.unwrap_or_default());
     }
     Some(rules)
@@ -86,8 +94,11 @@ async fn rules(client: &Client, token: Token) -> Option<Vec<Rule>> {
 /// A narrower rule replaces the wildcard's, and rules for the same name add up.
 fn covers_all(rules: &[Rule]) -> bool {
     let grants = |name: &str, capability: &str| {
-        rules.iter().any(|rule| rule.name == name && rule.capabilities.iter().any(|each| each == capability))
+        rules.iter().any(|rule| {
+            rule.name == name && rule.capabilities.iter().any(|each| each == capability)
+        })
     };
-    let reads_jobs = |name: &str| grants(name, "list-jobs") && grants(name, "read-job") && !grants(name, "deny");
+    let reads_jobs =
+        |name: &str| grants(name, "list-jobs") && grants(name, "read-job") && !grants(name, "deny");
     reads_jobs("*") && rules.iter().all(|rule| reads_jobs(&rule.name))
 }

@@ -19,6 +19,7 @@ pub struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn warn(&mut self, namespace: &str, what: &str, cause: &str) {
-        self.warnings.push(Warning::problems_unreadable(namespace, what, cause));
+        self.warnings
+            .push(Warning::problems_unreadable(namespace, what, cause));
     }
 }

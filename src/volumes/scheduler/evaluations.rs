@@ -25,20 +25,32 @@ pub struct LatestTry {
 impl LatestTry {
     pub fn refusal(&self) -> Option<Refusal> {
         let evaluation = &self.evaluation;
-        let reason = match (evaluation.failed_groups.get(&*self.group.task_group), evaluation.status.as_str()) {
+        let reason = match (
+            evaluation.failed_groups.get(&*self.group.task_group),
+            evaluation.status.as_str(),
+        ) {
             (Some(failure), _) => reasons(failure),
-            (None, "failed") => format!("its evaluation failed with \"{}\"", evaluation.status_description),
+            (None, "failed") => format!(
+                "its evaluation failed with \"{}\"",
+                evaluation.status_description
+            ),
             // Nomad doesn't renew the reasons of an evaluation that it blocks again.
             (None, "blocked") if self.is_queued => "its evaluation is blocked".into(),
             (None, _) => return None,
         };
-        Some(Refusal { group: self.group.clone(), reason })
+        Some(Refusal {
+            group: self.group.clone(),
+            reason,
+        })
     }
 }
 
 pub async fn read(client: &Client, rows: &[Row], warnings: &mut Vec<Warning>) -> Vec<LatestTry> {
     let groups = groups_to_ask_about(rows);
-    let reads: Vec<_> = groups.iter().map(|requester| latest(client, requester)).collect();
+    let reads: Vec<_> = groups
+        .iter()
+        .map(|requester| latest(client, requester))
+        .collect();
     let reads: Vec<_> = stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await;
     let mut tries = Vec::new();
     for (requester, read) in groups.into_iter().zip(reads) {
@@ -65,18 +77,32 @@ pub async fn read(client: &Client, rows: &[Row], warnings: &mut Vec<Warning>) ->
 
 fn groups_to_ask_about(rows: &[Row]) -> Vec<&Requester> {
     // A missing volume says by itself why its groups wait.
-    let missing = rows.iter().filter(|row| row.status() == Status::Missing && row.allocations.is_empty());
-    let explained: HashSet<&GroupId> =
-        missing.flat_map(|row| &row.wanted_by).filter(|want| want.is_needed()).map(|want| &want.requester.id).collect();
-    let needed = rows.iter().flat_map(|row| &row.wanted_by).filter(|want| want.is_needed());
-    let short = needed.map(|want| &*want.requester).filter(|requester| requester.shortfall >= Shortfall::Short);
+    let missing = rows
+        .iter()
+        .filter(|row| row.status() == Status::Missing && row.allocations.is_empty());
+    let explained: HashSet<&GroupId> = missing
+        .flat_map(|row| &row.wanted_by)
+        .filter(|want| want.is_needed())
+        .map(|want| &want.requester.id)
+        .collect();
+    let needed = rows
+        .iter()
+        .flat_map(|row| &row.wanted_by)
+        .filter(|want| want.is_needed());
+    let short = needed
+        .map(|want| &*want.requester)
+        .filter(|requester| requester.shortfall >= Shortfall::Short);
 
     // A parameterized job can have thousands of runs, so only the one with the worst shortfall is
     // read.
     let mut by_root_job = BTreeMap::new();
     for requester in short.filter(|requester| !explained.contains(&requester.id)) {
         let chosen = by_root_job
-            .entry((&requester.id.namespace, &requester.root_job_id, &requester.id.task_group))
+            .entry((
+                &requester.id.namespace,
+                &requester.root_job_id,
+                &requester.id.task_group,
+            ))
             .or_insert(requester);
         if requester.shortfall > chosen.shortfall {
             *chosen = requester;
@@ -88,11 +114,17 @@ fn groups_to_ask_about(rows: &[Row]) -> Vec<&Requester> {
 async fn latest(client: &Client, requester: &Requester) -> Result<Option<Evaluation>, ReadError> {
     let group = &requester.id;
     let path = format!("{}/evaluations", job_path(&group.job_id));
-    let all: Vec<Evaluation> = client.list(&path, &[("namespace", &group.namespace)]).await?;
-    let tried = all.into_iter().filter(|each| matches!(each.status.as_str(), "complete" | "failed" | "blocked"));
-    // While a canary waits, later evaluations don't try again what has failed, and so report nothing.
+    let all: Vec<Evaluation> = client
+        .list(&path, &[("namespace", &group.namespace)])
+        .await?;
+    let tried = all
+        .into_iter()
+        .filter(|each| matches!(each.status.as_str(), "complete" | "failed" | "blocked"));
+    // While a canary waits, later evaluations don't try again what has failed, and so report
+    // nothing.
     let still_fails = |each: &Evaluation| {
-        each.modify_index > requester.changed_at && each.failed_groups.contains_key(&*group.task_group)
+        each.modify_index > requester.changed_at
+            && each.failed_groups.contains_key(&*group.task_group)
     };
     Ok(tried.max_by_key(|each| (still_fails(each), each.modify_index)))
 }

@@ -1,4 +1,5 @@
-//! Answers "can Nomad place it?" in the scheduler's own words: from what it last did, or from a plan.
+//! Answers "can Nomad place it?" in the scheduler's own words: from what it last did, or from a
+//! plan.
 
 pub mod evaluations;
 pub mod plans;
@@ -25,10 +26,17 @@ fn reasons(failure: &PlacementFailure) -> String {
     if filters.len() > 1 || !failure.dimension_exhausted.is_empty() {
         filters.retain(|(why, _)| !own.iter().any(|start| why.starts_with(start)));
     }
-    let filtered = filters.into_iter().map(|(why, count)| format!("\"{why}\" ruled out {}", nodes(count)));
-    let exhausted =
-        failure.dimension_exhausted.iter().map(|(what, count)| format!("\"{what}\" is exhausted on {}", nodes(count)));
-    let quotas = failure.quota_exhausted.iter().map(|what| format!("quota \"{what}\" is exhausted"));
+    let filtered = filters
+        .into_iter()
+        .map(|(why, count)| format!("\"{why}\" ruled out {}", nodes(count)));
+    let exhausted = failure
+        .dimension_exhausted
+        .iter()
+        .map(|(what, count)| format!("\"{what}\" is exhausted on {}", nodes(count)));
+    let quotas = failure
+        .quota_exhausted
+        .iter()
+        .map(|what| format!("quota \"{what}\" is exhausted"));
     let mut reasons: Vec<String> = exhausted.chain(quotas).chain(filtered).collect();
     match reasons.len() {
         0 if failure.nodes_evaluated == 0 => reasons.push("no node was eligible".into()),

@@ -1,4 +1,5 @@
-//! Asks what the scheduler would do with a job. A plan stores nothing, and judges one job at a time.
+//! Asks what the scheduler would do with a job. A plan stores nothing, and judges one job at a
+//! time.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +39,12 @@ impl Outcome {
 
 /// A plan covers only a rollout's first step. So the job is planned as written, which shows its
 /// canaries, and then without a rollout, which shows every allocation.
-pub async fn of_job_file(client: &Client, namespace: &str, id: &str, job: Document) -> Result<[Outcome; 2], Warning> {
+pub async fn of_job_file(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    job: Document,
+) -> Result<[Outcome; 2], Warning> {
     let first_step = plan(client, namespace, id, job.clone()).await?;
     let whole = plan(client, namespace, id, without_rollout(job)).await?;
     Ok([first_step, whole])
@@ -55,10 +61,19 @@ pub async fn registered(client: &Client, namespace: &str, id: &str) -> Result<Do
     Ok(job)
 }
 
-/// With the node ruled out, allocations elsewhere are updated in place, and those on it are placed anew.
-pub async fn of_drain(client: &Client, namespace: &str, id: &str, node: &str) -> Result<Outcome, Warning> {
+/// With the node ruled out, allocations elsewhere are updated in place, and those on it are placed
+/// anew.
+pub async fn of_drain(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    node: &str,
+) -> Result<Outcome, Warning> {
     let mut job = registered(client, namespace, id).await?;
-    constrain(&mut job, json!({ "LTarget": NODE_ID, "Operand": "!=", "RTarget": node }));
+    constrain(
+        &mut job,
+        json!({ "LTarget": NODE_ID, "Operand": "!=", "RTarget": node }),
+    );
     plan(client, namespace, id, without_rollout(job)).await
 }
 
@@ -80,12 +95,20 @@ pub async fn of_trial(
     mut job: Document,
     trial: &Trial<'_>,
 ) -> Result<Option<String>, Warning> {
-    let groups: Vec<Value> =
-        take_list(&mut job, "TaskGroups").into_iter().filter_map(|group| for_trial(group, trial)).collect();
+    let groups: Vec<Value> = take_list(&mut job, "TaskGroups")
+        .into_iter()
+        .filter_map(|group| for_trial(group, trial))
+        .collect();
     job.insert("TaskGroups".into(), groups.into());
-    constrain(&mut job, json!({ "LTarget": NODE_ID, "Operand": "set_contains_any", "RTarget": trial.nodes.join(",") }));
+    constrain(
+        &mut job,
+        json!({ "LTarget": NODE_ID, "Operand": "set_contains_any", "RTarget": trial.nodes.join(",") }),
+    );
     let outcome = plan(client, namespace, id, without_rollout(job)).await?;
-    Ok(trial.counts.keys().find_map(|group| outcome.refusal_of(&trial_name(group))))
+    Ok(trial
+        .counts
+        .keys()
+        .find_map(|group| outcome.refusal_of(&trial_name(group))))
 }
 
 /// Under a new name, all of a group is placed anew, and its present allocations make room.
@@ -94,7 +117,9 @@ fn trial_name(group: &str) -> String {
 }
 
 fn for_trial(group: Value, trial: &Trial) -> Option<Value> {
-    let Value::Object(mut group) = group else { return None };
+    let Value::Object(mut group) = group else {
+        return None;
+    };
     let name = take(&mut group, "Name")?;
     let name = name.as_str()?;
     let count = *trial.counts.get(name)?;
@@ -109,7 +134,10 @@ fn for_trial(group: Value, trial: &Trial) -> Option<Value> {
     group.insert("Count".into(), count.into());
     group.insert("Tasks".into(), tasks.into());
     if name == trial.group {
-        trial.constraints.iter().for_each(|constraint| constrain(&mut group, json!(constraint)));
+        trial
+            .constraints
+            .iter()
+            .for_each(|constraint| constrain(&mut group, json!(constraint)));
     }
     Some(group.into())
 }
@@ -133,8 +161,14 @@ fn without_rollout(mut job: Document) -> Document {
     if job.iter().any(is_batch) {
         return job;
     }
-    let lists = job.iter_mut().filter(|(key, _)| key.eq_ignore_ascii_case("TaskGroups"));
-    for group in lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut) {
+    let lists = job
+        .iter_mut()
+        .filter(|(key, _)| key.eq_ignore_ascii_case("TaskGroups"));
+    for group in lists
+        .filter_map(|(_, list)| list.as_array_mut())
+        .flatten()
+        .filter_map(Value::as_object_mut)
+    {
         take(group, "Update");
         group.insert("Update".into(), json!({ "MaxParallel": 0 }));
     }
@@ -143,8 +177,15 @@ fn without_rollout(mut job: Document) -> Document {
 
 /// Removes a key in every spelling.
 fn take(object: &mut Document, key: &str) -> Option<Value> {
-    let spellings: Vec<String> = object.keys().filter(|name| name.eq_ignore_ascii_case(key)).cloned().collect();
-    let values: Vec<Value> = spellings.iter().filter_map(|name| object.remove(name)).collect();
+    let spellings: Vec<String> = object
+        .keys()
+        .filter(|name| name.eq_ignore_ascii_case(key))
+        .cloned()
+        .collect();
+    let values: Vec<Value> = spellings
+        .iter()
+        .filter_map(|name| object.remove(name))
+        .collect();
     values.into_iter().find(|value| !value.is_null())
 }
 
@@ -155,25 +196,45 @@ fn take_list(object: &mut Document, key: &str) -> Vec<Value> {
     }
 }
 
-async fn plan(client: &Client, namespace: &str, id: &str, mut job: Document) -> Result<Outcome, Warning> {
+async fn plan(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    mut job: Document,
+) -> Result<Outcome, Warning> {
     // A file may give only a name.
     take(&mut job, "ID");
     job.insert("ID".into(), id.into());
     let path = format!("{}/plan", job_path(id));
-    let error = match client.ask(&path, &[("namespace", namespace)], json!({ "Job": job }).to_string()).await {
+    let error = match client
+        .ask(
+            &path,
+            &[("namespace", namespace)],
+            json!({ "Job": job }).to_string(),
+        )
+        .await
+    {
         Ok(plan) => return Ok(Outcome::Planned(plan)),
         Err(error) => error,
     };
     let code = match (&error, error.error_answer()) {
         (_, Some(error_answer)) if error_answer.blames_the_request() => {
-            return Ok(Outcome::Rejected(error_answer.text.split_whitespace().collect::<Vec<_>>().join(" ")));
+            return Ok(Outcome::Rejected(
+                error_answer
+                    .text
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            ));
         }
         (ReadError::Denied(_) | ReadError::NotFound, _) => Code::NotPlanned,
         // A gateway may let only GET through.
         (_, Some(error_answer)) if error_answer.status == 405 => Code::NotPlanned,
         _ => Code::ProblemsUnreadable,
     };
-    let cause = error.cause(&format!("plan-job (or submit-job) in namespace {namespace:?}"));
+    let cause = error.cause(&format!(
+        "plan-job (or submit-job) in namespace {namespace:?}"
+    ));
     let message = format!(
         "Nomad's scheduler could not be asked, so the datacenters, pools, constraints and resources of jobs were not checked: {cause}."
     );

@@ -21,7 +21,11 @@ impl Certificates {
             "-organizational-unit",
             "lab",
         ];
-        for arguments in [ca, &["cert", "create", "-server"], &["cert", "create", "-cli"]] {
+        for arguments in [
+            ca,
+            &["cert", "create", "-server"],
+            &["cert", "create", "-cli"],
+        ] {
             let output = Command::new(crate::nomad(crate::CURRENT))
                 .arg("tls")
                 .args(arguments)
@@ -57,6 +61,7 @@ impl Certificates {
     }
 
     pub fn identity(&self) -> reqwest::Identity {
-        reqwest::Identity::from_pem(&self.cli().map(|file| std::fs::read(file).unwrap()).concat()).unwrap()
+        reqwest::Identity::from_pem(&self.cli().map(|file| std::fs::read(file).unwrap()).concat())
+            .unwrap()
     }
 }

@@ -17,8 +17,12 @@ use crate::{
 };
 
 /// The same in every cluster of this process, so that one token works across federated regions.
-static TOKEN: LazyLock<String> =
-    LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().trim().into());
+static TOKEN: LazyLock<String> = LazyLock::new(|| {
+    fs::read_to_string("/proc/sys/kernel/random/uuid")
+        .unwrap()
+        .trim()
+        .into()
+});
 
 pub struct Options {
     pub nomad: Option<PathBuf>,
@@ -35,7 +39,14 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let host_volumes = vec!["data[0]", "data[1]", "data[2]", "shared"];
-        Self { nomad: None, region: "global", host_volumes, hide_node: false, tls: None, extra_hcl: "" }
+        Self {
+            nomad: None,
+            region: "global",
+            host_volumes,
+            hide_node: false,
+            tls: None,
+            extra_hcl: "",
+        }
     }
 }
 
@@ -43,10 +54,18 @@ impl Default for Options {
 pub fn has_root() -> bool {
     let is_root = rustix::process::geteuid().is_root();
     if !is_root {
-        let test = std::thread::current().name().unwrap_or("this test").to_owned();
-        assert!(std::env::var("CI").unwrap_or_default().is_empty(), "{test} needs root, and in CI a skip is a failure");
+        let test = std::thread::current()
+            .name()
+            .unwrap_or("this test")
+            .to_owned();
+        assert!(
+            std::env::var("CI").unwrap_or_default().is_empty(),
+            "{test} needs root, and in CI a skip is a failure"
+        );
         // Written directly, because the test runner hides what `eprintln!` prints.
-        std::io::stderr().write_all(format!("SKIPPED {test}: it needs root\n").as_bytes()).unwrap();
+        std::io::stderr()
+            .write_all(format!("SKIPPED {test}: it needs root\n").as_bytes())
+            .unwrap();
     }
     is_root
 }
@@ -68,7 +87,11 @@ impl Cluster {
     }
 
     pub async fn of_version(version: &str) -> Self {
-        Self::with(Options { nomad: Some(crate::nomad(version)), ..Options::default() }).await
+        Self::with(Options {
+            nomad: Some(crate::nomad(version)),
+            ..Options::default()
+        })
+        .await
     }
 
     pub async fn with(options: Options) -> Self {
@@ -108,7 +131,13 @@ impl Cluster {
         self.token.clear();
         let bootstrap = eventually("a leader", async || {
             assert!(self.agent.is_running(), "Nomad exited:\n{}", self.log());
-            self.try_api("PUT", "/v1/acl/bootstrap", json!({ "BootstrapSecret": *TOKEN })).await.ok()
+            self.try_api(
+                "PUT",
+                "/v1/acl/bootstrap",
+                json!({ "BootstrapSecret": *TOKEN }),
+            )
+            .await
+            .ok()
         });
         self.token = bootstrap.await["SecretID"].as_str().unwrap().into();
     }
@@ -133,16 +162,32 @@ impl Cluster {
         self.agent.kill();
         tokio::time::sleep(downtime).await;
         self.agent.revive();
-        eventually("a leader", async || self.try_api("GET", "/v1/jobs", Value::Null).await.ok()).await;
+        eventually("a leader", async || {
+            self.try_api("GET", "/v1/jobs", Value::Null).await.ok()
+        })
+        .await;
     }
 
     /// Starts an empty region, `us`, that forwards to this one.
     pub async fn neighbour(&self) -> Self {
-        let other =
-            Self::with(Options { nomad: Some(self.agent.nomad.clone()), region: "us", ..Options::default() }).await;
+        let other = Self::with(Options {
+            nomad: Some(self.agent.nomad.clone()),
+            region: "us",
+            ..Options::default()
+        })
+        .await;
         let port = &self.get("/v1/agent/members").await["Members"][0]["Port"];
-        other.api("PUT", &format!("/v1/agent/join?address=127.0.0.1:{port}"), Value::Null).await;
-        eventually("two regions", async || other.get("/v1/regions").await.get(1).map(drop)).await;
+        other
+            .api(
+                "PUT",
+                &format!("/v1/agent/join?address=127.0.0.1:{port}"),
+                Value::Null,
+            )
+            .await;
+        eventually("two regions", async || {
+            other.get("/v1/regions").await.get(1).map(drop)
+        })
+        .await;
         other
     }
 
@@ -159,9 +204,19 @@ impl Cluster {
             .client
             .request(method.parse().unwrap(), format!("{}{path}", self.url))
             .header("x-nomad-token", &self.token);
-        let request = if body.is_null() { request } else { request.json(&body) };
-        let reply =
-            Reply::read(request.timeout(crate::PATIENCE).send().await.map_err(|error| format!("{error:?}"))?).await;
+        let request = if body.is_null() {
+            request
+        } else {
+            request.json(&body)
+        };
+        let reply = Reply::read(
+            request
+                .timeout(crate::PATIENCE)
+                .send()
+                .await
+                .map_err(|error| format!("{error:?}"))?,
+        )
+        .await;
         match reply.status {
             200 if reply.body.trim_ascii().is_empty() => Ok(Value::Null),
             200 => Ok(reply.json()),
@@ -171,7 +226,9 @@ impl Cluster {
 
     /// Calls the agent directly, as the management token.
     pub async fn api(&self, method: &str, path: &str, body: Value) -> Value {
-        self.try_api(method, path, body).await.unwrap_or_else(|error| panic!("{error}"))
+        self.try_api(method, path, body)
+            .await
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     pub async fn get(&self, path: &str) -> Value {
@@ -180,40 +237,74 @@ impl Cluster {
 
     /// The `nomad` CLI, pointed at `url`.
     pub fn cli(&self, url: &str) -> tokio::process::Command {
-        let mut command = tokio::process::Command::from(agent::command(&self.agent.nomad, &self.directory));
-        command.env("NOMAD_ADDR", url).env("NOMAD_TOKEN", &self.token).kill_on_drop(true);
+        let mut command =
+            tokio::process::Command::from(agent::command(&self.agent.nomad, &self.directory));
+        command
+            .env("NOMAD_ADDR", url)
+            .env("NOMAD_TOKEN", &self.token)
+            .kill_on_drop(true);
         command
     }
 
     pub async fn namespace(&self, name: &str) {
         if name != "default" {
-            self.api("PUT", &format!("/v1/namespace/{name}"), json!({ "Name": name })).await;
+            self.api(
+                "PUT",
+                &format!("/v1/namespace/{name}"),
+                json!({ "Name": name }),
+            )
+            .await;
         }
     }
 
     pub async fn set_policy(&self, name: &str, rules: &str) {
-        self.api("PUT", &format!("/v1/acl/policy/{name}"), json!({ "Name": name, "Rules": rules })).await;
+        self.api(
+            "PUT",
+            &format!("/v1/acl/policy/{name}"),
+            json!({ "Name": name, "Rules": rules }),
+        )
+        .await;
     }
 
     /// A token with a new policy of this name.
     pub async fn token_with(&self, policy: &str, rules: &str) -> String {
         self.set_policy(policy, rules).await;
-        let token = self.api("PUT", "/v1/acl/token", json!({ "Type": "client", "Policies": [policy] })).await;
+        let token = self
+            .api(
+                "PUT",
+                "/v1/acl/token",
+                json!({ "Type": "client", "Policies": [policy] }),
+            )
+            .await;
         token["SecretID"].as_str().unwrap().into()
     }
 
     pub async fn register(&self, job: &Value) {
         let namespace = job["Namespace"].as_str().unwrap();
         self.namespace(namespace).await;
-        self.api("PUT", &format!("/v1/jobs?namespace={namespace}"), json!({ "Job": job })).await;
+        self.api(
+            "PUT",
+            &format!("/v1/jobs?namespace={namespace}"),
+            json!({ "Job": job }),
+        )
+        .await;
     }
 
     /// Registers a job and waits until all of it runs. Returns the stubs, sorted by name.
     pub async fn run(&self, job: &Value) -> Vec<Value> {
         self.register(job).await;
-        let count =
-            job["TaskGroups"].as_array().unwrap().iter().map(|group| group["Count"].as_u64().unwrap()).sum::<u64>();
-        self.running(job["Namespace"].as_str().unwrap(), job["ID"].as_str().unwrap(), count as usize).await
+        let count = job["TaskGroups"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|group| group["Count"].as_u64().unwrap())
+            .sum::<u64>();
+        self.running(
+            job["Namespace"].as_str().unwrap(),
+            job["ID"].as_str().unwrap(),
+            count as usize,
+        )
+        .await
     }
 
     /// Waits until exactly `count` allocations are live, all running the job's latest version.
@@ -222,10 +313,14 @@ impl Cluster {
         eventually(&format!("{count} allocations of {id}"), async || {
             let version = &self.get(&path("versions")).await["Versions"][0]["Version"];
             let mut live = self.get(&path("allocations")).await.as_array()?.clone();
-            live.retain(|stub| stub["ClientStatus"] == "running" || stub["ClientStatus"] == "pending");
+            live.retain(|stub| {
+                stub["ClientStatus"] == "running" || stub["ClientStatus"] == "pending"
+            });
             live.sort_by_key(|stub| stub["Name"].to_string());
             let is_settled = |stub: &Value| {
-                stub["ClientStatus"] == "running" && stub["DesiredStatus"] == "run" && stub["JobVersion"] == *version
+                stub["ClientStatus"] == "running"
+                    && stub["DesiredStatus"] == "run"
+                    && stub["JobVersion"] == *version
             };
             (live.len() == count && live.iter().all(is_settled)).then_some(live)
         })
@@ -233,7 +328,12 @@ impl Cluster {
     }
 
     pub async fn stop(&self, namespace: &str, id: &str) {
-        self.api("DELETE", &format!("/v1/job/{}?namespace={namespace}", escape(id)), Value::Null).await;
+        self.api(
+            "DELETE",
+            &format!("/v1/job/{}?namespace={namespace}", escape(id)),
+            Value::Null,
+        )
+        .await;
         self.running(namespace, id, 0).await;
     }
 
@@ -241,9 +341,15 @@ impl Cluster {
         let (plugin, job) = csi::start(&self.directory, &self.node_id);
         self.register(&job).await;
         let path = format!("/v1/plugin/csi/{}", csi::PLUGIN_ID);
-        let is_healthy = |plugin: &Value| plugin["NodesHealthy"] == 1 && plugin["ControllersHealthy"] == 1;
-        eventually("the CSI plugin", async || self.try_api("GET", &path, Value::Null).await.ok().filter(is_healthy))
-            .await;
+        let is_healthy =
+            |plugin: &Value| plugin["NodesHealthy"] == 1 && plugin["ControllersHealthy"] == 1;
+        eventually("the CSI plugin", async || {
+            self.try_api("GET", &path, Value::Null)
+                .await
+                .ok()
+                .filter(is_healthy)
+        })
+        .await;
         plugin
     }
 
@@ -252,7 +358,8 @@ impl Cluster {
         for node in nodes {
             let (_, job) = csi::start(&node.agent.directory, &node.id);
             let id = format!("{}-{}", csi::PLUGIN_ID, node.name);
-            self.register(&crate::jobs::merged(job, json!({ "ID": id, "Name": id }))).await;
+            self.register(&crate::jobs::merged(job, json!({ "ID": id, "Name": id })))
+                .await;
         }
         let path = format!("/v1/plugin/csi/{}", csi::PLUGIN_ID);
         eventually("the CSI plugins", async || {
@@ -261,7 +368,8 @@ impl Cluster {
         .await;
     }
 
-    /// Once mounted, it holds a file `volume-id` with its ID. `extra` is merged into its definition.
+    /// Once mounted, it holds a file `volume-id` with its ID. `extra` is merged into its
+    /// definition.
     pub async fn csi_volume(&self, namespace: &str, id: &str, extra: Value) {
         self.namespace(namespace).await;
         let volume = json!({
@@ -269,7 +377,12 @@ impl Cluster {
             "RequestedCapabilities": capabilities("multi-node-multi-writer"),
         });
         let path = format!("/v1/volume/csi/{}?namespace={namespace}", escape(id));
-        self.api("PUT", &path, json!({ "Volumes": [crate::jobs::merged(volume, extra)] })).await;
+        self.api(
+            "PUT",
+            &path,
+            json!({ "Volumes": [crate::jobs::merged(volume, extra)] }),
+        )
+        .await;
     }
 
     /// Creates a dynamic host volume with a file `volume-id`, and returns it once it is ready.
@@ -278,35 +391,60 @@ impl Cluster {
     }
 
     pub async fn host_volume_on(&self, node: &str, namespace: &str, name: &str) -> Value {
-        self.host_volume_with(node, namespace, name, "single-node-multi-writer").await
+        self.host_volume_with(node, namespace, name, "single-node-multi-writer")
+            .await
     }
 
     /// It has this access mode beside `single-node-writer`.
-    pub async fn host_volume_with(&self, node: &str, namespace: &str, name: &str, mode: &str) -> Value {
+    pub async fn host_volume_with(
+        &self,
+        node: &str,
+        namespace: &str,
+        name: &str,
+        mode: &str,
+    ) -> Value {
         self.namespace(namespace).await;
         let volume = json!({
             "Name": name, "Namespace": namespace, "PluginID": "mkdir", "NodeID": node,
             "RequestedCapabilities": capabilities(mode),
         });
         let made = self
-            .api("PUT", &format!("/v1/volume/host/create?namespace={namespace}"), json!({ "Volume": volume }))
+            .api(
+                "PUT",
+                &format!("/v1/volume/host/create?namespace={namespace}"),
+                json!({ "Volume": volume }),
+            )
             .await;
-        let path = format!("/v1/volume/host/{}?namespace={namespace}", made["Volume"]["ID"].as_str().unwrap());
-        let volume =
-            eventually(name, async || Some(self.get(&path).await).filter(|volume| volume["State"] == "ready")).await;
-        fs::write(format!("{}/volume-id", volume["HostPath"].as_str().unwrap()), name).unwrap();
+        let path = format!(
+            "/v1/volume/host/{}?namespace={namespace}",
+            made["Volume"]["ID"].as_str().unwrap()
+        );
+        let volume = eventually(name, async || {
+            Some(self.get(&path).await).filter(|volume| volume["State"] == "ready")
+        })
+        .await;
+        fs::write(
+            format!("{}/volume-id", volume["HostPath"].as_str().unwrap()),
+            name,
+        )
+        .unwrap();
         volume
     }
 
     /// What a running task really sees at `/mnt/<alias>`, read through its own mount namespace.
     pub fn mounted(&self, allocation: &str, alias: &str) -> String {
-        let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let processes = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path());
         let marker = format!("NOMAD_ALLOC_ID={allocation}");
         let mut ours = processes.filter(|process| {
-            String::from_utf8_lossy(&fs::read(process.join("environ")).unwrap_or_default()).contains(&marker)
+            String::from_utf8_lossy(&fs::read(process.join("environ")).unwrap_or_default())
+                .contains(&marker)
         });
-        let found =
-            ours.find_map(|process| fs::read_to_string(process.join(format!("root/mnt/{alias}/volume-id"))).ok());
+        let found = ours.find_map(|process| {
+            fs::read_to_string(process.join(format!("root/mnt/{alias}/volume-id"))).ok()
+        });
         found.unwrap_or_else(|| panic!("allocation {allocation} has nothing mounted as {alias}"))
     }
 }

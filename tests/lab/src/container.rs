@@ -30,9 +30,19 @@ fn podman(store: &TempDir, arguments: &[&str]) -> (i32, String) {
         command.arg(format!("--{flag}={}/{flag}", store.path().display()));
     }
     // These need neither systemd nor a kernel module. crun refuses hybrid cgroups.
-    command.args(["--storage-driver=vfs", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=file"]);
-    let output = command.args(arguments).output().expect("scripts/test installs podman");
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().to_owned();
+    command.args([
+        "--storage-driver=vfs",
+        "--runtime=runc",
+        "--cgroup-manager=cgroupfs",
+        "--events-backend=file",
+    ]);
+    let output = command
+        .args(arguments)
+        .output()
+        .expect("scripts/test installs podman");
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        .trim()
+        .to_owned();
     (output.status.code().unwrap(), printed)
 }
 
@@ -44,15 +54,29 @@ fn succeed(store: &TempDir, arguments: &[&str]) -> String {
 
 /// The file with this ending among those that `scripts/package` wrote.
 pub fn release_file(ending: &str) -> PathBuf {
-    let folder = std::env::var_os("NOMAD_ENRICH_DIST").expect("run this through scripts/test or scripts/bench");
-    let mut files = Path::new(&folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
-    files.find(|file| file.to_string_lossy().ends_with(ending)).unwrap_or_else(|| panic!("no {ending} in {folder:?}"))
+    let folder = std::env::var_os("NOMAD_ENRICH_DIST")
+        .expect("run this through scripts/test or scripts/bench");
+    let mut files = Path::new(&folder)
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    files
+        .find(|file| file.to_string_lossy().ends_with(ending))
+        .unwrap_or_else(|| panic!("no {ending} in {folder:?}"))
 }
 
 impl Image {
     pub fn load() -> Self {
         let store = Arc::new(TempDir::new().unwrap());
-        succeed(&store, &["load", "--quiet", "--input", release_file(".image.tar").to_str().unwrap()]);
+        succeed(
+            &store,
+            &[
+                "load",
+                "--quiet",
+                "--input",
+                release_file(".image.tar").to_str().unwrap(),
+            ],
+        );
         let name = succeed(&store, &["images", "--format", "{{.Repository}}:{{.Tag}}"]);
         Self { store, name }
     }
@@ -61,7 +85,8 @@ impl Image {
     pub async fn run(&self, options: &[&str]) -> Container {
         let address = format!("127.0.0.1:{}", free_port());
         let listen = format!("--env=NOMAD_ENRICH_LISTEN={address}");
-        // The health check's timer needs systemd, and podman's default limits can exceed the machine's.
+        // The health check's timer needs systemd, and podman's default limits can exceed the
+        // machine's.
         let fixed = "run --detach --pull=never --network=host --read-only --no-healthcheck --http-proxy=false \
                      --cap-drop=all --ulimit=nofile=4096:4096 --ulimit=nproc=1024:1024";
         let mut arguments: Vec<&str> = fixed.split_whitespace().collect();
@@ -73,8 +98,12 @@ impl Image {
             let id = id.clone();
             move || drop(podman(&store, &["rm", "--force", "--time=0", &id]))
         });
-        let container =
-            Container { url: format!("http://{address}"), store: self.store.clone(), id, _clean_up: clean_up };
+        let container = Container {
+            url: format!("http://{address}"),
+            store: self.store.clone(),
+            id,
+            _clean_up: clean_up,
+        };
         eventually("the container", async || {
             assert_eq!(container.state()["Running"], true, "{}", container.log());
             std::net::TcpStream::connect(&address).ok()
@@ -85,7 +114,16 @@ impl Image {
 
     /// The command of its `HEALTHCHECK`.
     pub fn health_check(&self) -> Vec<String> {
-        let test = succeed(&self.store, &["image", "inspect", "--format", "{{json .HealthCheck.Test}}", &self.name]);
+        let test = succeed(
+            &self.store,
+            &[
+                "image",
+                "inspect",
+                "--format",
+                "{{json .HealthCheck.Test}}",
+                &self.name,
+            ],
+        );
         let words: Vec<String> = serde_json::from_str(&test).unwrap();
         assert_eq!(words[0], "CMD");
         words[1..].to_vec()
@@ -95,7 +133,11 @@ impl Image {
 impl Container {
     /// Has `Running`, `Pid`, `ExitCode` and `OOMKilled`.
     pub fn state(&self) -> Value {
-        serde_json::from_str(&succeed(&self.store, &["inspect", "--format", "{{json .State}}", &self.id])).unwrap()
+        serde_json::from_str(&succeed(
+            &self.store,
+            &["inspect", "--format", "{{json .State}}", &self.id],
+        ))
+        .unwrap()
     }
 
     pub fn log(&self) -> String {
@@ -114,8 +156,9 @@ impl Container {
     }
 
     pub async fn exit_code(&self) -> i64 {
-        let ended =
-            eventually("the container's end", async || Some(self.state()).filter(|state| state["Running"] == false));
+        let ended = eventually("the container's end", async || {
+            Some(self.state()).filter(|state| state["Running"] == false)
+        });
         ended.await["ExitCode"].as_i64().unwrap()
     }
 }

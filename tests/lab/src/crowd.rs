@@ -11,16 +11,33 @@ const PAGE_TIME: Duration = Duration::from_millis(1200);
 
 pub fn allow_many_files() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )
+    .unwrap();
 }
 
 /// Blocking queries that nothing wakes but [`wake`].
 pub async fn watchers(url: &str, cluster: &Cluster, count: usize) -> Vec<Wire> {
     let now = get(format!("{}/v1/namespaces", cluster.url), &cluster.token).await;
-    let target = format!("/v1/namespaces?index={}", now.header("x-nomad-index").unwrap());
+    let target = format!(
+        "/v1/namespaces?index={}",
+        now.header("x-nomad-index").unwrap()
+    );
     let mut watchers = Vec::new();
     for _ in 0..count {
-        watchers.push(Wire::get(url, &target, &format!("X-Nomad-Token: {}\r\n", cluster.token)).await);
+        watchers.push(
+            Wire::get(
+                url,
+                &target,
+                &format!("X-Nomad-Token: {}\r\n", cluster.token),
+            )
+            .await,
+        );
     }
     watchers
 }
@@ -28,7 +45,13 @@ pub async fn watchers(url: &str, cluster: &Cluster, count: usize) -> Vec<Wire> {
 /// Makes a change, and checks that it is the one answer that each watcher gets.
 pub async fn wake(cluster: &Cluster, watchers: Vec<Wire>) {
     let name = format!("woken-{}", fastrand::u32(..));
-    cluster.api("PUT", &format!("/v1/namespace/{name}"), json!({ "Name": name })).await;
+    cluster
+        .api(
+            "PUT",
+            &format!("/v1/namespace/{name}"),
+            json!({ "Name": name }),
+        )
+        .await;
     for mut watcher in watchers {
         let head = watcher.head().await;
         assert!(head.starts_with("HTTP/1.1 200"), "{head}");
@@ -45,13 +68,22 @@ pub async fn browse(url: &str, token: &str, pages: usize) -> Vec<String> {
         let mut watchers = Vec::new();
         for list in ["jobs", "allocations", "nodes", "evaluations", "deployments"] {
             watchers.push(
-                Wire::get(url, &format!("/v1/{list}?index=99999999"), &format!("X-Nomad-Token: {token}\r\n")).await,
+                Wire::get(
+                    url,
+                    &format!("/v1/{list}?index=99999999"),
+                    &format!("X-Nomad-Token: {token}\r\n"),
+                )
+                .await,
             );
         }
         let list = get(format!("{url}/v1/allocations"), token).await;
         failures.extend((list.status != 200).then(|| list.text()));
         for watcher in &mut watchers {
-            failures.extend(tokio::time::timeout_at(next_page, watcher.head()).await.ok());
+            failures.extend(
+                tokio::time::timeout_at(next_page, watcher.head())
+                    .await
+                    .ok(),
+            );
         }
         tokio::time::sleep_until(next_page).await;
     }
@@ -65,7 +97,12 @@ pub async fn exec(url: &str, token: &str, allocation: &str) -> (Wire, String) {
         crate::escape(r#"["/bin/cat"]"#)
     );
     let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: MDEyMzQ1Njc4OWFiY2RlZg==";
-    let mut session = Wire::get(url, &target, &format!("X-Nomad-Token: {token}\r\n{upgrade}\r\n")).await;
+    let mut session = Wire::get(
+        url,
+        &target,
+        &format!("X-Nomad-Token: {token}\r\n{upgrade}\r\n"),
+    )
+    .await;
     let head = session.head().await;
     (session, head)
 }
@@ -74,9 +111,16 @@ pub async fn exec(url: &str, token: &str, allocation: &str) -> (Wire, String) {
 pub async fn stalled_reader(url: &str, target: &str, token: &str) -> Wire {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.set_recv_buffer_size(64 << 10).unwrap();
-    let mut wire = Wire::new(socket.connect(url.rsplit('/').next().unwrap().parse().unwrap()).await.unwrap());
-    wire.send(format!("GET {target} HTTP/1.1\r\nHost: lab\r\nX-Nomad-Token: {token}\r\nConnection: close\r\n\r\n"))
-        .await;
+    let mut wire = Wire::new(
+        socket
+            .connect(url.rsplit('/').next().unwrap().parse().unwrap())
+            .await
+            .unwrap(),
+    );
+    wire.send(format!(
+        "GET {target} HTTP/1.1\r\nHost: lab\r\nX-Nomad-Token: {token}\r\nConnection: close\r\n\r\n"
+    ))
+    .await;
     wire
 }
 
@@ -90,10 +134,17 @@ pub async fn slow_upload(url: &str, token: usize, size: usize) -> Wire {
     wire
 }
 
-/// Runs an allocation with a file of this size. Returns what follows `client/fs/cat/` in its target.
+/// Runs an allocation with a file of this size. Returns what follows `client/fs/cat/` in its
+/// target.
 pub async fn large_file(cluster: &Cluster, size: u64) -> String {
     let script = format!("truncate -s {size} local/large; exec sleep 86400");
-    let stub = cluster.run(&jobs::scripted(jobs::job("default", "files", 1, json!({})), &script)).await.remove(0);
+    let stub = cluster
+        .run(&jobs::scripted(
+            jobs::job("default", "files", 1, json!({})),
+            &script,
+        ))
+        .await
+        .remove(0);
     let file = format!("{}?path=main/local/large", stub["ID"].as_str().unwrap());
     let stat = format!("/v1/client/fs/stat/{file}");
     eventually("the file", async || {

@@ -26,11 +26,20 @@ impl Gate {
             let mut connections = JoinSet::new();
             while let Ok((mut caller, _)) = accepting.accept().await {
                 connections.spawn(async move {
-                    tokio::io::copy_bidirectional(&mut caller, &mut TcpStream::connect(upstream).await?).await
+                    tokio::io::copy_bidirectional(
+                        &mut caller,
+                        &mut TcpStream::connect(upstream).await?,
+                    )
+                    .await
                 });
             }
         });
-        Self { url: format!("http://{}", listener.local_addr().unwrap()), listener, relay, queued: Vec::new() }
+        Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            listener,
+            relay,
+            queued: Vec::new(),
+        }
     }
 
     /// Ends the open connections, and lets new attempts hang.
@@ -38,7 +47,10 @@ impl Gate {
         self.relay.abort();
         let _ = (&mut self.relay).await;
         let address = self.listener.local_addr().unwrap();
-        let attempt = || std::net::TcpStream::connect_timeout(&address, std::time::Duration::from_millis(100)).ok();
+        let attempt = || {
+            std::net::TcpStream::connect_timeout(&address, std::time::Duration::from_millis(100))
+                .ok()
+        };
         self.queued.extend(std::iter::from_fn(attempt));
     }
 }

@@ -1,6 +1,7 @@
 //! A small random cluster, which hides from a token what Nomad would hide.
 //!
-//! A token spells out its rights: a digit of capability bits for each namespace, and one for node read.
+//! A token spells out its rights: a digit of capability bits for each namespace, and one for node
+//! read.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -38,7 +39,13 @@ pub fn token(random: &mut Rng) -> String {
         1 => random.u32(..16),
         _ => 15,
     };
-    format!("{:x}{:x}{:x}{}", digit(), digit(), digit(), u8::from(random.u8(..4) > 0))
+    format!(
+        "{:x}{:x}{:x}{}",
+        digit(),
+        digit(),
+        digit(),
+        u8::from(random.u8(..4) > 0)
+    )
 }
 
 impl Generated {
@@ -48,8 +55,11 @@ impl Generated {
         NODES.iter().for_each(|node| cluster.add_node(node, random));
         for namespace in NAMESPACES {
             let names = NAMES.iter().filter(|_| random.u8(..3) == 0);
-            cluster.csi.extend(names.map(|name| json!({ "ID": name, "Namespace": namespace })));
-            (0..random.usize(..3)).for_each(|number| cluster.add_job(namespace, &format!("j{number}"), random));
+            cluster
+                .csi
+                .extend(names.map(|name| json!({ "ID": name, "Namespace": namespace })));
+            (0..random.usize(..3))
+                .for_each(|number| cluster.add_job(namespace, &format!("j{number}"), random));
         }
         cluster
     }
@@ -70,7 +80,8 @@ impl Generated {
                 _ => {}
             }
         }
-        self.nodes.push(json!({ "ID": node, "Name": node, "Status": "ready", "HostVolumes": volumes }));
+        self.nodes
+            .push(json!({ "ID": node, "Name": node, "Status": "ready", "HostVolumes": volumes }));
     }
 
     /// Its allocations may be of an earlier version, with another volume.
@@ -93,11 +104,14 @@ impl Generated {
                 "NodeID": pick(random, &NODES), "JobID": id, "JobVersion": job["Version"], "TaskGroup": "g", "CreateIndex": 2,
                 "ClientStatus": pick(random, &["running", "running", "complete", "failed"]), "DesiredStatus": "run", "Job": job,
             });
-            // Nomad shows nowhere that another namespace's allocation has a dynamic volume by its index.
+            // Nomad shows nowhere that another namespace's allocation has a dynamic volume by its
+            // index.
             let request = &job["TaskGroups"][0]["Volumes"]["v"];
             let name = format!("{}[{index}]", request["Source"].as_str().unwrap());
             let is_borrowed = |volume: &Value| {
-                volume["Name"] == name && volume["NodeID"] == allocation["NodeID"] && volume["Namespace"] != namespace
+                volume["Name"] == name
+                    && volume["NodeID"] == allocation["NodeID"]
+                    && volume["Namespace"] != namespace
             };
             if request["PerAlloc"] == false || !self.dynamic.iter().any(is_borrowed) {
                 self.allocations.push(allocation);
@@ -108,14 +122,20 @@ impl Generated {
 
     /// A random query of the map.
     pub fn filters(&self, random: &mut Rng) -> String {
-        let mut query = format!("namespace={}", pick(random, &["default", "prod", "test", "*"]));
+        let mut query = format!(
+            "namespace={}",
+            pick(random, &["default", "prod", "test", "*"])
+        );
         for _ in 0..random.usize(..3) {
             query += &match random.u8(..6) {
                 0 => format!("&job=j{}", random.u8(..2)),
                 1 => format!("&alloc=x{:02}", random.usize(..=self.allocations.len())),
                 2 => format!("&node={}", pick(random, &NODES)),
                 3 => format!("&volume={}", escape(pick(random, &NAMES))),
-                4 => format!("&status={}", pick(random, &["unused", "in-use,idle", "unknown,missing"])),
+                4 => format!(
+                    "&status={}",
+                    pick(random, &["unused", "in-use,idle", "unknown,missing"])
+                ),
                 _ => format!("&drain={}", pick(random, &["n0", "*"])),
             };
         }
@@ -126,39 +146,79 @@ impl Generated {
         let token = request.header("x-nomad-token").unwrap();
         let rights = if token == MANAGEMENT { "fff1" } else { token };
         let may = |namespace: &str, capabilities: u32| {
-            let position = NAMESPACES.iter().position(|name| *name == namespace).unwrap();
+            let position = NAMESPACES
+                .iter()
+                .position(|name| *name == namespace)
+                .unwrap();
             u32::from_str_radix(&rights[position..=position], 16).unwrap() & capabilities != 0
         };
         let namespace = request.parameter("namespace").unwrap_or("default");
-        let list = |all: &[Value]| all.iter().filter(|each| each["Namespace"] == namespace).cloned().collect::<Value>();
-        let find =
-            |all: &[Value], id: &str| list(all).as_array().unwrap().iter().find(|each| each["ID"] == id).cloned();
+        let list = |all: &[Value]| {
+            all.iter()
+                .filter(|each| each["Namespace"] == namespace)
+                .cloned()
+                .collect::<Value>()
+        };
+        let find = |all: &[Value], id: &str| {
+            list(all)
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|each| each["ID"] == id)
+                .cloned()
+        };
         let path: Vec<&str> = request.path.split('/').skip(2).collect();
         let (is_allowed, document) = match path[..] {
-            ["acl", "token", "self"] => {
-                (true, Some(json!({ "AccessorID": token, "Type": if token == MANAGEMENT { token } else { "client" } })))
-            }
+            ["acl", "token", "self"] => (
+                true,
+                Some(
+                    json!({ "AccessorID": token, "Type": if token == MANAGEMENT { token } else { "client" } }),
+                ),
+            ),
             ["namespaces"] => (
                 true,
-                Some(NAMESPACES.iter().filter(|name| may(name, !0)).map(|name| json!({ "Name": name })).collect()),
+                Some(
+                    NAMESPACES
+                        .iter()
+                        .filter(|name| may(name, !0))
+                        .map(|name| json!({ "Name": name }))
+                        .collect(),
+                ),
             ),
             ["nodes"] => (rights.ends_with('1'), Some(self.nodes.clone().into())),
             ["jobs"] => (may(namespace, LIST_JOBS), Some(list(&self.jobs))),
             ["job", id] => (may(namespace, READ_JOB), find(&self.jobs, id)),
-            ["job", _, "evaluations"] | ["evaluations"] => (may(namespace, READ_JOB), Some(json!([]))),
+            ["job", _, "evaluations"] | ["evaluations"] => {
+                (may(namespace, READ_JOB), Some(json!([])))
+            }
             ["allocations"] => (may(namespace, READ_JOB), Some(list(&self.allocations))),
             ["allocation", id] => {
-                let allocation = self.allocations.iter().find(|each| each["ID"] == id).unwrap();
-                (may(allocation["Namespace"].as_str().unwrap(), READ_JOB), Some(allocation.clone()))
+                let allocation = self
+                    .allocations
+                    .iter()
+                    .find(|each| each["ID"] == id)
+                    .unwrap();
+                (
+                    may(allocation["Namespace"].as_str().unwrap(), READ_JOB),
+                    Some(allocation.clone()),
+                )
             }
             ["volumes"] if request.parameter("type") == Some("csi") => {
                 (may(namespace, LIST_CSI | LIST_JOBS), Some(list(&self.csi)))
             }
-            ["volumes"] => (true, Some(if may(namespace, READ_HOST) { list(&self.dynamic) } else { json!([]) })),
+            ["volumes"] => (
+                true,
+                Some(if may(namespace, READ_HOST) {
+                    list(&self.dynamic)
+                } else {
+                    json!([])
+                }),
+            ),
             ["volume", "csi", _] => (may(namespace, READ_JOB), Some(json!({}))),
-            ["volume", "host", id] => {
-                (may(namespace, READ_HOST), find(&self.dynamic, id).map(|volume| self.users_of(&volume)))
-            }
+            ["volume", "host", id] => (
+                may(namespace, READ_HOST),
+                find(&self.dynamic, id).map(|volume| self.users_of(&volume)),
+            ),
             _ => (true, None),
         };
         match document {

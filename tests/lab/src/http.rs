@@ -18,7 +18,11 @@ impl Reply {
     pub async fn read(response: reqwest::Response) -> Self {
         let status = response.status().as_u16();
         let headers = response.headers().clone();
-        Self { status, headers, body: response.bytes().await.unwrap().into() }
+        Self {
+            status,
+            headers,
+            body: response.bytes().await.unwrap().into(),
+        }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -42,7 +46,10 @@ impl Reply {
 
 /// It follows no redirect and decodes nothing.
 pub fn client() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none());
     builder.read_timeout(crate::PATIENCE).build().unwrap()
 }
 
@@ -53,7 +60,12 @@ pub async fn send(request: reqwest::RequestBuilder) -> Reply {
 /// An empty token is none.
 pub async fn get(url: impl AsRef<str>, token: &str) -> Reply {
     let request = client().get(url.as_ref());
-    send(if token.is_empty() { request } else { request.header("x-nomad-token", token) }).await
+    send(if token.is_empty() {
+        request
+    } else {
+        request.header("x-nomad-token", token)
+    })
+    .await
 }
 
 pub fn escape(text: &str) -> String {
@@ -63,7 +75,9 @@ pub fn escape(text: &str) -> String {
 
 pub fn gzip(plain: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    plain.chunks(1 << 16).for_each(|chunk| encoder.write_all(chunk).unwrap());
+    plain
+        .chunks(1 << 16)
+        .for_each(|chunk| encoder.write_all(chunk).unwrap());
     encoder.finish().unwrap()
 }
 

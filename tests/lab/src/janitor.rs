@@ -43,9 +43,14 @@ impl Drop for Chore {
 
 #[tokio::main(flavor = "current_thread")]
 async fn watch_signals() {
-    let mut signals =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(|kind| signal(kind).unwrap());
-    futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    let mut signals = [
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::hangup(),
+    ]
+    .map(|kind| signal(kind).unwrap());
+    futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())))
+        .await;
     // Whatever fails from here on fails because we took its cluster away.
     std::panic::set_hook(Box::new(|_| {}));
     let mut chores = chores();

@@ -3,32 +3,54 @@
 use serde_json::{Value, json};
 
 pub fn merged(mut base: Value, extra: Value) -> Value {
-    base.as_object_mut().unwrap().extend(extra.as_object().cloned().unwrap_or_default());
+    base.as_object_mut()
+        .unwrap()
+        .extend(extra.as_object().cloned().unwrap_or_default());
     base
 }
 
 /// A request for a volume that all allocations share. `kind` is `csi` or `host`.
 pub fn shared(kind: &str, source: &str) -> Value {
     let modes = json!({ "AccessMode": "multi-node-multi-writer", "AttachmentMode": "file-system" });
-    merged(json!({ "Type": kind, "Source": source }), if kind == "csi" { modes } else { Value::Null })
+    merged(
+        json!({ "Type": kind, "Source": source }),
+        if kind == "csi" { modes } else { Value::Null },
+    )
 }
 
 pub fn per_alloc(kind: &str, source: &str) -> Value {
-    let mode = if kind == "csi" { "single-node-writer" } else { "" };
-    merged(shared(kind, source), json!({ "PerAlloc": true, "AccessMode": mode }))
+    let mode = if kind == "csi" {
+        "single-node-writer"
+    } else {
+        ""
+    };
+    merged(
+        shared(kind, source),
+        json!({ "PerAlloc": true, "AccessMode": mode }),
+    )
 }
 
 pub(crate) fn sleep_binary() -> String {
     let sleep = crate::install::on_path("sleep").expect("no sleep on PATH");
     // Only the directory is resolved: in multi-call builds the file's own name picks the program.
-    std::fs::canonicalize(sleep.parent().unwrap()).unwrap().join("sleep").display().to_string()
+    std::fs::canonicalize(sleep.parent().unwrap())
+        .unwrap()
+        .join("sleep")
+        .display()
+        .to_string()
 }
 
 /// A task, `main`, that sleeps. Under the exec driver it mounts each volume at `/mnt/<alias>`.
 pub fn task(driver: &str, volumes: &Value) -> Value {
-    let aliases = if driver == "exec" { volumes.as_object().unwrap().keys().collect() } else { Vec::new() };
-    let mounts: Vec<Value> =
-        aliases.into_iter().map(|alias| json!({ "Volume": alias, "Destination": format!("/mnt/{alias}") })).collect();
+    let aliases = if driver == "exec" {
+        volumes.as_object().unwrap().keys().collect()
+    } else {
+        Vec::new()
+    };
+    let mounts: Vec<Value> = aliases
+        .into_iter()
+        .map(|alias| json!({ "Volume": alias, "Destination": format!("/mnt/{alias}") }))
+        .collect();
     let config = if driver == "mock_driver" {
         json!({ "run_for": "24h" })
     } else {
@@ -42,9 +64,17 @@ pub fn task(driver: &str, volumes: &Value) -> Value {
 
 /// Without root nothing can be mounted, so the volumes are only requested.
 pub fn group(name: &str, count: u64, mut volumes: Value) -> Value {
-    let driver = if rustix::process::geteuid().is_root() { "exec" } else { "raw_exec" };
+    let driver = if rustix::process::geteuid().is_root() {
+        "exec"
+    } else {
+        "raw_exec"
+    };
     for (alias, request) in volumes.as_object_mut().unwrap() {
-        request.as_object_mut().unwrap().entry("Name").or_insert(alias.as_str().into());
+        request
+            .as_object_mut()
+            .unwrap()
+            .entry("Name")
+            .or_insert(alias.as_str().into());
     }
     json!({
         "Name": name, "Count": count, "Tasks": [task(driver, &volumes)], "Volumes": volumes,
@@ -94,13 +124,17 @@ pub fn exclusive(source: &str) -> Value {
 
 /// The same job with at most one allocation on a node.
 pub fn spread_out(job: Value) -> Value {
-    merged(job, json!({ "Constraints": [{ "Operand": "distinct_hosts" }] }))
+    merged(
+        job,
+        json!({ "Constraints": [{ "Operand": "distinct_hosts" }] }),
+    )
 }
 
 /// The same job with one canary for each update. Another `release` replaces its allocations.
 pub fn with_canary(mut job: Value, release: &str) -> Value {
     let group = &mut job["TaskGroups"][0];
-    group["Update"] = json!({ "MaxParallel": 1, "Canary": 1, "HealthCheck": "task_states", "MinHealthyTime": 0 });
+    group["Update"] =
+        json!({ "MaxParallel": 1, "Canary": 1, "HealthCheck": "task_states", "MinHealthyTime": 0 });
     group["Tasks"][0]["Env"] = json!({ "RELEASE": release });
     job
 }

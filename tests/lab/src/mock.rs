@@ -37,7 +37,9 @@ pub struct Seen {
 impl Seen {
     /// Not decoded.
     pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        self.query
+            .split('&')
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -61,7 +63,8 @@ impl Mock {
     pub async fn start<F: Future<Output = Response> + Send + 'static>(
         answer: impl Fn(Seen) -> F + Send + Sync + 'static,
     ) -> Self {
-        // The kernel would hand out the port of a mock that has ended, which its proxy still checks.
+        // The kernel would hand out the port of a mock that has ended, which its proxy still
+        // checks.
         Self::on_port(ports::free_port(), answer).await
     }
 
@@ -82,7 +85,13 @@ impl Mock {
                 let method = head.method.to_string();
                 let path = head.uri.path().into();
                 let query = head.uri.query().unwrap_or_default().into();
-                let seen = Seen { method, path, query, headers: head.headers, body: body.collect().await?.to_bytes() };
+                let seen = Seen {
+                    method,
+                    path,
+                    query,
+                    headers: head.headers,
+                    body: body.collect().await?.to_bytes(),
+                };
                 log.lock().unwrap().push(seen.clone());
                 hyper::Result::Ok(answer(seen).await)
             }
@@ -92,10 +101,17 @@ impl Mock {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = accepting.accept().await {
                 stream.set_nodelay(true).unwrap();
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()));
+                connections.spawn(
+                    http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()),
+                );
             }
         });
-        Self { url, seen, listener, server }
+        Self {
+            url,
+            seen,
+            listener,
+            server,
+        }
     }
 
     /// The requests since the last call.
@@ -117,14 +133,25 @@ impl Drop for Mock {
 }
 
 pub fn reply(status: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Response {
-    let builder = headers
-        .iter()
-        .fold(http::Response::builder().status(status), |builder, (name, value)| builder.header(*name, *value));
-    builder.body(Full::new(body.into()).map_err(|never: Infallible| match never {}).boxed_unsync()).unwrap()
+    let builder = headers.iter().fold(
+        http::Response::builder().status(status),
+        |builder, (name, value)| builder.header(*name, *value),
+    );
+    builder
+        .body(
+            Full::new(body.into())
+                .map_err(|never: Infallible| match never {})
+                .boxed_unsync(),
+        )
+        .unwrap()
 }
 
 pub fn json(document: &serde_json::Value) -> Response {
-    reply(200, &[("content-type", "application/json")], document.to_string())
+    reply(
+        200,
+        &[("content-type", "application/json")],
+        document.to_string(),
+    )
 }
 
 /// A 200 whose chunks come from a channel. An error cuts it short.

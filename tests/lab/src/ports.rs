@@ -8,12 +8,15 @@ use std::{net::Shutdown, os::fd::AsFd, sync::Mutex};
 use socket2::SockRef;
 use tokio::net::TcpSocket;
 
-/// A port below the ephemeral range, where no outgoing connection can take it before its owner does.
+/// A port below the ephemeral range, where no outgoing connection can take it before its owner
+/// does.
 pub fn free_port() -> u16 {
     static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
     let mut taken = TAKEN.lock().unwrap();
     let is_new = |port: &u16| !taken.contains(port) && is_free(*port);
-    let port = std::iter::repeat_with(|| fastrand::u16(10_000..20_000)).find(is_new).unwrap();
+    let port = std::iter::repeat_with(|| fastrand::u16(10_000..20_000))
+        .find(is_new)
+        .unwrap();
     taken.push(port);
     port
 }
@@ -41,10 +44,15 @@ mod tests {
     /// How many of these ports accept a connection, while children are being started.
     fn answering(mut closed_port: impl FnMut() -> u16) -> usize {
         std::thread::scope(|scope| {
-            let children =
-                scope.spawn(|| (0..300).for_each(|_| assert!(Command::new("true").status().unwrap().success())));
-            let ports = (0..3000).take_while(|_| !children.is_finished()).map(|_| closed_port());
-            ports.filter(|&port| TcpStream::connect(("127.0.0.1", port)).is_ok()).count()
+            let children = scope.spawn(|| {
+                (0..300).for_each(|_| assert!(Command::new("true").status().unwrap().success()))
+            });
+            let ports = (0..3000)
+                .take_while(|_| !children.is_finished())
+                .map(|_| closed_port());
+            ports
+                .filter(|&port| TcpStream::connect(("127.0.0.1", port)).is_ok())
+                .count()
         })
     }
 
@@ -57,8 +65,12 @@ mod tests {
     fn nothing_answers_for_a_dropped_mock() {
         let dropped_mock = || {
             let port = free_port();
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
-            runtime.unwrap().block_on(Mock::on_port(port, async |_| reply(200, &[], "")));
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_io()
+                .build();
+            runtime
+                .unwrap()
+                .block_on(Mock::on_port(port, async |_| reply(200, &[], "")));
             port
         };
         assert_eq!(answering(dropped_mock), 0);

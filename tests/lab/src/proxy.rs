@@ -24,21 +24,41 @@ pub struct Proxy {
 pub fn memory_of(pid: u32, what: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(what)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        * 1024.0
+        / 1e6
 }
 
 impl Proxy {
     /// Listens on a free port, with no variables but those set on `command`.
     pub async fn start(command: &mut Command) -> Self {
         let port = crate::free_port();
-        let is_tls = command.get_args().any(|argument| argument == "--listen-cert");
+        let is_tls = command
+            .get_args()
+            .any(|argument| argument == "--listen-cert");
         command.env("NOMAD_ENRICH_LISTEN", format!("127.0.0.1:{port}"));
-        Self::start_at(command, format!("{}://127.0.0.1:{port}", if is_tls { "https" } else { "http" })).await
+        Self::start_at(
+            command,
+            format!(
+                "{}://127.0.0.1:{port}",
+                if is_tls { "https" } else { "http" }
+            ),
+        )
+        .await
     }
 
     /// For a command that names its own address.
     pub async fn start_at(command: &mut Command, url: String) -> Self {
-        let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap();
         let log = Arc::<Mutex<String>>::default();
         let lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let writer = log.clone();
@@ -58,9 +78,19 @@ impl Proxy {
             let mut child = owned.lock().unwrap();
             let _ = child.kill().and_then(|()| child.wait());
         });
-        let proxy = Self { url, pid, child, log, _clean_up: clean_up };
+        let proxy = Self {
+            url,
+            pid,
+            child,
+            log,
+            _clean_up: clean_up,
+        };
         eventually("the proxy", async || {
-            assert!(proxy.exit_status().is_none(), "the proxy exited: {}", proxy.log());
+            assert!(
+                proxy.exit_status().is_none(),
+                "the proxy exited: {}",
+                proxy.log()
+            );
             std::net::TcpStream::connect(proxy.url.rsplit('/').next().unwrap()).ok()
         })
         .await;
@@ -78,7 +108,10 @@ impl Proxy {
     /// Waits for a line that holds `text`, and returns it.
     pub async fn logged(&self, text: &str) -> String {
         eventually(&format!("{text:?} in the log"), async || {
-            self.log().lines().find(|line| line.contains(text)).map(String::from)
+            self.log()
+                .lines()
+                .find(|line| line.contains(text))
+                .map(String::from)
         })
         .await
     }
@@ -93,7 +126,10 @@ impl Proxy {
     }
 
     pub async fn metric_reaches(&self, series: &str, value: f64) {
-        eventually(&format!("{series} = {value}"), async || (self.metric(series).await == value).then_some(())).await;
+        eventually(&format!("{series} = {value}"), async || {
+            (self.metric(series).await == value).then_some(())
+        })
+        .await;
     }
 
     pub fn terminate(&self) {
@@ -113,7 +149,9 @@ impl Proxy {
     }
 
     pub fn open_files(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.pid)).unwrap().count()
+        fs::read_dir(format!("/proc/{}/fd", self.pid))
+            .unwrap()
+            .count()
     }
 
     pub fn cpu_seconds(&self) -> f64 {

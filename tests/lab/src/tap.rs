@@ -18,7 +18,10 @@ pub struct Tap {
 impl Tap {
     pub async fn start(upstream: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let tap = Self { url: format!("http://{}", listener.local_addr().unwrap()), connections: Arc::default() };
+        let tap = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            connections: Arc::default(),
+        };
         let connections = tap.connections.clone();
         let upstream = upstream.trim_start_matches("http://").to_owned();
         tokio::spawn(async move {
@@ -33,7 +36,12 @@ impl Tap {
 
     /// How much Nomad has sent so far.
     pub fn bytes(&self) -> usize {
-        self.connections.lock().unwrap().iter().map(|recording| recording.lock().unwrap().len()).sum()
+        self.connections
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|recording| recording.lock().unwrap().len())
+            .sum()
     }
 
     /// Every body so far, whole or not, without its framing. For answers to GET, PUT and POST.
@@ -69,9 +77,13 @@ fn take_through(bytes: &mut &[u8], end: &[u8]) -> Option<String> {
 
 fn next_body(bytes: &mut &[u8]) -> Option<Vec<u8>> {
     let head = take_through(bytes, b"\r\n\r\n")?;
-    let take = |bytes: &mut &[u8], length: usize| bytes.split_off(..length.min(bytes.len())).unwrap().to_vec();
+    let take = |bytes: &mut &[u8], length: usize| {
+        bytes.split_off(..length.min(bytes.len())).unwrap().to_vec()
+    };
     if !head.contains("transfer-encoding: chunked") {
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         return Some(take(bytes, length.unwrap_or(usize::MAX)));
     }
     let mut body = Vec::new();

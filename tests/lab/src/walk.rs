@@ -58,7 +58,13 @@ pub struct Tally {
 }
 
 /// The proxy must guard deletes.
-pub async fn run(cluster: &Cluster, nodes: &mut [Node], proxy: &Proxy, seed: u64, steps: usize) -> Tally {
+pub async fn run(
+    cluster: &Cluster,
+    nodes: &mut [Node],
+    proxy: &Proxy,
+    seed: u64,
+    steps: usize,
+) -> Tally {
     let random = fastrand::Rng::with_seed(seed);
     let mut walk = Walk {
         cluster,
@@ -71,7 +77,14 @@ pub async fn run(cluster: &Cluster, nodes: &mut [Node], proxy: &Proxy, seed: u64
         tally: Tally::default(),
     };
     // Chance alone takes long to make a hole, or a revert with a canary.
-    let revert = [Step::Repair, Step::Deploy(0, 1), Step::Approve, Step::Deploy(1, 0), Step::Reject, Step::CrashOldest];
+    let revert = [
+        Step::Repair,
+        Step::Deploy(0, 1),
+        Step::Approve,
+        Step::Deploy(1, 0),
+        Step::Reject,
+        Step::CrashOldest,
+    ];
     let hole = [Step::Scale(4), Step::Drain(2), Step::Scale(2), Step::Repair];
     let mut chooser = fastrand::Rng::with_seed(seed);
     let nodes = walk.nodes.len();
@@ -98,15 +111,25 @@ pub async fn run(cluster: &Cluster, nodes: &mut [Node], proxy: &Proxy, seed: u64
 
 /// Its allocations become healthy only when they are called so.
 fn rollout(source: u64, canaries: u64) -> Value {
-    let job = jobs::job("default", "r", 1, json!({ "data": jobs::shared("host", &format!("r-{source}")) }));
+    let job = jobs::job(
+        "default",
+        "r",
+        1,
+        json!({ "data": jobs::shared("host", &format!("r-{source}")) }),
+    );
     let mut job = jobs::fragile(job, 5);
-    job["TaskGroups"][0]["Update"] =
-        json!({ "MaxParallel": 1, "Canary": canaries, "AutoRevert": true, "HealthCheck": "manual" });
+    job["TaskGroups"][0]["Update"] = json!({ "MaxParallel": 1, "Canary": canaries, "AutoRevert": true, "HealthCheck": "manual" });
     job
 }
 
 fn index_of(stub: &Value) -> u64 {
-    stub["Name"].as_str().unwrap().trim_start_matches("k.app[").trim_end_matches(']').parse().unwrap()
+    stub["Name"]
+        .as_str()
+        .unwrap()
+        .trim_start_matches("k.app[")
+        .trim_end_matches(']')
+        .parse()
+        .unwrap()
 }
 
 fn with_status<'a>(map: &'a [Value], status: &'a str) -> impl Iterator<Item = &'a Value> {
@@ -124,20 +147,32 @@ impl Walk<'_> {
         self.cluster.pause_scheduler(true).await;
 
         let stubs = self.allocations().await;
-        for stub in stubs.iter().filter(|stub| self.seen.insert(stub["ID"].to_string())) {
+        for stub in stubs
+            .iter()
+            .filter(|stub| self.seen.insert(stub["ID"].to_string()))
+        {
             let volume = &stub["ResolvedVolumes"]["data"]["VolumeName"];
             assert!(volume.is_string(), "{stub}");
             let was_unused = |map| {
-                with_status(map, "unused").any(|row| row["VolumeName"] == *volume && row["NodeID"] == stub["NodeID"])
+                with_status(map, "unused")
+                    .any(|row| row["VolumeName"] == *volume && row["NodeID"] == stub["NodeID"])
             };
-            assert!(!was_unused(&after), "{} started on the unused {volume} after {:?}", stub["Name"], self.trail);
+            assert!(
+                !was_unused(&after),
+                "{} started on the unused {volume} after {:?}",
+                stub["Name"],
+                self.trail
+            );
             let is_changed_by_a_person = matches!(step, Step::Scale(_) | Step::Deploy(..));
             assert!(
                 is_changed_by_a_person || !was_unused(&before),
                 "{volume} was unused before the last of {:?}",
                 self.trail
             );
-            let job = self.cluster.get(&format!("/v1/job/{}", stub["JobID"].as_str().unwrap())).await;
+            let job = self
+                .cluster
+                .get(&format!("/v1/job/{}", stub["JobID"].as_str().unwrap()))
+                .await;
             self.tally.started += 1;
             self.tally.on_earlier_versions += usize::from(stub["JobVersion"] != job["Version"]);
         }
@@ -147,7 +182,8 @@ impl Walk<'_> {
             let missing = with_status(&map, "missing").find(|row| row["Source"] == "k");
             assert_eq!(missing, None, "at full strength after {:?}", self.trail);
         }
-        self.tally.with_holes += usize::from(running.iter().any(|stub| index_of(stub) >= self.count));
+        self.tally.with_holes +=
+            usize::from(running.iter().any(|stub| index_of(stub) >= self.count));
     }
 
     async fn take(&mut self, step: Step, map: &[Value]) {
@@ -158,24 +194,44 @@ impl Walk<'_> {
         match (step, victim) {
             (Step::Scale(count), _) => {
                 self.count = count;
-                let job = jobs::job("default", "k", count, json!({ "data": jobs::per_alloc("host", "k") }));
+                let job = jobs::job(
+                    "default",
+                    "k",
+                    count,
+                    json!({ "data": jobs::per_alloc("host", "k") }),
+                );
                 cluster.register(&jobs::fragile(job, 5)).await;
             }
             (Step::StopJob, _) => _ = cluster.api("DELETE", "/v1/job/k", Value::Null).await,
             (Step::StopAllocation, Some(stub)) => {
-                cluster.api("PUT", &format!("/v1/allocation/{}/stop", stub["ID"].as_str().unwrap()), Value::Null).await;
+                cluster
+                    .api(
+                        "PUT",
+                        &format!("/v1/allocation/{}/stop", stub["ID"].as_str().unwrap()),
+                        Value::Null,
+                    )
+                    .await;
             }
             (Step::Crash, Some(stub)) => cluster.crash(stub).await,
             (Step::StopAllocation | Step::Crash, None) => {}
-            (Step::Deploy(source, canaries), _) => cluster.register(&rollout(source, canaries)).await,
+            (Step::Deploy(source, canaries), _) => {
+                cluster.register(&rollout(source, canaries)).await
+            }
             (Step::Approve, _) => self.approve().await,
             (Step::Reject, _) => {
                 if let Some(id) = self.active_deployment().await {
-                    cluster.api("PUT", &format!("/v1/deployment/fail/{id}"), json!({})).await;
+                    cluster
+                        .api("PUT", &format!("/v1/deployment/fail/{id}"), json!({}))
+                        .await;
                 }
             }
             (Step::CrashOldest, _) => {
-                if let Some(stub) = self.running("r").await.iter().min_by_key(|stub| stub["JobVersion"].as_u64()) {
+                if let Some(stub) = self
+                    .running("r")
+                    .await
+                    .iter()
+                    .min_by_key(|stub| stub["JobVersion"].as_u64())
+                {
                     cluster.crash(stub).await;
                 }
             }
@@ -187,8 +243,17 @@ impl Walk<'_> {
             (Step::Repair, _) => self.repair(map).await,
             (Step::Sweep, _) => {
                 for row in with_status(map, "unused").filter(|row| row["Problems"] == json!([])) {
-                    let url = format!("{}/v1/volume/host/{}", self.proxy.url, row["VolumeID"].as_str().unwrap());
-                    let reply = crate::send(crate::client().delete(url).header("x-nomad-token", &cluster.token)).await;
+                    let url = format!(
+                        "{}/v1/volume/host/{}",
+                        self.proxy.url,
+                        row["VolumeID"].as_str().unwrap()
+                    );
+                    let reply = crate::send(
+                        crate::client()
+                            .delete(url)
+                            .header("x-nomad-token", &cluster.token),
+                    )
+                    .await;
                     assert_eq!(reply.status, 200, "{} after {:?}", reply.text(), self.trail);
                 }
             }
@@ -204,9 +269,20 @@ impl Walk<'_> {
             self.cluster.drain(&node.id, None).await;
         }
         let indexes = (0..VOLUMES).map(|index| (format!("k[{index}]"), index + 2));
-        for (name, turn) in indexes.chain((0..SOURCES).map(|source| (format!("r-{source}"), source))) {
-            if !map.iter().any(|row| row["VolumeName"] == name && row["VolumeID"].is_string()) {
-                self.cluster.host_volume_on(&self.nodes[turn as usize % self.nodes.len()].id, "default", &name).await;
+        for (name, turn) in
+            indexes.chain((0..SOURCES).map(|source| (format!("r-{source}"), source)))
+        {
+            if !map
+                .iter()
+                .any(|row| row["VolumeName"] == name && row["VolumeID"].is_string())
+            {
+                self.cluster
+                    .host_volume_on(
+                        &self.nodes[turn as usize % self.nodes.len()].id,
+                        "default",
+                        &name,
+                    )
+                    .await;
             }
         }
     }
@@ -217,16 +293,32 @@ impl Walk<'_> {
     }
 
     async fn approve(&self) {
-        let Some(id) = self.active_deployment().await else { return };
-        let stubs = self.cluster.get(&format!("/v1/deployment/allocations/{id}")).await;
-        let running = stubs.as_array().unwrap().iter().filter(|stub| stub["ClientStatus"] == "running");
+        let Some(id) = self.active_deployment().await else {
+            return;
+        };
+        let stubs = self
+            .cluster
+            .get(&format!("/v1/deployment/allocations/{id}"))
+            .await;
+        let running = stubs
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|stub| stub["ClientStatus"] == "running");
         let healthy: Vec<&Value> = running.map(|stub| &stub["ID"]).collect();
         // Either is refused where it doesn't apply, such as a promotion without a canary.
-        for (verb, body) in
-            [("allocation-health", json!({ "HealthyAllocationIDs": healthy })), ("promote", json!({ "All": true }))]
-        {
+        for (verb, body) in [
+            (
+                "allocation-health",
+                json!({ "HealthyAllocationIDs": healthy }),
+            ),
+            ("promote", json!({ "All": true })),
+        ] {
             let body = jobs::merged(body, json!({ "DeploymentID": id }));
-            _ = self.cluster.try_api("PUT", &format!("/v1/deployment/{verb}/{id}"), body).await;
+            _ = self
+                .cluster
+                .try_api("PUT", &format!("/v1/deployment/{verb}/{id}"), body)
+                .await;
         }
     }
 
@@ -251,17 +343,32 @@ impl Walk<'_> {
     }
 
     async fn map(&self) -> Vec<Value> {
-        self.proxy.get("/_enrich/v1/volumes", &self.cluster.token).await.json()["Volumes"].as_array().unwrap().clone()
+        self.proxy
+            .get("/_enrich/v1/volumes", &self.cluster.token)
+            .await
+            .json()["Volumes"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     async fn allocations(&self) -> Vec<Value> {
-        self.proxy.get("/v1/allocations", &self.cluster.token).await.json().as_array().unwrap().clone()
+        self.proxy
+            .get("/v1/allocations", &self.cluster.token)
+            .await
+            .json()
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     async fn running(&self, job: &str) -> Vec<Value> {
         let mut stubs = self.allocations().await;
-        stubs
-            .retain(|stub| stub["JobID"] == job && stub["ClientStatus"] == "running" && stub["DesiredStatus"] == "run");
+        stubs.retain(|stub| {
+            stub["JobID"] == job
+                && stub["ClientStatus"] == "running"
+                && stub["DesiredStatus"] == "run"
+        });
         stubs
     }
 }

@@ -17,17 +17,27 @@ pub struct Wire {
 impl Wire {
     pub(crate) fn new(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
-        Self { stream, unread: Vec::new() }
+        Self {
+            stream,
+            unread: Vec::new(),
+        }
     }
 
     pub async fn connect(url: &str) -> Self {
-        Self::new(TcpStream::connect(url.rsplit('/').next().unwrap()).await.unwrap())
+        Self::new(
+            TcpStream::connect(url.rsplit('/').next().unwrap())
+                .await
+                .unwrap(),
+        )
     }
 
     /// Connects, and sends a GET with these extra header lines.
     pub async fn get(url: &str, target: &str, headers: &str) -> Self {
         let mut wire = Self::connect(url).await;
-        wire.send(format!("GET {target} HTTP/1.1\r\nHost: lab\r\n{headers}\r\n")).await;
+        wire.send(format!(
+            "GET {target} HTTP/1.1\r\nHost: lab\r\n{headers}\r\n"
+        ))
+        .await;
         wire
     }
 
@@ -38,11 +48,22 @@ impl Wire {
     /// Reads up to and including `end`.
     pub async fn until(&mut self, end: &str) -> String {
         loop {
-            if let Some(at) = self.unread.windows(end.len()).position(|window| window == end.as_bytes()) {
-                return String::from_utf8_lossy(self.unread.drain(..at + end.len()).as_slice()).into_owned();
+            if let Some(at) = self
+                .unread
+                .windows(end.len())
+                .position(|window| window == end.as_bytes())
+            {
+                return String::from_utf8_lossy(self.unread.drain(..at + end.len()).as_slice())
+                    .into_owned();
             }
-            let read = in_time(self.stream.read_buf(&mut self.unread)).await.unwrap_or(0);
-            assert!(read > 0, "closed before {end:?}, after {:?}", String::from_utf8_lossy(&self.unread));
+            let read = in_time(self.stream.read_buf(&mut self.unread))
+                .await
+                .unwrap_or(0);
+            assert!(
+                read > 0,
+                "closed before {end:?}, after {:?}",
+                String::from_utf8_lossy(&self.unread)
+            );
         }
     }
 
@@ -72,7 +93,10 @@ pub struct WireServer {
 impl WireServer {
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        Self { url: format!("http://{}", listener.local_addr().unwrap()), listener }
+        Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            listener,
+        }
     }
 
     /// The next connection, and the head of its first request.
@@ -83,6 +107,8 @@ impl WireServer {
     }
 
     pub async fn has_no_caller(&self) -> bool {
-        tokio::time::timeout(Duration::from_millis(300), self.listener.accept()).await.is_err()
+        tokio::time::timeout(Duration::from_millis(300), self.listener.accept())
+            .await
+            .is_err()
     }
 }
