@@ -1,5 +1,5 @@
 # The proxy beside one application, reaching Nomad through the Task API socket (Nomad 1.5+).
-# That needs no address and no TLS files, and Nomad's connection limit doesn't apply.
+# That needs no address and no TLS files. docs/operations.md says what 64 MB of memory allows.
 # The application sends its own token; sidecar-policy.hcl says what that may read.
 # The socket refuses the UI's page, so browsers need system.nomad.hcl instead.
 

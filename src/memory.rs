@@ -162,12 +162,12 @@ pub static MEMORY: LazyLock<Memory> = LazyLock::new(|| Memory::new(Scale::curren
 impl Memory {
     fn new(scale: Scale) -> Self {
         let limiter =
-            |full, shortage| Limiter::new(scale.apply(full), [Rule::SINGLE_USE], shortage);
+            |full, shortage| Limiter::new(scale.apply(full), [Rule::ONE_PURPOSE], shortage);
         // A map's answer can wait a minute for its reader, so one caller may hold only half of this
         // memory.
         let half = Rule {
             max_held_per_free: 1,
-            ..Rule::SINGLE_USE
+            ..Rule::ONE_PURPOSE
         };
         let large_lookup = "a turn to look up a large allocation; Nomad is slow";
         Self {
@@ -178,7 +178,7 @@ impl Memory {
                 "a turn to look up an allocation; Nomad is slow",
             ),
             // Under a memory limit their size shrinks, and their number stays.
-            large_lookups: Limiter::new(LARGE_LOOKUPS_AT_ONCE, [Rule::SINGLE_USE], large_lookup),
+            large_lookups: Limiter::new(LARGE_LOOKUPS_AT_ONCE, [Rule::ONE_PURPOSE], large_lookup),
             fast_downloads: limiter(FAST_DOWNLOADS_AT_ONCE, "large buffers"),
             encoders: limiter(ENCODERS, "memory for compression"),
             uploads: limiter(UPLOADS, "memory for an upload"),

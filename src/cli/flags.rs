@@ -120,7 +120,7 @@ pub const TLS_SKIP_VERIFY: Flag = flag(
 pub const MAX_UPSTREAM_CONNECTIONS: Flag = flag(
     "max-upstream-connections",
     One("N"),
-    "Connections to each upstream: at least 3, or 0 for no cap [default: 90; none on a unix socket]",
+    "Connections to each upstream: at least 3, or 0 for no cap [default: 90, or none on a unix socket; lower under a memory limit]",
 );
 
 pub const LEND_CLIENT_CERT: Flag = flag(

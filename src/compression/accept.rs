@@ -4,12 +4,12 @@ use http::{HeaderMap, header::ACCEPT_ENCODING};
 
 use crate::headers::list_header;
 
-/// The encodings that a caller may be sent. It may always be sent plain text.
+/// The encodings that a caller may be sent, by its `q` values. Plain text is always allowed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Accepted {
     pub gzip: bool,
-    /// False also for a caller that accepts zstd, but prefers gzip.
-    pub zstd: bool,
+    /// It accepts zstd, and likes no other encoding better.
+    pub prefers_zstd: bool,
 }
 
 impl Accepted {
@@ -23,7 +23,7 @@ impl Accepted {
         let is_wanted = |weight: f32| weight > 0.0 && weight >= plain;
         Self {
             gzip: is_wanted(gzip),
-            zstd: is_wanted(zstd) && zstd >= gzip,
+            prefers_zstd: is_wanted(zstd) && zstd >= gzip,
         }
     }
 }
@@ -88,7 +88,14 @@ mod tests {
         ] {
             for value in values {
                 let headers = HeaderMap::from_iter([(ACCEPT_ENCODING, value.parse().unwrap())]);
-                assert_eq!(Accepted::of(&headers), Accepted { gzip, zstd }, "{value}");
+                assert_eq!(
+                    Accepted::of(&headers),
+                    Accepted {
+                        gzip,
+                        prefers_zstd: zstd
+                    },
+                    "{value}"
+                );
             }
         }
     }

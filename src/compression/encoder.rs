@@ -32,7 +32,7 @@ impl Codec {
     /// The best that the caller accepts. It is zstd only while the memory budget has room for
     /// another encoder, so that nobody has to wait for one.
     pub fn choose(accepted: Accepted, caller: CallerId) -> Option<Self> {
-        if accepted.zstd
+        if accepted.prefers_zstd
             && let Some(permit) = MEMORY
                 .encoders
                 .try_acquire(PermitRequest::of(ZSTD_ENCODER, caller))

@@ -46,7 +46,7 @@ pub struct Permit {
 
 impl Rule {
     /// For a limiter that has only one use.
-    pub const SINGLE_USE: Self = Self {
+    pub const ONE_PURPOSE: Self = Self {
         counted: &[0],
         limit: usize::MAX,
         reserved: 0,
@@ -54,9 +54,9 @@ impl Rule {
         allowance: 1,
     };
     /// The same, where one caller may take all.
-    pub const SINGLE_USE_WITHOUT_SHARES: Self = Self {
+    pub const ONE_PURPOSE_WITHOUT_SHARES: Self = Self {
         allowance: usize::MAX,
-        ..Self::SINGLE_USE
+        ..Self::ONE_PURPOSE
     };
 }
 

@@ -15,7 +15,7 @@ fn ledger(capacity: usize) -> Ledger {
         counted,
         limit,
         reserved,
-        ..Rule::SINGLE_USE
+        ..Rule::ONE_PURPOSE
     };
     Ledger::new(
         capacity,
@@ -143,7 +143,7 @@ fn a_share_is_measured_in_amounts() {
         100,
         [Rule {
             max_held_per_free: 1,
-            ..Rule::SINGLE_USE
+            ..Rule::ONE_PURPOSE
         }],
         "",
     );
@@ -160,7 +160,7 @@ fn a_share_is_measured_in_amounts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_claim_queues_for_thirty_seconds_and_leaves_no_trace() {
-    let limiter = Limiter::new(1, [Rule::SINGLE_USE], "");
+    let limiter = Limiter::new(1, [Rule::ONE_PURPOSE], "");
     let taken = limiter.acquire(PermitRequest::of(1, 0)).await.unwrap();
     let start = Instant::now();
     let error = limiter

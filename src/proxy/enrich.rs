@@ -16,6 +16,7 @@ use crate::{
     lookup::{Lookups, Session, Source},
     nomad::Client,
     route::{Enriched, Query},
+    splice::Framing,
     upstream::Upstreams,
 };
 
@@ -36,11 +37,14 @@ impl Enrichment {
     /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
     pub fn prepare(
         route: &'static Enriched,
-        source: Source,
         request: &mut Request<Body>,
         upstreams: &Arc<Upstreams>,
         caller: CallerId,
     ) -> Self {
+        let source = match route.framing {
+            Framing::Document => Source::Document,
+            Framing::Lines => Source::EventStream,
+        };
         let accepted = Accepted::of(request.headers());
         let ask_for_gzip = match source {
             Source::EventStream => accepted.gzip,

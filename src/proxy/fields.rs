@@ -56,8 +56,9 @@ impl Fields {
         self.batch.is_some()
     }
 
-    /// Counts the text that waits for lookups against the memory budget.
-    pub fn note_held(&mut self, text: usize) {
+    /// Counts the text that waits for lookups against the memory budget. When that runs short, the
+    /// session forgets what it has learned.
+    pub fn update_share(&mut self, text: usize) {
         let learned = match &mut self.session {
             Some(session) => {
                 if !self.share.may_grow() {
@@ -72,10 +73,12 @@ impl Fields {
         self.share.set(text + self.stub_bytes + learned);
     }
 
-    /// Whether this much text and its stubs reach the limit, or use up the response's share of
-    /// memory.
-    pub fn have_filled(&self, limit: usize, text: usize) -> bool {
-        text + self.stub_bytes >= limit || !self.share.may_grow()
+    pub fn stub_bytes(&self) -> usize {
+        self.stub_bytes
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        !self.share.may_grow()
     }
 
     /// Writes the allocation's field if that is known now. Otherwise it writes nothing, and the
@@ -83,13 +86,13 @@ impl Fields {
     pub fn write_known(&mut self, object: &Object, now: Instant, field: &mut Vec<u8>) {
         let region = self.region.as_deref();
         if allocation::has_shape(object, &allocation::FULL) {
-            return count(
+            return count_or_write_null(
                 allocation::write_own_field(object, region, field).ok_or(NullCause::Malformed),
                 field,
             );
         }
         let Some(stub) = Stub::scanned(object) else {
-            return count(Err(NullCause::Malformed), field);
+            return count_or_write_null(Err(NullCause::Malformed), field);
         };
         if let Some(groups) = self
             .session
@@ -99,18 +102,15 @@ impl Fields {
             let written = stub
                 .group_in(groups)
                 .map(|group| stub.write_field(group, region, field));
-            return count(written.ok_or(NullCause::Malformed), field);
+            return count_or_write_null(written.ok_or(NullCause::Malformed), field);
         }
         let stub = stub.into_owned();
         self.stub_bytes += stub.weight();
         self.waiting.push(stub);
     }
 
-    /// Starts to look up the stubs that wait, unless a batch is under way already.
+    /// Starts to look up the stubs that wait. The last batch must have been finished.
     pub fn start_lookups(&mut self) {
-        if self.batch.is_some() {
-            return;
-        }
         let stubs = std::mem::take(&mut self.waiting);
         let length = stubs.len();
         let lookups = look_up(self.session.take(), stubs, self.region.clone());
@@ -148,14 +148,21 @@ async fn look_up(
     let fields = stubs.iter().zip(groups).map(|(stub, group)| {
         let mut field = Vec::with_capacity(USUAL_FIELD);
         let written = group.map(|group| stub.write_field(&group, region.as_deref(), &mut field));
-        count(written, &mut field);
+        if let Err(cause) = written {
+            tracing::debug!(
+                allocation = stub.id,
+                cause = <&str>::from(cause),
+                "the field is null"
+            );
+        }
+        count_or_write_null(written, &mut field);
         field
     });
     Some((fields.collect(), session))
 }
 
 /// Counts a field, and writes `null` for one that is not known.
-fn count(outcome: Result<(), NullCause>, field: &mut Vec<u8>) {
+fn count_or_write_null(outcome: Result<(), NullCause>, field: &mut Vec<u8>) {
     match outcome {
         Ok(()) => _ = METRICS.enriched.inc(),
         Err(cause) => {

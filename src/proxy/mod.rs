@@ -23,7 +23,7 @@ use crate::{
     body::{self, Body},
     error::Error,
     limit::Permit,
-    lookup::{Lookups, Source},
+    lookup::Lookups,
     nomad::{Client, caller_id},
     route::{Hold, Route, Treatment},
     telemetry::Load,
@@ -112,18 +112,7 @@ impl Proxy {
 
         let edit = match &route.treatment {
             Treatment::Enrich(row) => {
-                let source = if route.hold == Hold::Events {
-                    Source::EventStream
-                } else {
-                    Source::Document
-                };
-                Edit::Enrich(Enrichment::prepare(
-                    row,
-                    source,
-                    request,
-                    &self.upstreams,
-                    caller,
-                ))
+                Edit::Enrich(Enrichment::prepare(row, request, &self.upstreams, caller))
             }
             Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
             Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {

@@ -46,7 +46,7 @@ impl Occupancy {
         // An event stream can pin as much memory as a connection within the budget.
         let max_uncounted = MAX_UNCOUNTED.min(scale.max_connections());
         let open_limit = |limit: usize, what| OpenLimit {
-            permits: Limiter::new(limit, [Rule::SINGLE_USE_WITHOUT_SHARES], what),
+            permits: Limiter::new(limit, [Rule::ONE_PURPOSE_WITHOUT_SHARES], what),
             limit,
             what,
         };

@@ -34,7 +34,7 @@ pub fn enrich(source: Body, route: &'static Enriched, fields: Fields) -> Body {
         failure: None,
         splicer: Splicer::new(route.root, route.framing),
         fields,
-        batch_size: if route.framing == Framing::Document {
+        batch_bytes: if route.framing == Framing::Document {
             FIRST_BATCH
         } else {
             WINDOW
@@ -64,7 +64,7 @@ struct Pipeline {
     splicer: Splicer,
     fields: Fields,
     /// The next lookups start when the window has this size, or at this time.
-    batch_size: usize,
+    batch_bytes: usize,
     batch_due: Option<Instant>,
 }
 
@@ -72,14 +72,14 @@ impl Pipeline {
     async fn next(&mut self) -> Option<io::Result<Bytes>> {
         loop {
             let output = self.splicer.take();
-            self.fields.note_held(self.splicer.held());
+            self.fields.update_share(self.splicer.held());
             if !output.is_empty() {
                 return Some(Ok(output));
             }
-            if self.fields.are_waiting() && self.is_window_complete(self.batch_size) {
+            if self.should_start_lookups() {
                 self.start_lookups();
             }
-            if self.fields.are_being_looked_up() && self.is_window_complete(WINDOW) {
+            if self.must_wait_for_lookups() {
                 self.splicer.fill(self.fields.finish_lookups().await);
             } else if !self.unread.is_empty() {
                 let now = Instant::now();
@@ -95,14 +95,27 @@ impl Pipeline {
         }
     }
 
-    fn is_window_complete(&self, size: usize) -> bool {
-        self.source.is_none()
-            || self.splicer.is_between_documents()
-            || self.fields.have_filled(size, self.splicer.held())
+    fn should_start_lookups(&self) -> bool {
+        let is_ready = self.fields.are_waiting() && !self.fields.are_being_looked_up();
+        is_ready && (self.is_at_an_end() || self.window_reaches(self.batch_bytes))
+    }
+
+    fn must_wait_for_lookups(&self) -> bool {
+        self.fields.are_being_looked_up() && (self.is_at_an_end() || self.window_reaches(WINDOW))
+    }
+
+    /// At the end of the body, or of a line of the event stream.
+    fn is_at_an_end(&self) -> bool {
+        self.source.is_none() || self.splicer.is_between_documents()
+    }
+
+    /// It is also true when the response has used up its share of memory.
+    fn window_reaches(&self, bytes: usize) -> bool {
+        self.splicer.held() + self.fields.stub_bytes() >= bytes || self.fields.is_short_of_memory()
     }
 
     fn start_lookups(&mut self) {
-        self.batch_size = WINDOW;
+        self.batch_bytes = WINDOW;
         self.batch_due = None;
         self.fields.start_lookups();
     }

@@ -22,7 +22,7 @@ use crate::{
     route::{Query, Watch},
     telemetry::{GaugeGuard, METRICS},
     upstream::{
-        Answer, ConnectionPermit, Delivery, Failure, Purpose, QueryInfo, Timing, Turn, Watcher,
+        Answer, ConnectionPermit, Delivery, Failure, Purpose, QueryInfo, Turn, TurnKind, Watcher,
     },
 };
 
@@ -42,7 +42,7 @@ struct BlockingQuery {
 
 enum Outcome {
     End(Box<Result<Response<Answer>, Error>>),
-    Again(Timing),
+    Again(TurnKind),
 }
 
 /// Returns one answer: the first with news, or the last.
@@ -86,28 +86,32 @@ pub async fn send(
 }
 
 async fn take_turns(proxy: &Proxy, query: &mut BlockingQuery) -> Result<Response<Answer>, Error> {
-    const LAST: Timing = Timing::Last { is_large: false };
+    const LAST: TurnKind = TurnKind::Last { is_large: false };
     let upstreams = &proxy.upstreams;
     let mut watcher = upstreams.watcher(query.info);
-    let mut timing = Timing::First;
+    let mut kind = TurnKind::First;
     let mut causes = Vec::new();
+    // It takes two failures to leave an upstream: a broken connection, and then a refused one. After
+    // the last upstream, or a lone one, there is nowhere to go, so one is enough there.
+    let max_failures = 2 * upstreams.count() - 1;
     loop {
         let start = Instant::now();
         let is_stopping = proxy.draining.is_cancelled();
         let outcome = tokio::select! {
             biased;
-            () = proxy.draining.cancelled(), if timing != LAST => Ok(Outcome::Again(LAST)),
-            outcome = query.take_turn(&mut watcher, timing, is_stopping) => outcome,
+            () = proxy.draining.cancelled(), if kind != LAST => Ok(Outcome::Again(LAST)),
+            outcome = query.take_turn(&mut watcher, kind, is_stopping) => outcome,
         };
         match outcome {
             Ok(Outcome::End(result)) => return *result,
             Ok(Outcome::Again(next)) => {
-                if next == Timing::Next {
+                if next == TurnKind::Next {
                     causes.clear();
                 }
-                timing = next;
+                kind = next;
             }
             Err(failure) => {
+                // Past the deadline failures always add up, so that the query ends.
                 if matches!(failure, Failure::Unanswered(_))
                     && start.elapsed() >= MIN_WORKING_TIME
                     && start < query.info.deadline
@@ -115,8 +119,7 @@ async fn take_turns(proxy: &Proxy, query: &mut BlockingQuery) -> Result<Response
                     causes.clear();
                 }
                 causes.push((watcher.upstream(), cause(failure)));
-                // A broken connection takes one more try to show that its upstream is down.
-                if causes.len() >= 2 * upstreams.count() - 1 {
+                if causes.len() >= max_failures {
                     return Err(Error::Unreachable(FailedAttempts(causes)));
                 }
             }
@@ -161,17 +164,17 @@ impl BlockingQuery {
     async fn take_turn(
         &mut self,
         watcher: &mut Watcher,
-        timing: Timing,
+        kind: TurnKind,
         is_stopping: bool,
     ) -> Result<Outcome, Failure> {
         let waits_since = Instant::now();
         let waiting = GaugeGuard::new(&METRICS.watchers_waiting);
-        let (permit, turn) = match watcher.turn(timing).await? {
+        let (permit, turn) = match watcher.turn(kind).await? {
             Ok(granted) => granted,
             Err(error) => return Ok(Outcome::End(Box::new(Err(error)))),
         };
         drop(waiting);
-        if turn.timing == Timing::Next {
+        if turn.kind == TurnKind::Next {
             METRICS.slices.inc();
             METRICS
                 .watcher_round
@@ -222,7 +225,7 @@ impl BlockingQuery {
         watcher: &mut Watcher,
         response: Response<Answer>,
         turn: Turn,
-        next: Timing,
+        next: TurnKind,
     ) -> Result<Outcome, Failure> {
         let is_gzip = response
             .headers()
@@ -230,10 +233,10 @@ impl BlockingQuery {
             .is_some_and(|encoding| encoding == "gzip");
         let Ok(body) = timeout_at(self.info.deadline, watcher.discard(response.into_body())).await
         else {
-            return Ok(Outcome::Again(Timing::Last { is_large: false }));
+            return Ok(Outcome::Again(TurnKind::Last { is_large: false }));
         };
         let body = body?;
-        if next == Timing::Next {
+        if next == TurnKind::Next {
             // Nomad's cost depends on the size before compression.
             let bytes = if is_gzip {
                 u32::from_le_bytes(body.last_four).into()

@@ -31,13 +31,13 @@ use crate::{
     volumes::{Mapper, Selection, Tag, Version, VolumeMap, prometheus},
 };
 
-/// No map reserves more than this, so under the full budget two can always be made at once.
+/// No map reserves more than this, so that under the full budget two callers' maps fit at once.
 const MAX_RESERVED: usize = MAPS / 2;
 /// No map reserves less than this. Each takes a thread, so this limits those threads to 32.
 const MIN_RESERVED: usize = MAPS / 32;
 /// One map leaves this part of the budget to finished maps, so that a slow reader stops nobody.
 const FOR_FINISHED_MAPS_ONE_IN: usize = 5;
-const SIZES_BYTES: u64 = 1 << 20;
+const SIZE_CACHE_BYTES: u64 = 1 << 20;
 const PIECE: usize = 64 << 10;
 const CACHING: [(HeaderName, &str); 2] = [(CACHE_CONTROL, "no-store"), (VARY, "Accept-Encoding")];
 
@@ -48,7 +48,7 @@ pub struct Maps {
 }
 
 /// It counts against the budget until its reader has the last piece.
-struct Text {
+struct MapBody {
     pieces: Pieces,
     encoding: Option<HeaderValue>,
     _permit: Permit,
@@ -82,7 +82,7 @@ impl Write for Pieces {
     }
 }
 
-impl Iterator for Text {
+impl Iterator for MapBody {
     type Item = Result<Vec<u8>, Infallible>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -94,7 +94,7 @@ impl Maps {
     pub fn new(mapper: Mapper) -> Self {
         Self {
             mapper,
-            sizes: Cache::new(SIZES_BYTES),
+            sizes: Cache::new(SIZE_CACHE_BYTES),
         }
     }
 
@@ -118,11 +118,12 @@ impl Maps {
                 )));
             }
         };
-        let shown = request
+        let if_none_match = request
             .headers
             .get(IF_NONE_MATCH)
             .map(|tag| tag.to_str().unwrap_or_default());
-        if selection.asks_scheduler && (shown.is_some() || content_type == prometheus::CONTENT_TYPE)
+        if selection.asks_scheduler
+            && (if_none_match.is_some() || content_type == prometheus::CONTENT_TYPE)
         {
             return Err(Error::BadRequest(
                 "plan=true runs Nomad's scheduler, so it is not for a poll or a scrape".into(),
@@ -130,21 +131,17 @@ impl Maps {
         }
         // Making an `ETag` costs extra reads, so only a caller that sends `If-None-Match` gets one.
         let mut version = None;
-        if shown.is_some() {
-            version = Some(
-                Version::read(
-                    &client,
-                    &selection.namespace,
-                    request.uri.query().unwrap_or_default(),
-                )
-                .await,
-            );
+        if if_none_match.is_some() {
+            // With a client of its own, these reads don't count towards the size of the map.
+            let client = Client::new(client.upstreams.clone(), client.caller.clone());
+            let query = request.uri.query().unwrap_or_default();
+            version = Some(Version::read(&client, &selection.namespace, query).await);
         }
-        let shown = shown.and_then(Tag::parse);
-        if let Some((version, shown)) = version.zip(shown)
-            && version.confirms(shown)
+        let callers_tag = if_none_match.and_then(Tag::parse);
+        if let Some((version, callers_tag)) = version.zip(callers_tag)
+            && version.confirms(callers_tag)
         {
-            return Ok(not_modified(shown));
+            return Ok(not_modified(callers_tag));
         }
 
         let (text, tag) = self
@@ -156,8 +153,8 @@ impl Maps {
                 version,
             )
             .await?;
-        if let Some((tag, shown)) = tag.zip(shown)
-            && tag.has_content_of(shown)
+        if let Some((tag, callers_tag)) = tag.zip(callers_tag)
+            && tag.has_content_of(callers_tag)
         {
             return Ok(not_modified(tag));
         }
@@ -174,7 +171,7 @@ impl Maps {
         write: Writer,
         accepted: Accepted,
         version: Option<Version>,
-    ) -> Result<(Text, Option<Tag>), Error> {
+    ) -> Result<(MapBody, Option<Tag>), Error> {
         let scope = client.caller.scope();
         let largest = max_reserved();
         // A caller's first map may be of any size.
@@ -198,7 +195,7 @@ impl Maps {
             }
             permit.resize(pieces.0.iter().map(Vec::len).sum::<usize>().min(largest));
             Ok((
-                Text {
+                MapBody {
                     pieces,
                     encoding,
                     _permit: permit,

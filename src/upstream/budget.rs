@@ -91,13 +91,14 @@ impl Limits {
         let for_checks = usize::from(is_checked && cap > MIN_CAP);
         let never_long = cap.div_ceil(NEVER_LONG_ONE_IN).max(2);
         let long = cap - for_checks - never_long;
+        let for_large_answers = (long / CLOSED_TO_ENDLESS_ONE_IN).max(1);
         Self {
             cap,
             for_checks,
             never_long,
             reserved: (never_long * RESERVED_PERCENT_OF_NEVER_LONG / 100).max(1),
             long,
-            endless: long - long / CLOSED_TO_ENDLESS_ONE_IN,
+            endless: (long - for_large_answers).max(1),
             endless_per_caller: long - long / CLOSED_TO_ONE_CALLER_ONE_IN,
             watchers: long - long / CLOSED_TO_WATCHERS_ONE_IN,
             as_sent: long / AS_SENT_ONE_IN,
@@ -115,32 +116,31 @@ impl Limits {
             max_held_per_free: USUAL_HELD_PER_FREE,
             allowance: 1,
         };
-        [
-            Rule {
-                reserved: self.for_checks,
-                ..rule(&[CHECK], self.cap)
-            },
-            Rule {
-                reserved: self.reserved,
-                ..rule(&[LOOKUP], self.cap)
-            },
-            // A caller that has its share of downloads may still make a few short requests.
-            Rule {
-                reserved: self.reserved,
-                allowance: self.reserved,
-                ..rule(&[SHORT, TRANSFER, STREAM], self.cap)
-            },
-            rule(LONG, self.long),
-            Rule {
-                allowance: self.endless_per_caller,
-                ..rule(LONG, self.long)
-            },
-            // A watcher's turn ends within seconds, so it needs no share.
-            Rule {
-                allowance: usize::MAX,
-                ..rule(LONG, self.watchers)
-            },
-        ]
+        let check = Rule {
+            reserved: self.for_checks,
+            ..rule(&[CHECK], self.cap)
+        };
+        let lookup = Rule {
+            reserved: self.reserved,
+            ..rule(&[LOOKUP], self.cap)
+        };
+        // A caller that has its share of downloads may still make a few short requests.
+        let short = Rule {
+            reserved: self.reserved,
+            allowance: self.reserved,
+            ..rule(&[SHORT, TRANSFER, STREAM], self.cap)
+        };
+        let transfer = rule(LONG, self.long);
+        let stream = Rule {
+            allowance: self.endless_per_caller,
+            ..rule(LONG, self.long)
+        };
+        // A watcher's turn ends within seconds, so it needs no share.
+        let watch = Rule {
+            allowance: usize::MAX,
+            ..rule(LONG, self.watchers)
+        };
+        [check, lookup, short, transfer, stream, watch]
     }
 }
 
@@ -191,13 +191,13 @@ impl Budget {
                 limits.endless,
                 [Rule {
                     allowance: limits.endless_per_caller,
-                    ..Rule::SINGLE_USE
+                    ..Rule::ONE_PURPOSE
                 }],
                 SHORTAGE,
             ),
             polls: Limiter::new(
                 limits.never_long,
-                [Rule::SINGLE_USE_WITHOUT_SHARES],
+                [Rule::ONE_PURPOSE_WITHOUT_SHARES],
                 SHORTAGE,
             ),
             lost: Mutex::default(),
@@ -444,6 +444,15 @@ mod tests {
             budget.take(Purpose::Stream, 0).await,
             Err(Error::TooManyStreams(78))
         ));
+    }
+
+    #[tokio::test]
+    async fn streams_leave_room_for_a_large_answer_under_a_small_cap_too() {
+        for cap in 4..50 {
+            let budget = Budget::new(cap, false);
+            let _streams = fill(&budget, Purpose::Stream, 1);
+            assert!(budget.has_room(Purpose::Transfer, 1), "{cap}");
+        }
     }
 
     #[test]

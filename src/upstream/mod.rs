@@ -31,7 +31,7 @@ pub use self::{
     forward_proxy::ForwardProxySettings,
     lease::{Delivery, Failure},
     tls::TlsSettings,
-    turns::{QueryInfo, Timing, Turn},
+    turns::{QueryInfo, Turn, TurnKind},
     watcher::Watcher,
 };
 use self::{
@@ -104,7 +104,7 @@ impl Upstreams {
             } else {
                 DEFAULT_CAP
             };
-            let default_cap = default_cap.min(affordable);
+            let default_cap = default_cap.min(affordable).max(MIN_CAP);
             let budget = Arc::new(Budget::new(
                 max_connections.unwrap_or(default_cap),
                 is_checked,

@@ -10,7 +10,7 @@ use super::{
     budget::ConnectionPermit,
     lease::{Failure, Lease, unless_outranked},
     pool::Pool,
-    turns::{QueryInfo, Schedule, Timing, Turn},
+    turns::{QueryInfo, Schedule, Turn, TurnKind},
 };
 use crate::{body::Body, error::Error};
 
@@ -42,9 +42,9 @@ impl Watcher {
     /// The inner error is final. After the outer one, another upstream may do.
     pub async fn turn(
         &mut self,
-        timing: Timing,
+        kind: TurnKind,
     ) -> Result<Result<(ConnectionPermit, Turn), Error>, Failure> {
-        unless_outranked(&self.pool, Some(&[]), pin!(self.schedule.turn(timing)))
+        unless_outranked(&self.pool, Some(&[]), pin!(self.schedule.turn(kind)))
             .await
             .map_err(Failure::Unsent)
     }

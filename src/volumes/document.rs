@@ -321,12 +321,21 @@ impl ProblemCode {
         self.into()
     }
 
-    /// Whether it can be the reason why Nomad finds no place for a group.
+    /// Whether it can be the reason why Nomad finds no place for a group. The job page has the
+    /// same list, in `ui/links/job.js`.
     fn stops_placement(self) -> bool {
-        !matches!(
-            self,
-            Self::Duplicate | Self::Shared | Self::SameDisk | Self::Forgotten | Self::Unplaced
-        )
+        match self {
+            Self::NodeDown
+            | Self::NodeDraining
+            | Self::NodeIneligible
+            | Self::PluginUnhealthy
+            | Self::StaleClaim
+            | Self::ModeMismatch
+            | Self::Held => true,
+            Self::Duplicate | Self::Shared | Self::SameDisk | Self::Forgotten | Self::Unplaced => {
+                false
+            }
+        }
     }
 }
 

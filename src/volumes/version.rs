@@ -11,7 +11,10 @@ use foldhash::quality::FixedState;
 use futures_util::future::join_all;
 use smol_str::SmolStr;
 
-use super::{document::VolumeMap, relations::Want};
+use super::{
+    document::{ProblemCode, VolumeMap},
+    relations::Want,
+};
 use crate::nomad::{Client, CsiVolumeStub, ReadError};
 
 /// No index shows that a policy has changed, so a tag expires.
@@ -67,7 +70,11 @@ impl Version {
             };
         };
         let has_loose_claim = map.volumes.iter().any(|row| {
-            row.notes.claims > row.distinct_users().count() as u64 && row.problems.is_empty()
+            let is_stale = row
+                .problems
+                .iter()
+                .any(|problem| problem.code == ProblemCode::StaleClaim);
+            row.notes.claims > row.distinct_users().count() as u64 && !is_stale
         });
         let is_unsettled = has_loose_claim || !map.warnings.is_empty();
         let has_waiting_group = map

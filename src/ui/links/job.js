@@ -8,8 +8,8 @@ import { anchor } from "./patches.js";
 
 /** @typedef {{ name: string, href: string, reason: string }} Obstacle */
 
-/** These never stop a placement, or are not the volume's fault. */
-const HARMLESS_TO_PLACEMENT = ["shared", "duplicate", "same-disk", "unplaced"];
+/** These never stop a placement, or are not the volume's fault. It follows `stops_placement` in volumes/document.rs. */
+const HARMLESS_TO_PLACEMENT = ["shared", "duplicate", "same-disk", "forgotten", "unplaced"];
 const MAX_OBSTACLES = 5;
 
 /**

@@ -70,7 +70,7 @@ pub struct QueryInfo {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Timing {
+pub enum TurnKind {
     /// At once, because there may be news already, or the query may be refused.
     First,
     /// After its rest.
@@ -86,11 +86,11 @@ pub enum Timing {
 /// One request to Nomad for a watcher.
 #[derive(Clone, Copy)]
 pub struct Turn {
-    pub timing: Timing,
+    pub kind: TurnKind,
     /// How long Nomad may hold it.
     pub wait: Duration,
     /// Its wait ends before the caller's does.
-    is_slice: bool,
+    ends_early: bool,
     /// It asks for one entry of the list, only to see the index.
     pub is_probe: bool,
     /// It is the first turn, began at once and may take the whole wait, so the caller's own `wait`
@@ -117,7 +117,7 @@ impl Turns {
             pace: Mutex::default(),
             rate: Limiter::new(
                 TURNS_PER_WINDOW as usize,
-                [Rule::SINGLE_USE_WITHOUT_SHARES],
+                [Rule::ONE_PURPOSE_WITHOUT_SHARES],
                 "a turn",
             ),
             debt: AtomicU32::new(0),
@@ -203,31 +203,31 @@ impl QueryInfo {
 impl Schedule {
     /// Waits for a turn. If the caller's wait ends first, it gets its last turn instead, and only
     /// that can fail.
-    pub async fn turn(&mut self, mut timing: Timing) -> Result<(ConnectionPermit, Turn), Error> {
-        if !matches!(timing, Timing::Last { .. }) {
-            if let Ok(turn) = timeout_at(self.info.deadline, self.wait_for_turn(timing)).await {
+    pub async fn turn(&mut self, mut kind: TurnKind) -> Result<(ConnectionPermit, Turn), Error> {
+        if !matches!(kind, TurnKind::Last { .. }) {
+            if let Ok(turn) = timeout_at(self.info.deadline, self.wait_for_turn(kind)).await {
                 return turn;
             }
-            timing = Timing::Last {
-                is_large: timing == Timing::ForLargeAnswer,
+            kind = TurnKind::Last {
+                is_large: kind == TurnKind::ForLargeAnswer,
             };
         }
-        self.wait_for_turn(timing).await
+        self.wait_for_turn(kind).await
     }
 
-    /// The next turn's timing, or `None` if this turn's answer is the caller's.
-    pub fn after_answer(&self, turn: Turn, has_news: bool, is_ok: bool) -> Option<Timing> {
+    /// The next turn's kind, or `None` if this turn's answer is the caller's.
+    pub fn after_answer(&self, turn: Turn, has_news: bool, is_ok: bool) -> Option<TurnKind> {
         // An answer that comes early without news is from a route that doesn't block.
-        let is_quiet = turn.is_slice && !has_news && self.last_start.elapsed() >= turn.wait;
+        let is_quiet = turn.ends_early && !has_news && self.last_start.elapsed() >= turn.wait;
         if turn.is_probe {
             return Some(if is_quiet && is_ok {
-                Timing::Next
+                TurnKind::Next
             } else {
-                Timing::ForNews
+                TurnKind::ForNews
             });
         }
         if !self.is_last(turn) {
-            return is_quiet.then_some(Timing::Next);
+            return is_quiet.then_some(TurnKind::Next);
         }
         if !has_news && self.size > 0 {
             // The caller will probably ask the same again, and that query is then paced from its
@@ -239,41 +239,43 @@ impl Schedule {
         None
     }
 
-    /// The next turn's timing, when this turn's answer is too large for its connection.
-    pub fn after_large_answer(&self, turn: Turn) -> Timing {
+    /// The next turn's kind, when this turn's answer is too large for its connection.
+    pub fn after_large_answer(&self, turn: Turn) -> TurnKind {
         if self.is_last(turn) {
-            Timing::Last { is_large: true }
+            TurnKind::Last { is_large: true }
         } else {
-            Timing::ForLargeAnswer
+            TurnKind::ForLargeAnswer
         }
     }
 
     fn is_last(&self, turn: Turn) -> bool {
-        matches!(turn.timing, Timing::Last { .. }) || Instant::now() >= self.info.deadline
+        matches!(turn.kind, TurnKind::Last { .. }) || Instant::now() >= self.info.deadline
     }
 
-    async fn wait_for_turn(&mut self, timing: Timing) -> Result<(ConnectionPermit, Turn), Error> {
+    async fn wait_for_turn(&mut self, kind: TurnKind) -> Result<(ConnectionPermit, Turn), Error> {
         let turns = self.turns.clone();
         let budget = &turns.budget;
         let caller = self.info.caller;
         // A caller with a short `wait` sends many first turns. They are paced too, or they would
         // escape the limits.
-        let is_paced = timing == Timing::Next
-            || (timing == Timing::First && self.is_returning && turns.is_crowded());
+        let is_paced = kind == TurnKind::Next
+            || (kind == TurnKind::First && self.is_returning && turns.is_crowded());
         if is_paced {
             self.rest().await;
         } else {
             turns.count_urgent_turn(caller);
         }
-        let brief = |permit| (permit, Some(NO_WAIT));
-        let (permit, wait) = match timing {
-            Timing::Last { is_large: true } => brief(budget.take(Purpose::Transfer, caller).await?),
-            Timing::Last { is_large: false } => brief(budget.take_for_poll(caller).await?),
-            Timing::ForLargeAnswer => brief(budget.wait_for_transfer(caller).await),
-            _ => match self.try_hold(timing, is_paced) {
+        let poll = |permit| (permit, Some(NO_WAIT));
+        let (permit, wait) = match kind {
+            TurnKind::Last { is_large: true } => {
+                poll(budget.take(Purpose::Transfer, caller).await?)
+            }
+            TurnKind::Last { is_large: false } => poll(budget.take_for_poll(caller).await?),
+            TurnKind::ForLargeAnswer => poll(budget.wait_for_transfer(caller).await),
+            _ => match self.try_hold(kind, is_paced) {
                 Some(held) => held,
                 None if is_paced => (budget.wait_for_poll(caller).await, Some(SHORTEST_SLICE)),
-                None => brief(budget.wait_for_poll(caller).await),
+                None => poll(budget.wait_for_poll(caller).await),
             },
         };
         self.holds_slice = permit.is_long() && wait != Some(NO_WAIT);
@@ -288,12 +290,12 @@ impl Schedule {
             .filter(|&wait| wait < remaining)
             .map(|wait| Duration::from_millis(wait.as_millis() as u64));
         let turn = Turn {
-            timing,
+            kind,
             wait: slice.unwrap_or(remaining),
-            is_slice: slice.is_some(),
-            is_probe: matches!(timing, Timing::First | Timing::Next)
+            ends_early: slice.is_some(),
+            is_probe: matches!(kind, TurnKind::First | TurnKind::Next)
                 && slice.is_some_and(|slice| self.may_probe(slice)),
-            may_go_as_sent: timing == Timing::First
+            may_go_as_sent: kind == TurnKind::First
                 && !is_paced
                 && permit.is_long()
                 && slice.is_none(),
@@ -301,15 +303,16 @@ impl Schedule {
         Ok((permit, turn))
     }
 
-    /// A long connection and its wait, if one is free and this turn may have it.
+    /// A long connection and its wait, if one is free and this turn may have it. A wait of `None`
+    /// lasts until the caller's deadline.
     fn try_hold(
         &self,
-        timing: Timing,
+        kind: TurnKind,
         is_paced: bool,
     ) -> Option<(ConnectionPermit, Option<Duration>)> {
         let budget = &self.turns.budget;
         let caller = self.info.caller;
-        if timing == Timing::First
+        if kind == TurnKind::First
             && self.turns.watchers() <= budget.limits.as_sent
             && let Some(permit) = budget.try_take_as_sent(caller)
         {

@@ -56,17 +56,17 @@ fn info(crowd: Crowd) -> QueryInfo {
 /// waits and which is the last. `report` hears each turn, and how long it was waited for.
 async fn quiet_query(turns: &Arc<Turns>, crowd: Crowd, mut report: impl FnMut(Turn, Duration)) {
     let mut schedule = turns.schedule(info(crowd));
-    let mut timing = Timing::First;
+    let mut kind = TurnKind::First;
     loop {
         let since = Instant::now();
-        let (_permit, turn) = schedule.turn(timing).await.unwrap();
+        let (_permit, turn) = schedule.turn(kind).await.unwrap();
         report(turn, since.elapsed());
         sleep(turn.wait).await;
         let Some(next) = schedule.after_answer(turn, false, true) else {
             return;
         };
         schedule.note_quiet_turn(turn, crowd.size);
-        timing = next;
+        kind = next;
     }
 }
 
@@ -220,7 +220,7 @@ async fn first_turns_go_as_sent_then_as_slices_then_as_polls() {
     let mut taken = Vec::new();
     loop {
         let mut schedule = turns.schedule(info(crowd(1, 1000)));
-        let Some(turn) = schedule.turn(Timing::First).now_or_never() else {
+        let Some(turn) = schedule.turn(TurnKind::First).now_or_never() else {
             break;
         };
         taken.push((schedule, turn.unwrap()));

@@ -30,12 +30,12 @@ pub fn step(row: &Row, context: &Context) -> Step {
     }
     text += match row.notes.plugin_id.is_empty() {
         true => "# It was only registered, so Nomad forgets it and leaves its files on the node.\n",
-        false if row.problems.is_empty() => "# This deletes its data.\n",
+        false if !is_node_down(row) => "# This deletes its data.\n",
         false => {
             "# Its data stays on the node if that is still away, and is deleted if it is back.\n"
         }
     };
-    if row.problems.is_empty() {
+    if !is_node_down(row) {
         return Step::live(text + &removal.checked("volume delete -type=host"));
     }
     let forced = removal.checked("volume delete -type=host -force");
@@ -57,6 +57,13 @@ pub fn step(row: &Row, context: &Context) -> Step {
     }
 }
 
+fn is_node_down(row: &Row) -> bool {
+    row.problems
+        .iter()
+        .any(|problem| problem.code == ProblemCode::NodeDown)
+}
+
+/// Why the volume must not be removed. Every problem but `node-down` is such a reason.
 fn doubt(row: &Row, context: &Context) -> Option<String> {
     if let Some(problem) = row
         .problems
