@@ -30,8 +30,8 @@ const LARGE_LOOKUPS_AT_ONCE: usize = 2;
 /// Nomad warns about a job of 512 KiB, so this is far above real use.
 const LARGEST_OBJECT: usize = 10 << 20;
 
-/// What one zstd encoder is counted as.
-pub const ZSTD_ENCODER: usize = 1 << 20;
+/// What one zstd encoder is counted as: its state of just over 1 MiB, and an output buffer.
+pub const ZSTD_ENCODER: usize = 1152 << 10;
 const ENCODERS: usize = 16 * ZSTD_ENCODER;
 
 /// Each download with large reads may hold four buffers of 1 MB.

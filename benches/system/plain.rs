@@ -113,7 +113,11 @@ pub async fn measure(recording: &TempDir, table: &mut Table) {
         ),
     ] {
         let contest = Contest::start(&origin.url, peers, home).await;
-        cpu::check(&origin, &contest.proxies[0], path, true).await;
+        // This also fills the cache of each of our builds.
+        let rivals = &contest.proxies[1 + contest.peers..];
+        for ours in contest.proxies[..1].iter().chain(rivals) {
+            cpu::check(&origin, ours, path, true).await;
+        }
         add(
             table,
             work,

@@ -1,7 +1,7 @@
 //! Limits how much one read takes from Nomad, and so how large hyper lets its buffer grow.
 //!
-//! Larger reads save up to a quarter of a download's CPU time. Every connection cannot have them,
-//! because a slow caller pins a few buffers.
+//! With the usual reads alone, a download of 1 GB moves 13% less per CPU-second. Not every
+//! connection can have large reads, because a slow caller pins a few buffers.
 
 use std::{
     io,

@@ -172,7 +172,7 @@ async fn beyond_the_budget_for_encoders_callers_get_their_second_choice() {
         encodings,
         [["zstd"; 16].as_slice(), &["gzip", "plain"]].concat()
     );
-    assert_eq!(proxy.metric("encoder_bytes").await, f64::from(16 << 20));
+    assert_eq!(proxy.metric("encoder_bytes").await, f64::from(18 << 20));
     drop(open);
     proxy.metric_reaches("encoder_bytes", 0.0).await;
 }
