@@ -17,7 +17,9 @@ const FIELD: &str = r#"{"d":{"VolumeName":"x[3]","Source":"x","Type":"csi","PerA
 fn run(path: &str, input: &str) -> (String, bool) {
     let (root, framing) = layout_of(path).unwrap();
     let whole = splice(root, framing, [input.as_bytes()]);
-    for size in [1, 2, 7, 63, 64, 65] {
+    // Megabytes in tiny chunks would take seconds.
+    let is_quick = |size: &usize| input.len() / size < 100_000;
+    for size in [1, 2, 7, 63, 64, 65].into_iter().filter(is_quick) {
         assert_eq!(
             splice(root, framing, input.as_bytes().chunks(size)),
             whole,
