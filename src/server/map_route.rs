@@ -1,9 +1,8 @@
 //! `/_enrich/v1/volumes`. Maps are made within the memory budget, and off the threads that forward.
 
 use std::{
-    collections::VecDeque,
     convert::Infallible,
-    io::{self, BufWriter, Write},
+    io::{self, Write},
     sync::Arc,
 };
 
@@ -11,6 +10,7 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use futures_util::stream;
 use http::{
     HeaderName, HeaderValue, StatusCode,
@@ -38,6 +38,7 @@ const MIN_RESERVED: usize = MAPS / 32;
 /// One map leaves this part of the budget to finished maps, so that a slow reader stops nobody.
 const FOR_FINISHED_MAPS_ONE_IN: usize = 5;
 const SIZE_CACHE_BYTES: u64 = 1 << 20;
+/// hyper takes the next piece only when it has room, so the request stays open while it is read.
 const PIECE: usize = 64 << 10;
 const CACHING: [(HeaderName, &str); 2] = [(CACHE_CONTROL, "no-store"), (VARY, "Accept-Encoding")];
 
@@ -49,44 +50,19 @@ pub struct Maps {
 
 /// It counts against the budget until its reader has the last piece.
 struct MapBody {
-    pieces: Pieces,
+    text: Bytes,
     encoding: Option<HeaderValue>,
     _permit: Permit,
 }
 
-/// Pieces fit into the memory that the lists have just left, where one large buffer would take
-/// more.
-#[derive(Default, Hash)]
-struct Pieces(VecDeque<Vec<u8>>);
-
-type Writer = fn(&VolumeMap, &mut BufWriter<&mut Pieces>) -> io::Result<()>;
-
-impl Pieces {
-    fn compress(self, codec: Codec) -> io::Result<Self> {
-        let mut encoder = Encoder::new(codec)?;
-        for piece in self.0 {
-            encoder.write_all(&piece)?;
-        }
-        Ok(Self([encoder.finish()?].into()))
-    }
-}
-
-impl Write for Pieces {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.push_back(bytes.into());
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+type Writer = fn(&VolumeMap) -> io::Result<Vec<u8>>;
 
 impl Iterator for MapBody {
-    type Item = Result<Vec<u8>, Infallible>;
+    type Item = Result<Bytes, Infallible>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.pieces.0.pop_front().map(Ok)
+        let length = self.text.len().min(PIECE);
+        (length > 0).then(|| Ok(self.text.split_to(length)))
     }
 }
 
@@ -106,11 +82,9 @@ impl Maps {
     ) -> Result<Response, Error> {
         let format = Query::of(&request.uri).value("format");
         let (content_type, write): (_, Writer) = match format.as_deref() {
-            None | Some("json") => ("application/json", |map, text| {
-                Ok(serde_json::to_writer(text, map)?)
-            }),
-            Some("prometheus") => (prometheus::CONTENT_TYPE, |map, text| {
-                text.write_all(prometheus::encode(map).as_bytes())
+            None | Some("json") => ("application/json", |map| Ok(serde_json::to_vec(map)?)),
+            Some("prometheus") => (prometheus::CONTENT_TYPE, |map| {
+                Ok(prometheus::encode(map).into())
             }),
             Some(other) => {
                 return Err(Error::BadRequest(format!(
@@ -181,30 +155,31 @@ impl Maps {
         let making = async move {
             let map = self.mapper.map(&client, &selection, None).await?;
             self.sizes.insert(scope, map.weight, 0);
-            let mut pieces = Pieces::default();
-            // The writer flushes when it is dropped, and writing to memory cannot fail.
-            _ = write(&map, &mut BufWriter::with_capacity(PIECE, &mut pieces));
-            let tag = version.map(|version| version.tag(&map, &pieces));
+            let failed = |error| Error::BadAnswer(format!("the map was not written: {error}"));
+            let mut text = write(&map).map_err(failed)?;
+            let tag = version.map(|version| version.tag(&map, &text));
             drop(map);
             let codec = Codec::choose(accepted, client.caller.id);
             let encoding = codec.as_ref().map(Codec::name);
             if let Some(codec) = codec {
-                let failed =
-                    |error| Error::BadAnswer(format!("the map was not compressed: {error}"));
-                pieces = pieces.compress(codec).map_err(failed)?;
+                text = compress(&text, codec).map_err(failed)?;
             }
-            permit.resize(pieces.0.iter().map(Vec::len).sum::<usize>().min(largest));
-            Ok((
-                MapBody {
-                    pieces,
-                    encoding,
-                    _permit: permit,
-                },
-                tag,
-            ))
+            permit.resize(text.len().min(largest));
+            let body = MapBody {
+                text: text.into(),
+                encoding,
+                _permit: permit,
+            };
+            Ok((body, tag))
         };
         on_own_thread(making).await
     }
+}
+
+fn compress(text: &[u8], codec: Codec) -> io::Result<Vec<u8>> {
+    let mut encoder = Encoder::new(codec)?;
+    encoder.write_all(text)?;
+    encoder.finish()
 }
 
 fn max_reserved() -> usize {

@@ -1,11 +1,7 @@
 //! Tells whether a map is still current: cheaply from the indexes of the lists behind it, or else
 //! from its text.
 
-use std::{
-    fmt,
-    hash::{BuildHasher, Hash},
-    time::SystemTime,
-};
+use std::{fmt, hash::BuildHasher, time::SystemTime};
 
 use foldhash::quality::FixedState;
 use futures_util::future::join_all;
@@ -60,7 +56,7 @@ impl Version {
         Self(hashes(client, namespace, question).await)
     }
 
-    pub fn tag(self, map: &VolumeMap, text: &impl Hash) -> Tag {
+    pub fn tag(self, map: &VolumeMap, text: &[u8]) -> Tag {
         let content = FixedState::default().hash_one(text);
         let Some(hashes) = self.0 else {
             return Tag {
