@@ -16,8 +16,7 @@ use crate::limit::{Limiter, Rule};
 /// A memory limit of this size or more leaves the budget as it is.
 const FULL_LIMIT: usize = 512 << 20;
 pub const MIN_LIMIT: usize = 48 << 20;
-/// The program itself, and freed memory that the allocator has not yet handed back. It doesn't
-/// shrink.
+/// The program itself and the allocator's overhead, which don't shrink.
 const FIXED: usize = 24 << 20;
 
 const HELD_TEXT: usize = 28 << 20;
@@ -80,6 +79,11 @@ impl Scale {
     /// Call this before anything takes a part of the budget.
     pub fn install(self) {
         SCALE.get_or_init(|| self);
+        if !self.is_full() {
+            // The allocator usually keeps freed memory for a while, to reuse it. Under load that
+            // adds 10 MB, which a small container doesn't have.
+            mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+        }
     }
 
     pub fn is_full(self) -> bool {
