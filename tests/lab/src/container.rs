@@ -26,6 +26,8 @@ pub struct Container {
 /// Returns the exit status, and all that it printed.
 fn podman(store: &TempDir, arguments: &[&str]) -> (i32, String) {
     let mut command = Command::new("podman");
+    // A container that runs out of memory leaves a file named `oom` in this folder.
+    command.current_dir(store.path());
     for flag in ["root", "runroot", "tmpdir"] {
         command.arg(format!("--{flag}={}/{flag}", store.path().display()));
     }
