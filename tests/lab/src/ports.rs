@@ -9,12 +9,12 @@ use socket2::SockRef;
 use tokio::net::TcpSocket;
 
 /// A port below the ephemeral range, where no outgoing connection can take it before its owner
-/// does.
+/// does, and above 10080, the highest port that browsers refuse.
 pub fn free_port() -> u16 {
     static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
     let mut taken = TAKEN.lock().unwrap();
     let is_new = |port: &u16| !taken.contains(port) && is_free(*port);
-    let port = std::iter::repeat_with(|| fastrand::u16(10_000..20_000))
+    let port = std::iter::repeat_with(|| fastrand::u16(10_081..20_000))
         .find(is_new)
         .unwrap();
     taken.push(port);

@@ -28,6 +28,8 @@ pub enum Step {
     Reject,
     /// Crashes an allocation of the oldest version of `r` that runs.
     CrashOldest,
+    /// Lets Nomad wait out its reschedule delays.
+    Wait,
     Drain(usize),
     LoseNode(usize),
     /// Brings every node and volume back.
@@ -84,7 +86,17 @@ pub async fn run(
         Step::Deploy(1, 0),
         Step::Reject,
         Step::CrashOldest,
+        Step::Wait,
     ];
+    // Nomad moves a deployment on in its own time, so a step can come too early to have an effect.
+    for _ in 0..3 {
+        for step in revert {
+            walk.check(step).await;
+        }
+        if walk.tally.on_earlier_versions > 0 {
+            break;
+        }
+    }
     let hole = [Step::Scale(4), Step::Drain(2), Step::Scale(2), Step::Repair];
     let mut chooser = fastrand::Rng::with_seed(seed);
     let nodes = walk.nodes.len();
@@ -102,7 +114,7 @@ pub async fn run(
         19 => Step::CrashOldest,
         _ => Step::Sweep,
     });
-    for step in revert.into_iter().chain(hole).chain(drawn.take(steps)) {
+    for step in hole.into_iter().chain(drawn.take(steps)) {
         walk.check(step).await;
     }
     println!("seed {seed}: {:?}", walk.trail);
@@ -143,7 +155,7 @@ impl Walk<'_> {
         self.take(step, &before).await;
         let after = self.map().await;
         self.cluster.pause_scheduler(false).await;
-        self.settle().await;
+        self.settle(step).await;
         self.cluster.pause_scheduler(true).await;
 
         let stubs = self.allocations().await;
@@ -213,7 +225,7 @@ impl Walk<'_> {
                     .await;
             }
             (Step::Crash, Some(stub)) => cluster.crash(stub).await,
-            (Step::StopAllocation | Step::Crash, None) => {}
+            (Step::StopAllocation | Step::Crash, None) | (Step::Wait, _) => {}
             (Step::Deploy(source, canaries), _) => {
                 cluster.register(&rollout(source, canaries)).await
             }
@@ -323,7 +335,7 @@ impl Walk<'_> {
     }
 
     /// Until Nomad has nothing to do but wait.
-    async fn settle(&self) {
+    async fn settle(&self, step: Step) {
         eventually(&format!("calm after {:?}", self.trail), async || {
             let nodes = self.cluster.get("/v1/nodes").await;
             let is_draining = nodes.as_array()?.iter().any(|node| node["Drain"] == true);
@@ -333,7 +345,8 @@ impl Walk<'_> {
                     || (stub["ClientStatus"] == "running" && stub["DesiredStatus"] != "run")
             };
             // One that waits out a reschedule delay is left for a later step.
-            let is_due = |evaluation: &Value| evaluation["WaitUntil"].is_null();
+            let is_due =
+                |evaluation: &Value| step == Step::Wait || evaluation["WaitUntil"].is_null();
             (!is_draining
                 && !evaluations.as_array()?.iter().any(is_due)
                 && !self.allocations().await.iter().any(is_moving))
