@@ -2,18 +2,22 @@
 
 use http::Request;
 
-use crate::{allocation, resolve::UNKNOWN, route::Query};
 pub use crate::{
-    route::{Hold, Route, TABLE, Treatment, Watch},
-    splice::{Framing, Node, Object, Splicer},
+    field::{
+        Enriched, TABLE,
+        splice::{Framing, Node, Object, Splicer},
+    },
+    wire::route::{Hold, Route, Treatment, Watch},
+};
+use crate::{
+    field::{allocation, resolve::UNKNOWN},
+    wire::route::Query,
 };
 
 /// The layout of the answer at a path, if that is enriched.
 pub fn layout_of(path: &str) -> Option<(&'static Node, Framing)> {
-    match Route::of(&Request::get(path).body(()).ok()?).treatment {
-        Treatment::Enrich(row) => Some((row.root, row.framing)),
-        _ => None,
-    }
+    let row = Enriched::of(&Request::get(path).body(()).ok()?)?;
+    Some((row.root, row.framing))
 }
 
 /// Whether it is a full allocation, and so has had its field written.

@@ -4,28 +4,17 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod allocation;
-mod body;
-mod cache;
+mod base;
 mod cli;
-mod compression;
-mod error;
-mod headers;
+mod field;
 mod limit;
-mod lookup;
-mod memory;
-mod net;
 mod nomad;
 mod proxy;
-mod resolve;
-mod route;
 mod server;
-mod splice;
-mod telemetry;
-mod text;
 mod ui;
 mod upstream;
 mod volumes;
+mod wire;
 
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use http::{Method, Request};
-use nomad_enrich::internals::{Hold, Route, Treatment, Watch, sliced_query};
+use nomad_enrich::internals::{Enriched, Hold, Route, Treatment, Watch, sliced_query};
 
 const METHODS: [Method; 5] = [
     Method::GET,
@@ -42,6 +42,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         && let Some(respelled) = request(method, respelled.as_bytes())
     {
         assert_eq!(format!("{:?}", Route::of(&respelled)), format!("{route:?}"));
+        let row = |request| Enriched::of(request).map(Enriched::template);
+        assert_eq!(row(&respelled), row(&original));
     }
 
     if let Hold::Watch(Watch {

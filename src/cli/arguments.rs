@@ -81,7 +81,7 @@ fn advice_for_bare_word(word: &str) -> String {
     if word.contains("://") {
         return "an address needs its flag: write --address in front of it".into();
     }
-    let word = crate::text::printable(&crate::volumes::shell_word(word)).to_string();
+    let word = crate::base::text::printable(&crate::volumes::shell_word(word)).to_string();
     format!(
         "unexpected argument {word}\n\n  tip: for a job write --job {word}, and for a volume --volume {word}"
     )

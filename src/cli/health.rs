@@ -9,9 +9,9 @@ use http::{Request, StatusCode, Uri};
 
 use super::{Failure, flags, settings, sources::Sources};
 use crate::{
-    body,
-    error::{Error, with_causes},
+    base::error::{Error, with_causes},
     upstream::{self, Address, Delivery, Purpose, TlsSettings, Upstreams},
+    wire::body,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);

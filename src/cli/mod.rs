@@ -27,9 +27,9 @@ use self::{
     sources::{Environment, Sources},
 };
 use crate::{
-    memory::{self, Scale},
-    server, telemetry,
-    text::printable,
+    base::{telemetry, text::printable},
+    limit::memory::{self, Scale},
+    server,
 };
 
 /// Why a command exits 1, a line for each cause.

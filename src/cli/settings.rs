@@ -15,12 +15,12 @@ use super::{
     sources::Sources,
 };
 use crate::{
-    memory::MIN_LIMIT,
-    net::pem::KeyPair,
+    base::telemetry::LogFormat,
+    limit::memory::MIN_LIMIT,
     proxy,
     server::{self, ListenerTls},
-    telemetry::LogFormat,
     upstream::{self, Address, ForwardProxySettings, MAX_CAP, MIN_CAP, TlsSettings},
+    wire::net::pem::KeyPair,
 };
 
 const MAX_THREADS: usize = 1024;
@@ -65,6 +65,7 @@ impl Settings {
             server: server::Settings {
                 listen,
                 tls,
+                guard_volume_delete: sources.switch(&flags::GUARD_VOLUME_DELETE),
                 drain_timeout: sources
                     .parsed(&flags::DRAIN_TIMEOUT, duration)
                     .unwrap_or(Duration::from_secs(10)),
@@ -74,8 +75,6 @@ impl Settings {
                     .parsed(&flags::MAX_WAIT, duration)
                     .filter(|wait| !wait.is_zero()),
                 ui_links: !sources.switch(&flags::NO_UI_LINKS),
-                guard_volume_delete: sources.switch(&flags::GUARD_VOLUME_DELETE),
-                listens_with_tls: sources.is_set(&flags::LISTEN_CERT),
             },
             upstream,
             memory_limit: sources.parsed(&flags::MEMORY_LIMIT, memory_limit),

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt::Display, path::Path};
 use clap::ArgMatches;
 
 use super::flags::{self, Flag, Form};
-use crate::{route::go_bool, text};
+use crate::{base::text, wire::route::go_bool};
 
 /// Passed in, so that tests never touch the process's own.
 pub type Environment = HashMap<String, String>;

@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
-    text::printable,
+    base::text::printable,
     volumes::{Kind, Row, Status, Timestamp, VolumeMap},
 };
 

@@ -18,10 +18,12 @@ use super::{
     table,
 };
 use crate::{
-    error::{Error, with_causes},
-    lookup::Lookups,
+    base::{
+        error::{Error, with_causes},
+        text::is_control,
+    },
+    field::lookup::Lookups,
     nomad::{Caller, Client},
-    text::is_control,
     upstream::{Address, ForwardProxySettings, Upstreams},
     volumes::{
         self, Code, Connection, Kind, Mapper, NamedPlugin, Proposal, Selection, Status, VolumeMap,

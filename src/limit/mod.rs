@@ -2,7 +2,9 @@
 //!
 //! The [`Ledger`] decides. A [`Limiter`] adds the lock, the waking, the deadline and the metric.
 
+pub mod cache;
 mod ledger;
+pub mod memory;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,7 @@ pub use self::{
     ledger::{PermitRequest, Rule, Use},
     queue::CallerId,
 };
-use crate::{
+use crate::base::{
     error::Error,
     telemetry::{GaugeGuard, METRICS},
 };

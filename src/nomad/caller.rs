@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use crate::{
     limit::CallerId,
-    route::{Query, go_bool},
+    wire::route::{Query, go_bool},
 };
 
 pub const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");
@@ -84,7 +84,7 @@ impl Caller {
 
     pub fn headers(&self) -> HeaderMap {
         let mut headers = self.headers.iter().cloned().collect();
-        crate::headers::join_cookies(&mut headers);
+        crate::wire::headers::join_cookies(&mut headers);
         headers
     }
 

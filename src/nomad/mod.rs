@@ -3,6 +3,7 @@
 mod caller;
 mod scheduler_types;
 mod types;
+mod volume_request;
 mod volume_types;
 
 use std::{
@@ -16,21 +17,24 @@ use std::{
 
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 pub use self::{
     caller::{Caller, Scope, TOKEN, caller_id},
     scheduler_types::*,
     types::*,
+    volume_request::*,
     volume_types::*,
 };
 use crate::{
-    body,
-    error::{Error, GatewayRefusal, cause, with_causes},
-    limit::{CallerId, PermitRequest},
-    memory::{MEMORY, SMALL_LOOKUP, Scale},
-    resolve::escape,
+    base::error::{Error, GatewayRefusal, cause, with_causes},
+    limit::{
+        CallerId, PermitRequest,
+        memory::{MEMORY, SMALL_LOOKUP, Scale},
+    },
     upstream::{Delivery, Purpose, Upstreams},
+    wire::body,
 };
 
 /// About half a million allocations.
@@ -402,6 +406,16 @@ fn accepted(path: &str, response: Response<Vec<u8>>) -> Result<Response<Vec<u8>>
 /// An answer's `X-Nomad-Index`.
 pub fn index(headers: &HeaderMap) -> Option<u64> {
     headers.get("x-nomad-index")?.to_str().ok()?.parse().ok()
+}
+
+/// Escapes one path segment or query value.
+pub fn escape(text: &str) -> PercentEncode<'_> {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
+    utf8_percent_encode(text, RESERVED)
 }
 
 /// The path of a job, below `/v1/`.

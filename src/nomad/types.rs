@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
-use crate::resolve::Requests;
+use super::Requests;
 
 /// Go writes an empty list or map as `null`.
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(

@@ -9,7 +9,7 @@ use std::{
 use http::{Response, StatusCode, header};
 use tokio::io::{AsyncRead, ReadBuf};
 
-use crate::{net::Transport, upstream::Delivery};
+use crate::{upstream::Delivery, wire::net::Transport};
 
 /// The stream gets a new connection, because only a connection's first status line can be
 /// corrected.

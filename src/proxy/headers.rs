@@ -1,17 +1,13 @@
 //! The few changes that a message undergoes between two connections.
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Request, Uri, Version,
-    header::{self, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE, VIA},
+    HeaderMap, HeaderName, HeaderValue, Request, Version,
+    header::{self, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE, VIA},
     response,
 };
 use http_body::Body as _;
 
-use crate::{
-    body::Body,
-    compression::Codec,
-    headers::{join_cookies, list_header},
-};
+use crate::wire::{body::Body, headers::list_header};
 
 /// RFC 9110, section 7.6.1. `Transfer-Encoding` is dealt with apart, as it frames the body.
 fn is_hop_by_hop(name: &HeaderName) -> bool {
@@ -69,9 +65,6 @@ impl Via {
 }
 
 pub fn prepare_request(request: &mut Request<Body>, via: &Via, is_upgrade: bool) {
-    if request.version() == Version::HTTP_2 {
-        downgrade(request);
-    }
     *request.version_mut() = Version::HTTP_11;
     let has_body = !request.body().is_end_stream();
     let headers = request.headers_mut();
@@ -83,21 +76,6 @@ pub fn prepare_request(request: &mut Request<Body>, via: &Via, is_upgrade: bool)
             .or_insert(HeaderValue::from_static("chunked"));
     }
     headers.append(VIA, via.entry.clone());
-}
-
-/// RFC 9113, section 8.3.1.
-fn downgrade(request: &mut Request<Body>) {
-    if let Some(host) = request
-        .uri()
-        .authority()
-        .and_then(|authority| HeaderValue::from_str(authority.as_str()).ok())
-    {
-        request.headers_mut().insert(HOST, host);
-    }
-    if let Some(target) = request.uri().path_and_query() {
-        *request.uri_mut() = Uri::from(target.clone());
-    }
-    join_cookies(request.headers_mut());
 }
 
 pub fn prepare_response(head: &mut response::Parts, is_upgrade: bool) {
@@ -114,18 +92,4 @@ pub fn mark_as_stream(headers: &mut HeaderMap) {
         HeaderName::from_static("x-accel-buffering"),
         HeaderValue::from_static("no"),
     );
-}
-
-/// Describes a body that we encode ourselves, and whose length is not known yet.
-pub fn describe_encoding(headers: &mut HeaderMap, codec: Option<&Codec>) {
-    headers.remove(CONTENT_LENGTH);
-    let Some(codec) = codec else {
-        headers.remove(header::CONTENT_ENCODING);
-        return;
-    };
-    headers.insert(header::CONTENT_ENCODING, codec.name());
-    if !list_header(headers, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
-    {
-        headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-    }
 }

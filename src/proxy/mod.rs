@@ -1,42 +1,38 @@
 //! Forwards a request to Nomad and its answer back, doing what its [`Route`] asks on the way.
 
-mod enrich;
 mod events;
-mod fields;
+
 mod headers;
 mod occupancy;
 mod page;
-mod pipeline;
+
 mod send;
 mod tunnel;
 mod upload;
 mod watch;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request, Response, StatusCode, Uri};
+use http::{Request, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{enrich::Enrichment, headers::Via, occupancy::Occupancy, page::PageEdit};
+use self::{headers::Via, occupancy::Occupancy, page::PageEdit};
 use crate::{
-    body::{self, Body},
-    error::Error,
-    limit::Permit,
-    lookup::Lookups,
-    nomad::{Client, caller_id},
-    route::{Hold, Route, Treatment},
-    telemetry::Load,
+    base::{error::Error, telemetry::Load},
+    field::{Enriched, Enrichment, lookup::Lookups},
+    limit::{CallerId, Permit},
     upstream::{Answer, Upstreams},
-    volumes,
+    wire::{
+        body::{self, Body},
+        route::{Hold, Route, Treatment},
+    },
 };
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub max_wait: Option<Duration>,
     pub ui_links: bool,
-    pub guard_volume_delete: bool,
-    pub listens_with_tls: bool,
 }
 
 pub struct Proxy {
@@ -87,47 +83,32 @@ impl Proxy {
         }
     }
 
-    pub fn public_address(&self, uri: &Uri, headers: &HeaderMap) -> Option<String> {
-        crate::headers::public_address(uri, headers, self.settings.listens_with_tls)
-    }
-
     /// It may leave `request` empty. Passing the request by value would copy it into every nested
     /// future.
     pub async fn forward(
         &self,
         request: &mut Request<Body>,
         route: &Route,
-        peer: IpAddr,
+        enriched: Option<&'static Enriched>,
+        caller: CallerId,
     ) -> Result<Response<Body>, Error> {
         if self.via.is_in(request.headers()) {
             return Err(Error::Loop);
         }
         let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
         headers::prepare_request(request, &self.via, upgrade.is_some());
-        let caller = caller_id(request.headers(), &self.upstreams.credential_headers, peer);
+
         let may_be_uncounted = matches!(route.hold, Hold::Events | Hold::Tunnel);
         let permit = may_be_uncounted
             .then(|| self.occupancy.uncounted.enter(caller))
             .transpose()?;
 
-        let edit = match &route.treatment {
-            Treatment::Enrich(row) => {
+        let edit = match (enriched, &route.treatment) {
+            (Some(row), _) => {
                 Edit::Enrich(Enrichment::prepare(row, request, &self.upstreams, caller))
             }
-            Treatment::UiPage if self.settings.ui_links => Edit::Page(PageEdit::prepare(request)),
-            Treatment::DeleteHostVolume { id } if self.settings.guard_volume_delete => {
-                let client = Client::of(&self.upstreams, request.uri(), request.headers(), caller);
-                let address = self.public_address(request.uri(), request.headers());
-                Box::pin(volumes::guard_delete(
-                    client,
-                    &self.lookups,
-                    request.uri(),
-                    request.headers(),
-                    id,
-                    address,
-                ))
-                .await?;
-                Edit::None
+            (_, Treatment::UiPage) if self.settings.ui_links => {
+                Edit::Page(PageEdit::prepare(request))
             }
             _ => Edit::None,
         };

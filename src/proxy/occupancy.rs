@@ -4,10 +4,8 @@
 use std::sync::Arc;
 
 use crate::{
-    error::Error,
-    limit::{CallerId, Limiter, Permit, PermitRequest, Rule},
-    memory::Scale,
-    telemetry::METRICS,
+    base::{error::Error, telemetry::METRICS},
+    limit::{CallerId, Limiter, Permit, PermitRequest, Rule, memory::Scale},
 };
 
 const MAX_WATCHERS: usize = 50_000;

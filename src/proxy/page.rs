@@ -8,14 +8,15 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
 
-use super::headers;
 use crate::{
-    body::{self, Body},
-    compression::{Accepted, Codec, compress},
-    error::{Error, cause},
-    headers::list_header,
-    resolve::escape,
+    base::error::{Error, cause},
+    nomad::escape,
     ui,
+    wire::{
+        body::{self, Body},
+        compression::{Accepted, Codec, compress},
+        headers::{describe_encoding, list_header},
+    },
 };
 
 /// Nomad's page has 2 kB. Anything larger is not that page.
@@ -66,7 +67,7 @@ impl PageEdit {
         head.headers.extend(tag.map(|tag| (header::ETAG, tag)));
         head.headers.remove(header::ACCEPT_RANGES);
         let codec = self.accepts_gzip.then_some(Codec::Gzip);
-        headers::describe_encoding(&mut head.headers, codec.as_ref());
+        describe_encoding(&mut head.headers, codec.as_ref());
         if self.is_head {
             if let (Some(length), None) = (length, codec) {
                 head.headers.insert(

@@ -11,11 +11,13 @@ use super::{
     watch,
 };
 use crate::{
-    body::Body,
-    error::Error,
+    base::error::Error,
     limit::CallerId,
-    route::{Download, Hold, Route},
     upstream::{Answer, Delivery, Purpose},
+    wire::{
+        body::Body,
+        route::{Download, Hold, Route},
+    },
 };
 
 /// Whether Nomad has stopped counting the connection.

@@ -7,7 +7,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{limit::Permit, net::Transport};
+use crate::{limit::Permit, wire::net::Transport};
 
 /// How long Nomad may go on after the caller has closed, so that no tunnel keeps its permit for
 /// ever.

@@ -7,10 +7,12 @@ use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 
 use crate::{
-    body::{self, Body},
-    error::{Error, cause},
-    limit::{CallerId, Permit, PermitRequest},
-    memory::{MEMORY, ORDINARY_UPLOAD, SMALL_UPLOAD},
+    base::error::{Error, cause},
+    limit::{
+        CallerId, Permit, PermitRequest,
+        memory::{MEMORY, ORDINARY_UPLOAD, SMALL_UPLOAD},
+    },
+    wire::body::{self, Body},
 };
 
 pub enum Upload {

@@ -15,14 +15,18 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Proxy, upload::Upload};
 use crate::{
-    body::{self, Body},
-    error::{Error, FailedAttempts, cause},
+    base::{
+        error::{Error, FailedAttempts, cause},
+        telemetry::{GaugeGuard, METRICS},
+    },
     limit::CallerId,
     nomad,
-    route::{Query, Watch},
-    telemetry::{GaugeGuard, METRICS},
     upstream::{
         Answer, ConnectionPermit, Delivery, Failure, Purpose, QueryInfo, Turn, TurnKind, Watcher,
+    },
+    wire::{
+        body::{self, Body},
+        route::{Query, Watch},
     },
 };
 

@@ -2,7 +2,7 @@
 
 mod activity;
 mod connection;
-mod map_route;
+mod handler;
 mod observe;
 mod openapi;
 mod own_routes;
@@ -10,15 +10,8 @@ mod socket;
 mod stall;
 mod tls;
 
-use std::{
-    convert::Infallible,
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use http::{Request, Response, Version};
-use http_body_util::BodyExt;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     signal::unix::{SignalKind, signal},
@@ -26,20 +19,20 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tower::{ServiceBuilder, ServiceExt};
 
 pub use self::tls::ListenerTls;
-use self::{connection::Accepted, map_route::Maps, observe::ObserveLayer};
+use self::{
+    connection::Accepted,
+    handler::{Handler, Shared},
+};
 use crate::{
-    body::Body,
-    lookup::Lookups,
-    memory::{self, Scale},
-    net,
+    base::telemetry::METRICS,
+    field::lookup::Lookups,
+    limit::memory::{self, Scale},
     proxy::{self, Proxy},
-    route::{Route, Treatment},
-    telemetry::METRICS,
     upstream::{self, Upstreams},
-    volumes::Mapper,
+    volumes::{Mapper, Maps},
+    wire::net,
 };
 
 /// Room for a burst of new callers. The kernel may allow less.
@@ -51,33 +44,8 @@ const CACHE_SWEEP: Duration = Duration::from_secs(30);
 pub struct Settings {
     pub listen: SocketAddr,
     pub tls: Option<ListenerTls>,
+    pub guard_volume_delete: bool,
     pub drain_timeout: Duration,
-}
-
-struct Handlers {
-    proxy: Arc<Proxy>,
-    own: axum::Router,
-}
-
-impl Handlers {
-    async fn handle(
-        self: Arc<Self>,
-        mut request: Request<Body>,
-        route: Route,
-        peer: IpAddr,
-    ) -> Result<Response<Body>, Infallible> {
-        if matches!(route.treatment, Treatment::Own) {
-            request.extensions_mut().insert(peer);
-            let response = Box::pin(self.own.clone().oneshot(request)).await?;
-            return Ok(response.map(|body| Body::new(body.map_err(std::io::Error::other))));
-        }
-        let is_http2 = request.version() == Version::HTTP_2;
-        Ok(match self.proxy.forward(&mut request, &route, peer).await {
-            Ok(response) if is_http2 => response.map(stall::limit_http2_download),
-            Ok(response) => response,
-            Err(error) => error.into_response(),
-        })
-    }
 }
 
 /// Returns once it has drained, or with the reason why it cannot start.
@@ -103,22 +71,20 @@ pub async fn serve(
     tokio::spawn(upstreams.clone().run_maintenance());
     tokio::spawn(memory::release_free_memory());
     tokio::spawn(sweep_caches(lookups.clone(), maps.clone()));
-    let proxy = Arc::new(Proxy::new(
+    let proxy = Proxy::new(
         proxy,
         upstreams.clone(),
-        lookups,
+        lookups.clone(),
         tasks.clone(),
         draining.clone(),
-    ));
-    let own = own_routes::router(own_routes::Shared {
-        proxy: proxy.clone(),
+    );
+    let handler = Handler::new(Shared {
+        settings: settings.clone(),
+        proxy,
         upstreams: upstreams.clone(),
+        lookups,
         maps,
     });
-    let handlers = Arc::new(Handlers { proxy, own });
-    let service = ServiceBuilder::new()
-        .layer(ObserveLayer)
-        .service_fn(move |(request, route, peer)| handlers.clone().handle(request, route, peer));
 
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(listen = %format_args!("{scheme}://{address}"), upstream = %addresses.join(","), "listening");
@@ -134,11 +100,9 @@ pub async fn serve(
             tls: tls.clone(),
             permit,
         };
-        tasks.spawn(connection::serve(
-            accepted,
-            service.clone(),
-            draining.clone(),
-        ));
+        let handler = handler.clone();
+        let handle = move |call| handler.clone().handle(call);
+        tasks.spawn(connection::serve(accepted, handle, draining.clone()));
     };
     loop {
         // Callers that the memory limit has no room for wait in the kernel's backlog.

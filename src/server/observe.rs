@@ -1,27 +1,28 @@
-//! The tower layer that logs and counts each request, once its answer has ended.
+//! Logs and counts each request, once its answer has ended.
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     pin::Pin,
     task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::Sleep;
-use tower::{Layer, Service};
-use tracing::{Level, Span};
 
-use super::activity::OpenRequest;
+use tracing::{Instrument, Level, Span};
+
+use super::{activity::OpenRequest, handler::Call};
 use crate::{
-    body::Body,
-    error::{Error, with_causes},
-    route::Route,
-    telemetry::{METRICS, RouteKind},
-    text::printable,
+    base::{
+        error::{Error, with_causes},
+        telemetry::{METRICS, RouteKind},
+        text::printable,
+    },
+    wire::body::Body,
 };
 
 /// nginx's status for a caller who left before the answer.
@@ -31,98 +32,39 @@ const CALLER_LEFT: u16 = 499;
 /// bytes before it reach the caller.
 const FLUSH_TIME: Duration = Duration::from_millis(20);
 
-pub struct Call {
-    pub request: Request<Body>,
-    pub route: Route,
-    pub peer: SocketAddr,
-    pub open: OpenRequest,
-}
-
-pub struct ObserveLayer;
-
-#[derive(Clone)]
-pub struct Observe<S>(S);
-
-impl<S> Layer<S> for ObserveLayer {
-    type Service = Observe<S>;
-
-    fn layer(&self, inner: S) -> Observe<S> {
-        Observe(inner)
-    }
-}
-
-impl<S> Service<Call> for Observe<S>
-where
-    S: Service<(Request<Body>, Route, IpAddr), Response = Response<Body>, Future: Send + 'static>,
-{
-    type Response = Response<Observed>;
-    type Error = S::Error;
-    type Future = Observing<S::Future>;
-
-    fn poll_ready(&mut self, cx: &mut Context) -> Poll<Result<(), S::Error>> {
-        self.0.poll_ready(cx)
-    }
-
-    fn call(
-        &mut self,
-        Call {
-            request,
-            route,
-            peer,
-            open,
-        }: Call,
-    ) -> Self::Future {
-        let span = tracing::debug_span!("request", id = fastrand::u32(..), method = %request.method(), path = %printable(request.uri().path()));
-        let log = Box::new(RequestLog {
-            kind: route.kind(),
-            start: Instant::now(),
-            method: request.method().clone(),
-            path: request.uri().path().into(),
-            peer,
-            status: None,
-            bytes: 0,
-            problem: None,
-            span,
-            _open: open,
-        });
-        Observing {
-            answer: Box::pin(self.0.call((request, route, peer.ip()))),
-            log: Some(log),
-        }
-    }
-}
-
-pub struct Observing<F> {
-    answer: Pin<Box<F>>,
-    log: Option<Box<RequestLog>>,
-}
-
-impl<F: Future<Output = Result<Response<Body>, E>>, E> Future for Observing<F> {
-    type Output = Result<Response<Observed>, E>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        let Self { answer, log } = &mut *self;
-        let response = ready!({
-            let _entered = log.as_ref().map(|log| log.span.enter());
-            answer.as_mut().poll(cx)
-        })?;
-        let mut log = self.log.take();
-        if let Some(log) = &mut log {
-            log.status = Some(response.status());
-            let error = if response.status().is_success() {
-                None
-            } else {
-                response.extensions().get::<Error>()
-            };
-            log.problem = error
-                .filter(|error| !error.is_callers_fault())
-                .map(|error| with_causes(error));
-        }
-        Poll::Ready(Ok(response.map(|body| Observed {
+/// Gets the call's answer from `handle`.
+pub fn observe<Answering: Future<Output = Response<Body>>>(
+    call: Call,
+    open: OpenRequest,
+    handle: impl FnOnce(Call) -> Answering,
+) -> impl Future<Output = Response<Observed>> {
+    let method = call.request.method();
+    let path = call.request.uri().path();
+    let mut log = Box::new(RequestLog {
+        kind: call.route.kind(call.enriched.is_some()),
+        start: Instant::now(),
+        method: method.clone(),
+        path: path.into(),
+        peer: call.peer,
+        status: None,
+        bytes: 0,
+        problem: None,
+        span: tracing::debug_span!("request", id = fastrand::u32(..), %method, path = %printable(path)),
+        _open: open,
+    });
+    let answering = Box::pin(handle(call).instrument(log.span.clone()));
+    async move {
+        let response = answering.await;
+        log.status = Some(response.status());
+        let error = response.extensions().get::<Error>();
+        log.problem = error
+            .filter(|error| !error.is_callers_fault())
+            .map(|error| with_causes(error));
+        response.map(|body| Observed {
             body,
             log,
             failure: None,
-        })))
+        })
     }
 }
 
@@ -174,7 +116,7 @@ impl Drop for RequestLog {
 
 pub struct Observed {
     body: Body,
-    log: Option<Box<RequestLog>>,
+    log: Box<RequestLog>,
     failure: Option<(io::Error, Pin<Box<Sleep>>)>,
 }
 
@@ -191,18 +133,18 @@ impl HttpBody for Observed {
             ready!(pause.as_mut().poll(cx));
             return Poll::Ready(failure.take().map(|(error, _)| Err(error)));
         }
-        match (ready!(Pin::new(body).poll_frame(cx)), log) {
-            (Some(Ok(frame)), Some(log)) => {
+        match ready!(Pin::new(body).poll_frame(cx)) {
+            Some(Ok(frame)) => {
                 log.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
                 Poll::Ready(Some(Ok(frame)))
             }
-            (Some(Err(error)), Some(log)) => {
+            Some(Err(error)) => {
                 log.problem = Some(format!("the answer was cut short: {}", with_causes(&error)));
                 *failure = Some((error, Box::pin(tokio::time::sleep(FLUSH_TIME))));
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
-            (other, _) => Poll::Ready(other),
+            None => Poll::Ready(None),
         }
     }
 

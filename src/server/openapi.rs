@@ -5,10 +5,12 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    allocation::FIELD_NAME,
-    resolve::ResolvedVolume,
-    route::{Enriched, TABLE},
-    splice::{Framing, Node},
+    field::{
+        Enriched, TABLE,
+        allocation::FIELD_NAME,
+        resolve::ResolvedVolume,
+        splice::{Framing, Node},
+    },
     volumes::{Kind, PARAMETERS, VolumeMap},
 };
 

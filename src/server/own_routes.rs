@@ -1,6 +1,6 @@
 //! Everything under `/_enrich/`.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Extension, Router,
@@ -11,27 +11,21 @@ use axum::{
 };
 use http::{header::CONTENT_TYPE, request::Parts};
 
-use super::{map_route::Maps, openapi};
+use super::{handler::Shared, openapi};
 use crate::{
-    error::Error,
-    memory::MEMORY,
-    nomad::{Client, caller_id},
-    proxy::Proxy,
-    telemetry::{Load, METRICS},
+    base::{
+        error::Error,
+        telemetry::{Load, METRICS},
+    },
+    limit::{CallerId, memory::MEMORY},
+    nomad::Client,
     ui,
-    upstream::Upstreams,
     volumes::{Connection, Selection},
+    wire::headers::public_address,
 };
 
-#[derive(Clone)]
-pub struct Shared {
-    pub proxy: Arc<Proxy>,
-    pub upstreams: Arc<Upstreams>,
-    pub maps: Arc<Maps>,
-}
-
-/// Each request needs its caller's `IpAddr` as an extension.
-pub fn router(shared: Shared) -> Router {
+/// Each request needs its `CallerId` as an extension.
+pub fn router(shared: Arc<Shared>) -> Router {
     let routes = Router::new()
         .route("/_enrich/health", get(async || "ok\n"))
         .route("/_enrich/ready", get(ready))
@@ -60,7 +54,7 @@ impl IntoResponse for Error {
     }
 }
 
-async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
+async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let load = Load {
         held_bytes: MEMORY.held(),
         upload_bytes: MEMORY.uploads.total(),
@@ -84,7 +78,7 @@ async fn schema() -> impl IntoResponse {
     )
 }
 
-async fn ready(State(shared): State<Shared>) -> Result<&'static str, Error> {
+async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, Error> {
     shared
         .upstreams
         .ready()
@@ -94,18 +88,22 @@ async fn ready(State(shared): State<Shared>) -> Result<&'static str, Error> {
 }
 
 async fn volume_map(
-    State(shared): State<Shared>,
-    Extension(peer): Extension<IpAddr>,
+    State(shared): State<Arc<Shared>>,
+    Extension(caller): Extension<CallerId>,
     request: Parts,
 ) -> Result<Response, Error> {
     let connection = Connection::Proxy {
-        address: shared.proxy.public_address(&request.uri, &request.headers),
+        address: public_address(&request.headers, shared.settings.tls.is_some()),
     };
     let selection = Selection {
         connection,
         ..Selection::from_query(&request.uri)?
     };
-    let caller = caller_id(&request.headers, &shared.upstreams.credential_headers, peer);
+
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
-    shared.maps.respond(client, selection, &request).await
+    shared
+        .maps
+        .clone()
+        .respond(client, selection, &request)
+        .await
 }

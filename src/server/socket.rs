@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::{activity::Activity, stall::StallTimer};
-use crate::net::Transport;
+use crate::wire::net::Transport;
 
 /// hyper refuses a longer target in any case.
 const MAX_FIRST_LINE: usize = 65 << 10;

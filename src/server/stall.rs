@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use tokio::{sync::mpsc, time::Sleep};
 use tower_http::timeout::TimeoutBody;
 
-use crate::body::{self, Body};
+use crate::wire::body::{self, Body};
 
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use rustls::{RootCertStore, ServerConfig, server::WebPkiClientVerifier};
 use tokio_rustls::TlsAcceptor;
 
-use crate::net::pem::{self, KeyPair};
+use crate::wire::net::pem::{self, KeyPair};
 
 #[derive(Clone, Debug)]
 pub struct ListenerTls {

@@ -7,7 +7,7 @@ use std::{
 
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 
-use crate::{
+use crate::wire::{
     body::{self, Body},
     headers::list_header,
 };

@@ -11,8 +11,8 @@ use tokio::time::{Instant, timeout};
 
 use super::{budget::ConnectionPermit, pool::Pool};
 use crate::{
-    route::Download,
-    telemetry::{GaugeGuard, METRICS},
+    base::telemetry::{GaugeGuard, METRICS},
+    wire::route::Download,
 };
 
 /// How much is read after the caller has left.

@@ -15,7 +15,10 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::{abandoned, budget::Purpose, lease::Lease};
-use crate::{net::Transport, route::Download, telemetry::METRICS};
+use crate::{
+    base::telemetry::METRICS,
+    wire::{net::Transport, route::Download},
+};
 
 /// An answer up to this size fits into the buffers towards its caller.
 const SMALL: u64 = 64 << 10;

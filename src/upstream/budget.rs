@@ -8,9 +8,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::{
-    error::Error,
+    base::{
+        error::Error,
+        telemetry::{Load, METRICS},
+    },
     limit::{CallerId, Limiter, Permit, PermitRequest, Rule, USUAL_HELD_PER_FREE, Use},
-    telemetry::{Load, METRICS},
 };
 
 /// Ten below Nomad's default, for connections that it has not yet seen close and for other clients.

@@ -13,8 +13,8 @@ use super::{
     pool::Pool,
 };
 use crate::{
-    body::{self, Body},
-    error::with_causes,
+    base::error::with_causes,
+    wire::body::{self, Body},
 };
 
 /// The pause between checks, and the time after which one is late. Together they are under three

@@ -20,7 +20,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 
 use super::intake::{Allowance, Intake, LARGEST_READ};
-use crate::{body::Body, net::Transport};
+use crate::wire::{body::Body, net::Transport};
 
 const MAX_HEAD: usize = 128 << 10;
 

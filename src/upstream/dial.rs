@@ -6,7 +6,7 @@ use socket2::SockRef;
 use tokio::net::{TcpStream, UnixStream};
 
 use super::{address::Address, forward_proxy::ForwardProxy, tls::Tls};
-use crate::net::{Transport, tune};
+use crate::wire::net::{Transport, tune};
 
 /// For the name lookup, the connection and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

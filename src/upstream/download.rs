@@ -10,7 +10,7 @@ use super::{
     answer::Answer,
     lease::{Delivery, Failure, Lease, copy_head, unless_outranked},
 };
-use crate::{body::Body, route::Download};
+use crate::wire::{body::Body, route::Download};
 
 /// Sends in a task of its own, which outlives the caller. If the caller has left, the answer is
 /// dropped, and that reads it to its end.

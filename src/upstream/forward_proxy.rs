@@ -10,7 +10,7 @@ use super::{
     address::Address,
     connection::{Connection, Spelling},
 };
-use crate::{
+use crate::wire::{
     body::{self, Body},
     net::Transport,
 };

@@ -16,9 +16,8 @@ use std::{
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 
 use crate::{
-    limit::{Permit, PermitRequest},
-    memory::MEMORY,
-    net::Transport,
+    limit::{Permit, PermitRequest, memory::MEMORY},
+    wire::net::Transport,
 };
 
 /// hyper doubles its buffer whenever a read fills it, so this is one short of the size.

@@ -19,12 +19,16 @@ use super::{
     pool::Pool,
 };
 use crate::{
-    body::{self, Body},
-    error::Error,
+    base::{
+        error::Error,
+        telemetry::{GaugeGuard, METRICS},
+    },
     limit::CallerId,
-    net::Transport,
-    route::Download,
-    telemetry::{GaugeGuard, METRICS},
+    wire::{
+        body::{self, Body},
+        net::Transport,
+        route::Download,
+    },
 };
 
 /// How long an abandoned request may keep its permit. The long time is past Nomad's longest wait,

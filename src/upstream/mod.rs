@@ -44,11 +44,12 @@ use self::{
     turns::Turns,
 };
 use crate::{
-    body::Body,
-    error::{Cause, Error, FailedAttempts, cause},
-    limit::CallerId,
-    memory::Scale,
-    telemetry::Load,
+    base::{
+        error::{Cause, Error, FailedAttempts, cause},
+        telemetry::Load,
+    },
+    limit::{CallerId, memory::Scale},
+    wire::body::Body,
 };
 
 /// Longer than it takes to fail over from a sick upstream, and shorter than the three seconds that

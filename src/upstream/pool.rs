@@ -20,9 +20,11 @@ use super::{
     turns::Turns,
 };
 use crate::{
-    error::with_causes,
-    net::Transport,
-    telemetry::{Load, METRICS},
+    base::{
+        error::with_causes,
+        telemetry::{Load, METRICS},
+    },
+    wire::net::Transport,
 };
 
 /// Nomad counts idle connections and never closes them, so we close ours to leave room for other

@@ -18,7 +18,7 @@ use rustls::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::net::{
+use crate::wire::net::{
     Io,
     pem::{self, KeyPair},
 };

@@ -12,7 +12,7 @@ use super::{
     pool::Pool,
     turns::{QueryInfo, Schedule, Turn, TurnKind},
 };
-use crate::{body::Body, error::Error};
+use crate::{base::error::Error, wire::body::Body};
 
 pub struct Watcher {
     pool: Arc<Pool>,

@@ -9,7 +9,7 @@ use super::{
     inventory::Inventory,
     timestamp::Timestamp,
 };
-use crate::resolve::{Page, split_index};
+use crate::{field::resolve::Page, nomad::split_index};
 
 /// Positions in the rows.
 type Index<Key> = HashMap<Key, Vec<usize>>;

@@ -77,16 +77,16 @@ pub enum Kind {
 impl Kind {
     pub fn name(self) -> &'static str {
         if self == Self::Csi {
-            crate::resolve::CSI
+            crate::nomad::CSI
         } else {
-            crate::resolve::HOST
+            crate::nomad::HOST
         }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         match text {
-            crate::resolve::CSI => Some(Self::Csi),
-            crate::resolve::HOST => Some(Self::Host),
+            crate::nomad::CSI => Some(Self::Csi),
+            crate::nomad::HOST => Some(Self::Host),
             _ => None,
         }
     }

@@ -13,10 +13,7 @@ use super::{
     relations::{GroupId, User, Want},
     scheduler::plans,
 };
-use crate::{
-    nomad::{AllocationStub, Client},
-    resolve::split_index,
-};
+use crate::nomad::{AllocationStub, Client, split_index};
 
 /// By node and group.
 type Reasons = BTreeMap<(SmolStr, GroupId), Vec<String>>;

@@ -13,11 +13,10 @@ use super::{
     wants::Wants,
 };
 use crate::{
-    error::{Error, cause},
-    lookup::Lookups,
-    nomad::{Client, DynamicHostVolume, JobStub, ReadError},
-    resolve::escape,
-    route::Query,
+    base::error::{Error, cause},
+    field::lookup::Lookups,
+    nomad::{Client, DynamicHostVolume, JobStub, ReadError, escape},
+    wire::route::Query,
 };
 
 const SKIP_HEADER: &str = "X-Nomad-Enrich-Skip-Guard";

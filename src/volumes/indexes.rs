@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{nomad::AllocationStub, resolve::split_index};
+use crate::nomad::{AllocationStub, split_index};
 
 pub struct GroupState<'a> {
     pub count: u64,

@@ -10,9 +10,8 @@ use super::{
     document::{Kind, Warning, known},
     relations::{GroupId, Mount, User},
 };
-use crate::{
-    nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Group, Job, Node, NodeVolume},
-    resolve::VolumeRequest,
+use crate::nomad::{
+    AllocationStub, CsiVolumeStub, DynamicHostVolume, Group, Job, Node, NodeVolume, VolumeRequest,
 };
 
 #[derive(Debug, Default)]

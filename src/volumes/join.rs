@@ -15,7 +15,7 @@ use super::{
     status::Status,
     wants::{MAX_COUNT, Pattern, Wants},
 };
-use crate::{memory::Scale, resolve::split_index};
+use crate::{limit::memory::Scale, nomad::split_index};
 
 /// What a volume, allocation or job takes while a map is made, as measured on 10,000 of the first
 /// two.

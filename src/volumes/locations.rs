@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 use super::{coverage::List, document::Kind, inventory::Inventory, relations::Want};
-use crate::{nomad::Group, resolve::indexed_name};
+use crate::nomad::{Group, indexed_name};
 
 #[derive(Clone, Copy)]
 enum Owner<'a> {

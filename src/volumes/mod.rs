@@ -9,6 +9,7 @@ mod commands;
 mod coverage;
 mod document;
 mod drain;
+mod endpoint;
 mod guard;
 mod hint;
 mod indexes;
@@ -40,6 +41,7 @@ pub use self::status::Verdict;
 pub use self::{
     commands::{Connection, script, shell_word},
     document::{Code, Kind, Row, VolumeMap},
+    endpoint::Maps,
     guard::guard_delete,
     model::NamedPlugin,
     proposal::Proposal,
@@ -57,8 +59,8 @@ use self::{
     scheduler::{evaluations, plans::Document},
 };
 use crate::{
-    error::Error,
-    lookup::Lookups,
+    base::error::Error,
+    field::lookup::Lookups,
     nomad::{Client, VolumeDetails},
 };
 

@@ -6,7 +6,7 @@ use super::{
     document::{Kind, VolumeMap},
     status::Status,
 };
-use crate::{telemetry::label_value, text::printable};
+use crate::base::{telemetry::label_value, text::printable};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

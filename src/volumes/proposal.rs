@@ -14,10 +14,7 @@ use super::{
         plans::{self, Document},
     },
 };
-use crate::{
-    nomad::{Client, Job},
-    resolve::split_index,
-};
+use crate::nomad::{Client, Job, split_index};
 
 const MAX_MOVES: usize = 3;
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use crate::{nomad::Group, resolve::VolumeRequest};
+use crate::nomad::{Group, VolumeRequest};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]

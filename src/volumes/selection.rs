@@ -8,9 +8,9 @@ use smol_str::SmolStr;
 
 use super::{commands::Connection, document::Kind, model::NamedPlugin, status::Status};
 use crate::{
-    error::Error,
+    base::error::Error,
     nomad::AllocationStub,
-    route::{Query, go_bool},
+    wire::route::{Query, go_bool},
 };
 
 /// The endpoint's query parameters, and what its schema says of each.

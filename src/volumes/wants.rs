@@ -13,10 +13,7 @@ use super::{
     inventory::{Inventory, JobState},
     relations::{Pause, Reason, Requester, Shortfall, Standby, Want},
 };
-use crate::{
-    nomad::{AllocationStub, Group, Job},
-    resolve::{VolumeRequest, indexed_name, split_index},
-};
+use crate::nomad::{AllocationStub, Group, Job, VolumeRequest, indexed_name, split_index};
 
 /// Twice Nomad's default limit for a whole job. It limits a group's count, and the rows of volumes
 /// that don't exist, so that an absurd job cannot exhaust memory.

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::{json, value::RawValue};
 
 use crate::{
+    base::text,
     nomad::{Client, ReadError},
-    text,
     volumes::shell_word,
 };
 

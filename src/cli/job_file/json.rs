@@ -6,8 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
 use crate::{
-    nomad::{Group, Job, Scaling},
-    resolve::{HOST, Requests, VolumeRequest},
+    nomad::{Group, HOST, Job, Requests, Scaling, VolumeRequest},
     volumes::{Kind, MAX_COUNT},
 };
 

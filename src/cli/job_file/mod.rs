@@ -6,7 +6,7 @@ mod json;
 use std::{io::Read, path::Path};
 
 pub use self::{hcl::Variables, json::JobFile};
-use crate::{nomad::Client, text};
+use crate::{base::text, nomad::Client};
 
 /// `-` is standard input. HCL is turned into JSON by Nomad, in `namespace`.
 pub async fn read(

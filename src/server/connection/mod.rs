@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use hyper::{
     body::Incoming,
@@ -13,15 +13,15 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tower::Service;
 
 use super::{
     activity::{Activity, HEAD_TIMEOUT, Overdue},
-    observe::{Call, Observed},
+    handler::Call,
+    observe::observe,
     socket::Socket,
     stall,
 };
-use crate::{net::Transport, route::Route};
+use crate::wire::{body::Body, net::Transport};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a drain waits for a new connection's first request. Callers retry when a reused
@@ -38,17 +38,11 @@ pub struct Accepted {
     pub permit: Option<OwnedSemaphorePermit>,
 }
 
-pub fn serve<S>(
+pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
     accepted: Accepted,
-    service: S,
+    handle: impl Fn(Call) -> Answering + Clone + Send + 'static,
     draining: CancellationToken,
-) -> BoxFuture<'static, ()>
-where
-    S: Service<Call, Response = Response<Observed>, Error = Infallible, Future: Send + 'static>
-        + Clone
-        + Send
-        + 'static,
-{
+) -> BoxFuture<'static, ()> {
     let Accepted {
         stream,
         peer,
@@ -65,15 +59,8 @@ where
         let is_http2 = socket.is_http2;
         let requests = activity.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let route = Route::of(&request);
-            let open = requests.open_request();
-            // Our services are always ready: the budget does the queueing.
-            service.clone().call(Call {
-                request: request.map(stall::limit_upload),
-                route,
-                peer,
-                open,
-            })
+            let call = Call::new(request.map(stall::limit_upload), peer);
+            observe(call, requests.open_request(), handle.clone()).map(Ok::<_, Infallible>)
         });
         let socket = TokioIo::new(socket);
         if is_http2 {

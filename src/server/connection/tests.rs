@@ -8,34 +8,28 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
     time::Instant,
 };
-use tower::Layer;
 
 use super::*;
-use crate::{
-    body::{self, Body},
-    server::observe::ObserveLayer,
-};
+use crate::wire::body;
 
 /// Serves one connection: `/quiet` never answers, `/endless` never ends, and the rest echo.
 fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
-    let service = tower::service_fn(
-        |(request, ..): (Request<Body>, Route, std::net::IpAddr)| async {
-            Ok::<_, Infallible>(Response::new(match request.uri().path() {
-                "/quiet" => std::future::pending().await,
-                "/endless" => {
-                    let chunk = || std::io::Result::Ok(Frame::data(Bytes::from_static(&[0; 4096])));
-                    Body::new(StreamBody::new(stream::repeat_with(chunk)))
-                }
-                _ => body::full(
-                    request
-                        .into_body()
-                        .collect()
-                        .await
-                        .map_or("stalled".into(), |all| all.to_bytes()),
-                ),
-            }))
-        },
-    );
+    let handle = async |Call { request, .. }: Call| {
+        Response::new(match request.uri().path() {
+            "/quiet" => std::future::pending().await,
+            "/endless" => {
+                let chunk = || std::io::Result::Ok(Frame::data(Bytes::from_static(&[0; 4096])));
+                Body::new(StreamBody::new(stream::repeat_with(chunk)))
+            }
+            _ => body::full(
+                request
+                    .into_body()
+                    .collect()
+                    .await
+                    .map_or("stalled".into(), |all| all.to_bytes()),
+            ),
+        })
+    };
     let (caller, ours) = tokio::io::duplex(1 << 16);
     let accepted = Accepted {
         stream: Box::new(ours),
@@ -45,11 +39,7 @@ fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
     };
     (
         caller,
-        tokio::spawn(serve(
-            accepted,
-            ObserveLayer.layer(service),
-            CancellationToken::new(),
-        )),
+        tokio::spawn(serve(accepted, handle, CancellationToken::new())),
     )
 }
 

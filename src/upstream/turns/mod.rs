@@ -16,10 +16,9 @@ use super::{
     pace::{History, LARGE_ANSWER, Pace, SHORTEST_SLICE, TURNS_PER_SECOND, USUAL_REST},
 };
 use crate::{
-    cache::Cache,
-    error::Error,
-    limit::{CallerId, Limiter, PermitRequest, Rule},
-    route::Probing,
+    base::error::Error,
+    limit::{CallerId, Limiter, PermitRequest, Rule, cache::Cache},
+    wire::route::Probing,
 };
 
 /// The limit on turns is a limiter whose permits come back after this time.

@@ -15,7 +15,7 @@ use super::{
     scheduler::plans::Document,
     selection::Selection,
 };
-use crate::{error::Error, nomad::Client};
+use crate::{base::error::Error, nomad::Client};
 
 pub async fn add_commands(
     client: &Client,

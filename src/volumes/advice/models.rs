@@ -6,8 +6,7 @@ use smol_str::SmolStr;
 
 use super::plugins;
 use crate::{
-    nomad::{Client, CsiVolumeStub, ReadError, VolumeDetails},
-    resolve::escape,
+    nomad::{Client, CsiVolumeStub, ReadError, VolumeDetails, escape},
     volumes::{
         document::{Kind, Row},
         model::Model,

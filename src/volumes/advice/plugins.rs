@@ -7,9 +7,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use smol_str::SmolStr;
 
 use crate::{
-    error::Error,
-    nomad::{Client, CsiPlugin, Node, ReadError, VolumeDetails},
-    resolve::escape,
+    base::error::Error,
+    nomad::{Client, CsiPlugin, Node, ReadError, VolumeDetails, escape},
     volumes::{
         document::Kind,
         inventory::Inventory,

@@ -1,6 +1,6 @@
 //! Keeps users' text as text: in a shell, in HCL and on a terminal.
 
-use crate::text::{is_control, printable};
+use crate::base::text::{is_control, printable};
 
 /// One line, whatever the text holds.
 pub fn comment(text: &str) -> String {

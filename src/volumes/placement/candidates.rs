@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Allocation, Chosen, Request};
-use crate::{nomad::Node, resolve::split_index};
+use crate::nomad::{Node, split_index};
 
 /// Their IDs, the best first. An error says why there is none.
 pub fn in_order<'a>(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry};
 
 use super::{Allocation, Request};
 use crate::{
-    resolve::split_index,
+    nomad::split_index,
     volumes::{
         document::{Kind, Warning},
         relations::GroupId,

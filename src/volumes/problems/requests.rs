@@ -2,8 +2,7 @@
 
 use super::{problem, problem_of};
 use crate::{
-    nomad::{Capability, VolumeDetails},
-    resolve::VolumeRequest,
+    nomad::{Capability, VolumeDetails, VolumeRequest},
     volumes::{
         document::{Kind, Problem, ProblemCode, Row},
         relations::Want,

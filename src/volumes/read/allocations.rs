@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use crate::{
-    lookup::{Lookups, Session, Source, Stub},
+    field::lookup::{Lookups, Session, Source, Stub},
     nomad::{AllocationStub, Client, ReadError},
     volumes::inventory::ResolvedAllocation,
 };

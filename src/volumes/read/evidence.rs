@@ -7,8 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::{reader::Reader, stale_claims};
 use crate::{
-    nomad::{Client, ReadError, StickyClaim, VolumeDetails},
-    resolve::escape,
+    nomad::{Client, ReadError, StickyClaim, VolumeDetails, escape},
     volumes::{
         coverage::List,
         document::{Code, Kind, Row, Warning},

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{allocations, jobs};
 use crate::{
-    lookup::Lookups,
+    field::lookup::Lookups,
     nomad::{AllocationStub, Client, Group, Job, ReadError},
     volumes::{
         document::{Kind, LastUser, Row, Warning},

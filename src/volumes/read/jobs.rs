@@ -7,8 +7,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use smol_str::SmolStr;
 
 use crate::{
-    cache::{Cache, Interner},
-    error::Error,
+    base::error::Error,
+    limit::cache::{Cache, Interner},
     nomad::{Client, Deployment, Job, JobStub, ReadError, Scope, job_path},
     volumes::inventory::JobState,
 };

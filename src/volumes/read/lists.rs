@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{allocations, permitted};
 use crate::{
-    error::Error,
+    base::error::Error,
     nomad::{AllocationStub, Client, CsiVolumeStub, DynamicHostVolume, JobStub, Page, ReadError},
     volumes::document::{Code, Warning},
 };

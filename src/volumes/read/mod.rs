@@ -22,7 +22,7 @@ use super::{
     inventory::{Inventory, Nodes},
 };
 use crate::{
-    error::Error,
+    base::error::Error,
     nomad::{Client, JobStub, Namespace, Node, ReadError},
 };
 

@@ -3,9 +3,8 @@
 use serde::Deserialize;
 
 use crate::{
-    error::with_causes,
-    nomad::{Client, ReadError},
-    resolve::escape,
+    base::error::with_causes,
+    nomad::{Client, ReadError, escape},
 };
 
 /// A token with more roles and policies than this is not worth the reads.

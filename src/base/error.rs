@@ -1,0 +1,136 @@
+//! What can go wrong, and who is at fault for each.
+
+use std::{fmt, sync::Arc};
+
+use http::StatusCode;
+
+/// Shared, because one failed lookup may be the answer for several responses.
+pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
+
+/// Makes a cause from an error or a message.
+pub fn cause(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Cause {
+    Arc::from(error.into())
+}
+
+/// Each upstream that was tried, and why it gave no answer.
+#[derive(Clone, Debug, Default)]
+pub struct FailedAttempts(pub Vec<(String, Cause)>);
+
+impl fmt::Display for FailedAttempts {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut attempts: Vec<String> = self
+            .0
+            .iter()
+            .map(|(address, cause)| format!("{address}: {}", with_causes(&**cause)))
+            .collect();
+        attempts.dedup();
+        f.write_str(&attempts.join("; nor at "))
+    }
+}
+
+/// The status with which something other than Nomad's ACLs refused a read of our own.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error(
+    "something in front of Nomad refused the read with {0}; a gateway's header must be named with \
+     --credential-header, or given to `volumes` with --header, and the Task API socket wants a token"
+)]
+pub struct GatewayRefusal(pub StatusCode);
+
+/// Its `Display` leaves out its source. [`with_causes`] includes it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error(transparent)]
+    Gateway(GatewayRefusal),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("this route answers only GET and HEAD")]
+    MethodNotAllowed,
+    #[error("{0}")]
+    Conflict(String),
+    #[error(
+        "the {0} connections for streams are taken, or this caller has its share of them; to allow more, \
+         raise Nomad's limits.http_max_conns_per_client, then --max-upstream-connections"
+    )]
+    TooManyStreams(usize),
+    #[error(
+        "this proxy holds its limit of {limit} {what}; raise its limit on open files or on memory, or run another proxy"
+    )]
+    Full { limit: usize, what: &'static str },
+    #[error("waited {seconds} seconds in vain for {shortage}")]
+    QueueTimeout {
+        seconds: u64,
+        shortage: &'static str,
+    },
+    #[error(
+        "downloads are refused, because Nomad at {0} still counts too many connections of downloads that were cut; \
+         restart that agent, or raise its limits.http_max_conns_per_client, then --max-upstream-connections"
+    )]
+    TooManyLost(String),
+    #[error(
+        "Nomad's lists are too large for this proxy's memory limit; raise the container's limit or \
+         --memory-limit, or use `nomad-enrich volumes`"
+    )]
+    ListsTooLarge,
+    #[error("the request's body broke off")]
+    BrokenRequest(#[source] Cause),
+    #[error("cannot reach Nomad at {0}")]
+    Unreachable(FailedAttempts),
+    #[error("cannot read {what}")]
+    Unreadable {
+        what: String,
+        #[source]
+        cause: Cause,
+    },
+    #[error("not deleted: cannot tell whether the volume is used or needed")]
+    GuardInDoubt(#[source] Cause),
+    #[error("{0}")]
+    BadAnswer(String),
+    #[error("not ready")]
+    NotReady(#[source] Cause),
+    #[error(
+        "this request came back to the proxy that sent it: the upstream is the proxy itself, \
+         probably from an exported NOMAD_ADDR; start it with --upstream set to Nomad's own address"
+    )]
+    Loop,
+}
+
+impl Error {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::BadRequest(_) | Self::BrokenRequest(_) => StatusCode::BAD_REQUEST,
+            Self::Forbidden(_) | Self::Gateway(_) => StatusCode::FORBIDDEN,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::TooManyStreams(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::QueueTimeout { .. }
+            | Self::TooManyLost(_)
+            | Self::ListsTooLarge
+            | Self::Full { .. }
+            | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unreachable(_)
+            | Self::Unreadable { .. }
+            | Self::GuardInDoubt(_)
+            | Self::BadAnswer(_) => StatusCode::BAD_GATEWAY,
+            Self::Loop => StatusCode::LOOP_DETECTED,
+        }
+    }
+
+    /// Such errors are not logged: the operator cannot act on them, and their text may quote a
+    /// query string.
+    pub fn is_callers_fault(&self) -> bool {
+        self.status().is_client_error() && !matches!(self, Self::TooManyStreams(_))
+    }
+}
+
+/// An error followed by its causes.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let mut texts: Vec<String> = chain.map(ToString::to_string).collect();
+    texts.dedup();
+    texts.join(": ")
+}

@@ -1,0 +1,99 @@
+//! The three shapes of an allocation in Nomad's answers, and what the field needs from each. Pure.
+
+use super::{
+    resolve::{self, AllocationInfo},
+    splice::{Members, Node, Object, Target},
+};
+use crate::nomad::Requests;
+
+pub const FIELD_NAME: &str = "ResolvedVolumes";
+
+/// The numbers under which the scanner captures an allocation's values.
+pub mod capture {
+    pub const ID: usize = 0;
+    pub const NAME: usize = 1;
+    pub const NAMESPACE: usize = 2;
+    pub const NODE_ID: usize = 3;
+    pub const JOB_ID: usize = 4;
+    pub const TASK_GROUP: usize = 5;
+    pub const CREATE_INDEX: usize = 6;
+    /// `JobVersion` or `AllocModifyIndex`, whichever the shape has.
+    pub const REVISION: usize = 7;
+    pub const EVAL_ID: usize = 8;
+    pub const MODIFY_INDEX: usize = 9;
+    pub(super) const GROUP_NAME: usize = 10;
+    pub(super) const GROUP_VOLUMES: usize = 11;
+}
+
+macro_rules! shape {
+    ($($more:expr),*) => {
+        Target {
+            member: FIELD_NAME,
+            members: Members::new(&[
+                ("Name", Node::Capture(capture::NAME)),
+                ("Namespace", Node::Capture(capture::NAMESPACE)),
+                ("NodeID", Node::Capture(capture::NODE_ID)),
+                ("TaskGroup", Node::Capture(capture::TASK_GROUP)),
+                $($more,)*
+                (FIELD_NAME, Node::Added),
+            ]),
+        }
+    };
+}
+
+const GROUP: Node = Node::Record(
+    Members::new(&[
+        ("Name", Node::Capture(capture::GROUP_NAME)),
+        ("Volumes", Node::Capture(capture::GROUP_VOLUMES)),
+    ]),
+    [capture::GROUP_NAME, capture::GROUP_VOLUMES],
+);
+const ID: (&str, Node) = ("ID", Node::Capture(capture::ID));
+const JOB_ID: (&str, Node) = ("JobID", Node::Capture(capture::JOB_ID));
+const CREATE_INDEX: (&str, Node) = ("CreateIndex", Node::Capture(capture::CREATE_INDEX));
+
+/// A full allocation, which holds its job.
+pub static FULL: Target = shape![("Job", Node::object(&[("TaskGroups", Node::Array(&GROUP))]))];
+/// An entry of a list.
+pub static STUB: Target = shape![
+    ID,
+    JOB_ID,
+    CREATE_INDEX,
+    ("JobVersion", Node::Capture(capture::REVISION))
+];
+/// An event's payload.
+pub static EVENT: Target = shape![
+    ID,
+    JOB_ID,
+    CREATE_INDEX,
+    ("AllocModifyIndex", Node::Capture(capture::REVISION)),
+    ("EvalID", Node::Capture(capture::EVAL_ID)),
+    ("ModifyIndex", Node::Capture(capture::MODIFY_INDEX))
+];
+
+pub fn has_shape(allocation: &Object, shape: &'static Target) -> bool {
+    allocation
+        .target
+        .is_some_and(|target| std::ptr::eq(target, shape))
+}
+
+/// Writes the field of a full allocation, from its own job. If a value that it needs is absent, it
+/// writes nothing and returns `None`.
+pub fn write_own_field(
+    allocation: &Object,
+    region: Option<&str>,
+    field: &mut Vec<u8>,
+) -> Option<()> {
+    let values = allocation.values()?;
+    let requests: Requests = match values.record(&values.text(capture::TASK_GROUP)?)? {
+        "" | "null" => Requests::new(),
+        json => serde_json::from_str(json).ok()?,
+    };
+    let allocation_info = AllocationInfo {
+        name: &values.text(capture::NAME)?,
+        namespace: &values.text(capture::NAMESPACE)?,
+        node_id: &values.text(capture::NODE_ID)?,
+    };
+    resolve::write_field(&requests, &allocation_info, region, field);
+    Some(())
+}

@@ -1,0 +1,176 @@
+//! Picks the compression on each side of an enriched route, and puts the pipeline between them.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{
+    HeaderValue, Request, Response, StatusCode,
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING},
+};
+use http_body::Body as _;
+
+use super::{
+    Enriched,
+    lookup::{Lookups, Session, Source},
+    pipeline,
+    splice::Framing,
+    values::Fields,
+};
+use crate::{
+    limit::CallerId,
+    nomad::Client,
+    upstream::Upstreams,
+    wire::{
+        body::Body,
+        compression::{Accepted, Codec, compress, gunzip},
+        headers::describe_encoding,
+        route::Query,
+    },
+};
+
+/// A list that takes Nomad longer than this to make is probably large.
+const SLOW_LIST: Duration = Duration::from_millis(4);
+
+pub struct Enrichment {
+    route: &'static Enriched,
+    source: Source,
+    region: Option<String>,
+    caller: CallerId,
+    /// `None` where the route needs no lookups.
+    client: Option<Client>,
+    accepted: Accepted,
+}
+
+impl Enrichment {
+    /// Notes what the answer will need, and asks Nomad for the encoding that suits us.
+    pub fn prepare(
+        route: &'static Enriched,
+        request: &mut Request<Body>,
+        upstreams: &Arc<Upstreams>,
+        caller: CallerId,
+    ) -> Self {
+        let source = match route.framing {
+            Framing::Document => Source::Document,
+            Framing::Lines => Source::EventStream,
+        };
+        let accepted = Accepted::of(request.headers());
+        let ask_for_gzip = match source {
+            Source::EventStream => accepted.gzip,
+            // Nomad's gzip is slow, so it pays only across a network.
+            Source::Document => !upstreams.are_local(),
+        };
+        if ask_for_gzip {
+            request
+                .headers_mut()
+                .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        } else {
+            request.headers_mut().remove(ACCEPT_ENCODING);
+        }
+        let client = route.has_stubs().then(|| {
+            let mut client = Client::of(upstreams, request.uri(), request.headers(), caller);
+            client.caller.take_staleness_of(request.uri());
+            client
+        });
+        let region = Query::of(request.uri()).value("region").map(Into::into);
+        Self {
+            route,
+            source,
+            region,
+            caller,
+            client,
+            accepted,
+        }
+    }
+
+    pub fn may_need_many_lookups(&self) -> bool {
+        self.route.has_many_jobs
+    }
+
+    /// Waits for Nomad's answer. While Nomad makes a large list for a new caller, it opens the
+    /// connections that the lookups will need.
+    pub async fn while_connecting<T>(
+        &self,
+        lookups: &Lookups,
+        answer: impl Future<Output = T>,
+    ) -> T {
+        let connecting = async {
+            tokio::time::sleep(SLOW_LIST).await;
+            if let Some(client) = &self.client
+                && lookups.is_new_caller(client.caller.scope())
+            {
+                client.upstreams.connect_ahead(self.caller).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            answer = answer => answer,
+            never = connecting => never,
+        }
+    }
+
+    pub async fn apply(self, response: Response<Body>, lookups: &Arc<Lookups>) -> Response<Body> {
+        let (mut head, mut body) = response.into_parts();
+        let is_ok = head.status == StatusCode::OK;
+        let encoding = head
+            .headers
+            .get(CONTENT_ENCODING)
+            .map_or(b"identity".as_slice(), HeaderValue::as_bytes);
+        let is_gzip = encoding.eq_ignore_ascii_case(b"gzip");
+        // Any other status needs only to be in an encoding that the caller accepts.
+        if !is_ok && (self.accepted.gzip || !is_gzip) {
+            return Response::from_parts(head, body);
+        }
+
+        let mut problem = None;
+        if body.is_end_stream() {
+            problem = Some("it is empty");
+        } else if !is_gzip && !encoding.eq_ignore_ascii_case(b"identity") {
+            problem = Some("it has an encoding that was not asked for");
+        } else if is_gzip && self.source == Source::Document {
+            // The event stream is not checked, because its head must not wait for its first event.
+            let is_valid;
+            (body, is_valid) = Box::pin(gunzip::check_start(body)).await;
+            problem = (!is_valid).then_some("it is not valid gzip");
+        }
+        if let Some(problem) = problem {
+            if is_ok {
+                pipeline::warn_not_understood(problem);
+            }
+            return Response::from_parts(head, body);
+        }
+
+        let codec = self.choose_codec(is_gzip);
+        describe_encoding(&mut head.headers, codec.as_ref());
+        if is_gzip {
+            body = gunzip::inflate(body);
+        }
+        if is_ok {
+            body = self.enrich(body, lookups);
+        }
+        if let Some(codec) = codec {
+            body = compress(body, codec);
+        }
+        Response::from_parts(head, body)
+    }
+
+    fn choose_codec(&self, nomad_sent_gzip: bool) -> Option<Codec> {
+        match self.source {
+            Source::Document => Codec::choose(self.accepted, self.caller),
+            // An encoder takes far more memory than a quiet stream, and would be held for days. So
+            // the stream is compressed only where Nomad compresses it, which is before 1.11.2.
+            Source::EventStream => (nomad_sent_gzip && self.accepted.gzip).then_some(Codec::Gzip),
+        }
+    }
+
+    fn enrich(self, body: Body, lookups: &Arc<Lookups>) -> Body {
+        let session = self.client.map(|client| {
+            Box::new(Session::new(
+                lookups.clone(),
+                client,
+                self.source,
+                self.route.proves_read_job,
+            ))
+        });
+        pipeline::enrich(body, self.route, Fields::new(self.region, session))
+    }
+}

@@ -1,0 +1,317 @@
+//! Resolves one response's stubs, with about one lookup per job version.
+
+use std::{cmp::Ordering, collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::Instant;
+
+use super::{
+    Lookups, NullCause,
+    in_flight::{Fetched, PendingLookup},
+    plan,
+    planner::{Lookup, Member, Planner},
+    stub::{Family, Groups, Revision, Sample, Stub},
+};
+use crate::{
+    base::{error::Error, telemetry::METRICS},
+    nomad::{Client, Group, ReadError, Scope},
+};
+
+/// How much a response may remember for itself, on routes that may not use the cache.
+const MAX_LEARNED_BYTES: usize = 4 << 20;
+
+/// The allocation's group, from its own job.
+pub type Outcome = Result<Arc<Group>, NullCause>;
+
+/// Where a session's batches of stubs come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// The batches are parts of one answer. They share one timeout, and what lookups have shown.
+    Document,
+    /// Each batch is a line, and starts afresh. The stream outlives both a slow moment of Nomad's
+    /// and the permissions that its caller had earlier.
+    EventStream,
+}
+
+impl Source {
+    /// How long Nomad may keep a session waiting without one successful lookup.
+    fn timeout(self) -> Duration {
+        match self {
+            Self::Document => Duration::from_secs(2),
+            Self::EventStream => Duration::from_secs(1),
+        }
+    }
+}
+
+pub struct Session {
+    lookups: Arc<Lookups>,
+    client: Client,
+    scope: Scope,
+    source: Source,
+    /// Whether seeing a stub proves the right to read its job. Seeing an event always does.
+    stubs_prove_access: bool,
+    learned: HashMap<Family<Box<str>>, Vec<Sample>>,
+    learned_bytes: usize,
+    /// The last answer from the cache. Siblings often stand together in a list.
+    recent: Option<(Family<Box<str>>, Sample)>,
+    stalled: Duration,
+    /// A gateway refuses every lookup alike, so one line in the log is enough.
+    has_warned: bool,
+}
+
+impl Session {
+    pub fn new(
+        lookups: Arc<Lookups>,
+        client: Client,
+        source: Source,
+        stubs_prove_access: bool,
+    ) -> Self {
+        let scope = client.caller.scope();
+        let learned = HashMap::new();
+        Self {
+            lookups,
+            client,
+            scope,
+            source,
+            recent: None,
+            stubs_prove_access,
+            learned,
+            learned_bytes: 0,
+            stalled: Duration::ZERO,
+            has_warned: false,
+        }
+    }
+
+    /// The cache may be used only where this very answer proves that the caller can still read the
+    /// job.
+    fn may_reuse(&self, revision: Revision) -> bool {
+        self.stubs_prove_access || matches!(revision, Revision::AllocModifyIndex(_))
+    }
+
+    /// The groups of the stub's job, if an earlier lookup has shown them.
+    pub fn known(&mut self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<&Groups> {
+        let covers = |sample: &Sample| sample.covers.contains(&stub.create_index);
+        if !self.may_reuse(stub.revision) {
+            let samples = self.learned.get(&stub.family().owned())?;
+            return samples
+                .iter()
+                .find(|sample| covers(sample))
+                .map(|sample| &sample.groups);
+        }
+        if !self
+            .recent
+            .as_ref()
+            .is_some_and(|(family, sample)| family.borrowed() == stub.family() && covers(sample))
+        {
+            let sample = self.lookups.cache.sample_for(self.scope, stub, now)?;
+            self.recent = Some((stub.family().owned(), sample));
+        }
+        METRICS.cache_hits.inc();
+        self.recent.as_ref().map(|(_, sample)| &sample.groups)
+    }
+
+    pub fn learned_bytes(&self) -> usize {
+        self.learned_bytes
+    }
+
+    pub fn forget(&mut self) {
+        self.learned = HashMap::new();
+        self.learned_bytes = 0;
+    }
+
+    fn learn(&mut self, stub: &Stub, sample: &Sample) {
+        if self.may_reuse(stub.revision) {
+            self.lookups.cache.learn(self.scope, stub.family(), sample);
+        } else if self.source == Source::Document && self.learned_bytes < MAX_LEARNED_BYTES {
+            self.learned_bytes += sample.weight() + stub.family().weight();
+            self.learned
+                .entry(stub.family().owned())
+                .or_default()
+                .push(sample.clone());
+        }
+    }
+
+    /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
+    pub async fn resolve(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
+        let versions = plan::job_versions(&self.client, stubs).await;
+        if versions.is_empty() {
+            return self.look_up(stubs).await;
+        }
+        let version_of = |stub: &Stub| {
+            stub.planned_by
+                .as_ref()
+                .and(versions.get(&stub.id))
+                .copied()
+        };
+        let as_listed = |stub: &Stub| {
+            version_of(stub).map_or_else(
+                || stub.clone(),
+                |version| stub.at(Revision::JobVersion(version)),
+            )
+        };
+        let outcomes = self
+            .look_up(&stubs.iter().map(as_listed).collect::<Vec<_>>())
+            .await;
+        // Later events about these allocations, from their nodes, can then do without a lookup.
+        for (stub, outcome) in stubs
+            .iter()
+            .zip(&outcomes)
+            .filter(|(stub, _)| version_of(stub).is_some())
+        {
+            if let Ok(group) = outcome {
+                let covers = stub.create_index..=stub.create_index;
+                self.learn(
+                    stub,
+                    &Sample {
+                        covers,
+                        groups: [group.clone()].into(),
+                    },
+                );
+            }
+        }
+        outcomes
+    }
+
+    async fn look_up(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
+        let mut outcomes = vec![Err(NullCause::TimedOut); stubs.len()];
+        let stalled = if self.source == Source::Document {
+            self.stalled
+        } else {
+            Duration::ZERO
+        };
+        let mut planner = Planner::new(
+            self.families(stubs, &mut outcomes),
+            self.source.timeout(),
+            stalled,
+            Instant::now(),
+        );
+
+        let watch = async |lookup: Lookup, mut pending: PendingLookup| {
+            (pending.next_event().await, lookup, pending)
+        };
+        let mut running = FuturesUnordered::new();
+        loop {
+            running.extend(
+                std::iter::from_fn(|| planner.next())
+                    .map(|lookup| watch(lookup, self.start(&stubs[lookup.member]))),
+            );
+            let event = match planner.deadline() {
+                Some(deadline) => tokio::time::timeout_at(deadline, running.next())
+                    .await
+                    .ok()
+                    .flatten(),
+                None => running.next().await,
+            };
+            match event {
+                None => break,
+                Some((None, lookup, pending)) => {
+                    planner.note_progress(pending.is_at_nomad, Instant::now());
+                    running.push(watch(lookup, pending));
+                }
+                Some((Some(fetched), lookup, pending)) => {
+                    if pending.is_at_nomad {
+                        planner.note_progress(false, Instant::now());
+                    }
+                    self.apply(
+                        &mut planner,
+                        stubs,
+                        &mut outcomes,
+                        lookup,
+                        fetched,
+                        pending.is_joined,
+                    );
+                }
+            }
+        }
+        self.stalled = planner.stalled_at(Instant::now());
+        METRICS.cache_bytes.set(self.lookups.cache.bytes() as i64);
+        outcomes
+    }
+
+    /// Answers what is already known, and groups the rest in the order of first appearance.
+    fn families(&mut self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
+        let mut families = Vec::<Vec<Member>>::new();
+        let mut positions = HashMap::new();
+        let now = Instant::now();
+        for (member, stub) in stubs.iter().enumerate() {
+            if let Some(groups) = self.known(stub, now) {
+                outcomes[member] = outcome(stub, groups);
+                continue;
+            }
+            let position = *positions.entry(stub.family()).or_insert(families.len());
+            families.resize_with(families.len().max(position + 1), Vec::new);
+            families[position].push(member);
+        }
+        // The ID breaks ties, so that concurrent responses pick the same stub and share its lookup.
+        for family in &mut families {
+            family.sort_by_key(|&member| (stubs[member].create_index, &stubs[member].id));
+        }
+        families
+    }
+
+    fn start(&self, stub: &Stub) -> PendingLookup {
+        if self.may_reuse(stub.revision) {
+            self.lookups
+                .in_flight
+                .join_or_start(&self.client, self.scope, stub)
+        } else {
+            PendingLookup::start(&self.client, stub)
+        }
+    }
+
+    fn apply(
+        &mut self,
+        planner: &mut Planner,
+        stubs: &[Stub],
+        outcomes: &mut [Outcome],
+        lookup: Lookup,
+        fetched: Fetched,
+        is_joined: bool,
+    ) {
+        let full = match fetched {
+            Ok(full) => full,
+            Err(error) => {
+                if matches!(error, ReadError::Failed(Error::QueueTimeout { .. })) {
+                    planner.give_up();
+                }
+                if let Some(refusal) = error.gateway_refusal()
+                    && !std::mem::replace(&mut self.has_warned, true)
+                {
+                    tracing::warn!(error = %refusal, "a lookup was refused, so ResolvedVolumes is null");
+                }
+                let cause = match error {
+                    ReadError::NotFound => NullCause::Gone,
+                    ReadError::Denied(_) => NullCause::Denied,
+                    ReadError::Failed(_) => NullCause::Failed,
+                };
+                for member in planner.failed(lookup, cause, is_joined) {
+                    outcomes[member] = Err(cause);
+                }
+                return;
+            }
+        };
+        let stub = &stubs[lookup.member];
+        let sample = Sample::of(&full);
+        let order = stub.compare(&full);
+        outcomes[lookup.member] = match order {
+            // A follower that lags may show volumes that the allocation no longer has.
+            Some(Ordering::Less) if self.client.caller.stale => Err(NullCause::Failed),
+            // Even if the allocation has changed since the list was made, its own job gives its
+            // field.
+            _ => outcome(stub, &sample.groups),
+        };
+        let serves_family = order == Some(Ordering::Equal) && !sample.covers.is_empty();
+        if serves_family {
+            self.learn(stub, &sample);
+        }
+        let serves = serves_family
+            .then_some(|member: Member| sample.covers.contains(&stubs[member].create_index));
+        for member in planner.succeeded(lookup, serves, Instant::now()) {
+            outcomes[member] = outcome(&stubs[member], &sample.groups);
+        }
+    }
+}
+
+fn outcome(stub: &Stub, groups: &Groups) -> Outcome {
+    stub.group_in(groups).cloned().ok_or(NullCause::Malformed)
+}

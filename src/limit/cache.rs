@@ -1,0 +1,136 @@
+//! Caches that are bounded in bytes, and expire.
+
+use std::{
+    hash::Hash,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use quick_cache::{Equivalent, Weighter};
+use tokio::time::Instant;
+
+use super::memory::Scale;
+
+/// Keys name an exact revision, so entries never go out of date. They expire only to free memory.
+const LIFETIME: Duration = Duration::from_secs(600);
+/// The key, the bookkeeping and the allocator's share.
+const ENTRY_OVERHEAD: u64 = 256;
+
+pub struct Cache<K, V>(quick_cache::sync::Cache<K, Entry<V>, ByBytes>);
+
+#[derive(Clone)]
+struct Entry<V> {
+    value: V,
+    bytes: u64,
+    expires: Instant,
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl<K, V> Weighter<K, Entry<V>> for ByBytes {
+    fn weight(&self, _: &K, entry: &Entry<V>) -> u64 {
+        entry.bytes
+    }
+}
+
+impl<K: Eq + Hash, V: Clone> Cache<K, V> {
+    /// `max_bytes` holds for the full memory budget.
+    pub fn new(max_bytes: u64) -> Self {
+        let max_bytes = Scale::current().apply(max_bytes as usize);
+        Self(quick_cache::sync::Cache::with_weighter(
+            max_bytes / 1024,
+            max_bytes as u64,
+            ByBytes,
+        ))
+    }
+
+    /// `now` is passed in, so that a list reads the clock once and not once per entry.
+    pub fn get(&self, key: &(impl Hash + Equivalent<K>), now: Instant) -> Option<V> {
+        self.0
+            .get(key)
+            .filter(|entry| now < entry.expires)
+            .map(|entry| entry.value)
+    }
+
+    pub fn insert(&self, key: K, value: V, bytes: usize) {
+        self.0.insert(
+            key,
+            Entry {
+                value,
+                bytes: bytes as u64 + ENTRY_OVERHEAD,
+                expires: Instant::now() + LIFETIME,
+            },
+        );
+    }
+
+    pub fn drop_expired(&self) {
+        let now = Instant::now();
+        self.0.retain(|_, entry| now < entry.expires);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.weight()
+    }
+}
+
+/// Keeps one copy of equal values for many callers. A caller reaches a value only by bringing an
+/// equal one, so it learns nothing of the others. The lock keeps two callers who bring equal values
+/// at once from replacing each other's copy.
+pub struct Interner<V: ?Sized>(Mutex<Cache<Arc<V>, Arc<V>>>);
+
+impl<V: Eq + Hash + ?Sized> Interner<V> {
+    pub fn new(max_bytes: u64) -> Self {
+        Self(Mutex::new(Cache::new(max_bytes)))
+    }
+
+    /// The reference lapses once the value has been evicted and is no longer in use.
+    pub fn intern(&self, value: &Arc<V>, bytes: usize) -> Weak<V> {
+        let cache = self.0.lock();
+        let kept = cache
+            .get(value, Instant::now())
+            .unwrap_or_else(|| value.clone());
+        let reference = Arc::downgrade(&kept);
+        // Inserting it again keeps it for as long as its newest reference is kept.
+        cache.insert(kept.clone(), kept, bytes);
+        reference
+    }
+
+    pub fn drop_expired(&self) {
+        self.0.lock().drop_expired();
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.lock().bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_values_are_kept_once() {
+        let interner = Interner::<str>::new(1 << 20);
+        let [first, same, other] = ["a", "a", "b"].map(|text| interner.intern(&text.into(), 1));
+        assert!(first.ptr_eq(&same) && !first.ptr_eq(&other));
+        assert_eq!(
+            [first, other].map(|kept| kept.upgrade().unwrap().to_string()),
+            ["a", "b"]
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_is_bounded_and_expires() {
+        let cache = Cache::new(1 << 20);
+        (0..10_000).for_each(|key| cache.insert(key, (), 1000));
+        assert!((1 << 19..=1 << 20).contains(&cache.bytes()));
+        assert_eq!(cache.get(&9999, Instant::now()), Some(()));
+
+        tokio::time::advance(LIFETIME).await;
+        assert_eq!(cache.get(&9999, Instant::now()), None);
+        cache.drop_expired();
+        assert_eq!(cache.bytes(), 0);
+    }
+}

@@ -1,0 +1,104 @@
+//! A job's `volume` block, and Nomad's rule for the name of the volume that it stands for.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+pub const CSI: &str = "csi";
+pub const HOST: &str = "host";
+
+/// A task group's `Volumes`, by alias.
+pub type Requests = BTreeMap<String, VolumeRequest>;
+
+/// One `volume` block. Mount options hold passwords, so they are never even read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct VolumeRequest {
+    #[serde(rename = "Type")]
+    pub kind: String,
+    pub source: String,
+    #[serde(default)]
+    pub per_alloc: bool,
+    #[serde(default)]
+    pub read_only: bool,
+    #[serde(default)]
+    pub sticky: bool,
+    pub access_mode: Option<String>,
+    pub attachment_mode: Option<String>,
+}
+
+impl VolumeRequest {
+    /// The volume that the allocation of this name mounts.
+    pub fn volume_name(&self, allocation_name: &str) -> String {
+        [self.source.as_str(), self.suffix(allocation_name)].concat()
+    }
+
+    /// With per_alloc, the allocation's name from its last `[` on.
+    pub fn suffix<'a>(&self, allocation_name: &'a str) -> &'a str {
+        match allocation_name.rfind('[') {
+            Some(bracket) if self.per_alloc => &allocation_name[bracket..],
+            _ => "",
+        }
+    }
+}
+
+pub fn indexed_name(source: &str, index: u64) -> String {
+    format!("{source}[{index}]")
+}
+
+/// The inverse of [`indexed_name`]. No allocation is named `[01]`, so that is no index.
+pub fn split_index(name: &str) -> (&str, Option<u64>) {
+    let split = || {
+        let (source, digits) = name.strip_suffix(']')?.rsplit_once('[')?;
+        let index: u64 = digits.parse().ok()?;
+        (index.to_string() == digits).then_some((source, Some(index)))
+    };
+    split().unwrap_or((name, None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(kind: &str, source: &str, per_alloc: bool) -> VolumeRequest {
+        VolumeRequest {
+            kind: kind.into(),
+            source: source.into(),
+            per_alloc,
+            ..VolumeRequest::default()
+        }
+    }
+
+    #[test]
+    fn the_suffix_starts_at_the_last_bracket() {
+        assert_eq!(
+            request(CSI, "data", true).volume_name("br[7].g[9][0]"),
+            "data[0]"
+        );
+        assert_eq!(request(CSI, "data", true).volume_name("no-bracket"), "data");
+        assert_eq!(
+            request(CSI, "data", false).volume_name("web.app[1]"),
+            "data"
+        );
+        assert_eq!(
+            request(CSI, "${meta.x}", true).volume_name("é[12]"),
+            "${meta.x}[12]"
+        );
+    }
+
+    #[test]
+    fn only_a_final_plain_number_is_an_index() {
+        assert_eq!(split_index("x[1][10]"), ("x[1]", Some(10)));
+        for name in [
+            "x",
+            "x[]",
+            "x[01]",
+            "x[+1]",
+            "x[a]",
+            "x[1]y",
+            "x[99999999999999999999]",
+        ] {
+            assert_eq!(split_index(name), (name, None));
+        }
+    }
+}
