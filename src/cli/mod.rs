@@ -101,7 +101,7 @@ fn serve(settings: Settings) -> Result<(), String> {
         settings.proxy,
         settings.upstream,
     ));
-    // This closes what the drain left open, without waiting for a name lookup that hangs.
+    // This closes what the drain left open, without waiting for a map that is still being made.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
 }

@@ -1,4 +1,5 @@
-//! Joins two connections after an upgrade. A quiet tunnel has no timeout.
+//! Joins two connections after an upgrade. A tunnel has no timeout, whether it is quiet or
+//! one side reads nothing for a while.
 
 use std::{io, time::Duration};
 
@@ -30,10 +31,13 @@ pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _permit:
     });
     let finished: io::Result<_> = tokio::select! {
         // When the caller's side ends, what Nomad still sends is relayed.
-        _ = &mut up => tokio::time::timeout(HALF_CLOSED_LIMIT, down).await.unwrap_or(Ok(())),
+        sent = &mut up => {
+            let received = tokio::time::timeout(HALF_CLOSED_LIMIT, down).await;
+            sent.and(received.unwrap_or(Ok(())))
+        }
         result = &mut down => result,
     };
     if let Err(error) = finished {
-        tracing::debug!(%error, "a tunnel broke");
+        tracing::warn!(%error, "a tunnel broke");
     }
 }

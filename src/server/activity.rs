@@ -26,6 +26,8 @@ pub struct Activity {
     head_begun: AtomicBool,
     has_served: AtomicBool,
     first_request: Notify,
+    /// HTTP has ended, so a socket that is still in use is a tunnel.
+    pub is_tunnel: AtomicBool,
 }
 
 /// One request, from its head to the end of its answer.

@@ -3,7 +3,7 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
 };
 
@@ -60,6 +60,11 @@ impl Socket {
         cx: &mut Context,
         written: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
+        // The reader of an exec session may pause for as long as it likes, and holds none of the
+        // connections that Nomad counts.
+        if self.activity.is_tunnel.load(Relaxed) {
+            return written;
+        }
         self.timer.watch(cx, written)?
     }
 }

@@ -1,62 +1,100 @@
 //! Opens a byte stream to an upstream: TCP, TLS or a unix socket.
 
-use std::{io, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use socket2::SockRef;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 
-use super::{address::Address, forward_proxy::ForwardProxy, tls::Tls};
+use super::{address::Address, forward_proxy::ForwardProxy, host::Host, tls::Tls};
 use crate::wire::net::{Transport, tune};
 
-/// For the name lookup, the connection and the TLS handshake together.
+/// For the connection and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn connect(
-    address: &Address,
-    tls: Option<&Tls>,
-    forward_proxy: Option<&ForwardProxy>,
-) -> io::Result<Transport> {
-    let connecting = async {
-        Ok(match address {
-            Address::Unix(path) => Box::new(UnixStream::connect(path).await?) as Transport,
-            Address::Tcp { host, port, .. } => {
-                let socket = match forward_proxy {
-                    None => TcpStream::connect((host.as_str(), *port)).await?,
-                    Some(ForwardProxy { host, port, .. }) => {
-                        TcpStream::connect((host.as_str(), *port))
-                            .await
-                            .map_err(|error| {
-                                io::Error::new(
-                                    error.kind(),
-                                    format!("its proxy at {host}:{port}: {error}"),
-                                )
-                            })?
-                    }
-                };
-                tune(&socket)?;
-                // TCP keep-alive doesn't run while data is unacknowledged, so without this a dead
-                // peer could take 15 minutes to notice.
-                #[cfg(target_os = "linux")]
-                SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(60)))?;
-                let tls = if address.uses_tls() { tls } else { None };
-                match (tls, forward_proxy) {
-                    (Some(tls), Some(forward_proxy)) => {
-                        let tunnel =
-                            Box::pin(forward_proxy.tunnel(Box::new(socket), address)).await?;
-                        Box::new(Box::pin(tls.connect(host, tunnel)).await?) as Transport
-                    }
-                    (Some(tls), None) => Box::new(Box::pin(tls.connect(host, socket)).await?),
-                    (None, _) => Box::new(socket),
-                }
+pub enum Dialer {
+    Unix(PathBuf),
+    Tcp {
+        /// Nomad's host, or else the forward proxy's.
+        first_hop: Host,
+        forward_proxy: Option<Box<ForwardProxy>>,
+        /// With the name of Nomad's host.
+        tls: Option<(Arc<Tls>, String)>,
+    },
+}
+
+impl Dialer {
+    pub fn new(
+        address: &Address,
+        tls: Option<Arc<Tls>>,
+        forward_proxy: Option<ForwardProxy>,
+    ) -> Self {
+        match address {
+            Address::Unix(path) => Self::Unix(path.clone()),
+            Address::Tcp { host, port, .. } => Self::Tcp {
+                first_hop: forward_proxy
+                    .as_ref()
+                    .map_or(Host::new(host, *port), ForwardProxy::host),
+                forward_proxy: forward_proxy.map(Box::new),
+                tls: tls
+                    .filter(|_| address.uses_tls())
+                    .map(|tls| (tls, host.clone())),
+            },
+        }
+    }
+
+    /// The forward proxy, where it reads each request.
+    pub fn plain_forward_proxy(&self) -> Option<&ForwardProxy> {
+        match self {
+            Self::Tcp {
+                forward_proxy,
+                tls: None,
+                ..
+            } => forward_proxy.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub async fn connect(&self) -> io::Result<Transport> {
+        let (first_hop, forward_proxy, tls) = match self {
+            Self::Unix(path) => return Ok(Box::new(in_time(UnixStream::connect(path)).await?)),
+            Self::Tcp {
+                first_hop,
+                forward_proxy,
+                tls,
+            } => (first_hop, forward_proxy, tls),
+        };
+        let addresses = first_hop.addresses().await?;
+        in_time(async {
+            let mut socket =
+                first_hop
+                    .connect(addresses)
+                    .await
+                    .map_err(|error| match forward_proxy {
+                        Some(_) => {
+                            io::Error::other(format!("its proxy at {}: {error}", first_hop.name))
+                        }
+                        None => error,
+                    })?;
+            tune(&socket)?;
+            let Some((tls, host)) = tls else {
+                return Ok(Box::new(socket) as Transport);
+            };
+            if let Some(forward_proxy) = forward_proxy {
+                socket = forward_proxy.tunnel(socket).await?;
             }
+            Ok(Box::new(Box::pin(tls.connect(host, socket)).await?))
         })
+        .await
+    }
+}
+
+async fn in_time<T>(connecting: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let late = |_| {
+        io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("no connection within {CONNECT_TIMEOUT:?}"),
+        )
     };
     tokio::time::timeout(CONNECT_TIMEOUT, connecting)
         .await
-        .unwrap_or_else(|_| {
-            Err(io::Error::new(
-                io::ErrorKind::TimedOut,
-                format!("no connection within {CONNECT_TIMEOUT:?}"),
-            ))
-        })
+        .map_err(late)?
 }

@@ -218,11 +218,8 @@ fn outgoing(
             .headers_mut()
             .insert(header::HOST, pool.address.host_header());
     }
-    if let Some(forward_proxy) = &pool.forward_proxy
-        && !pool.address.uses_tls()
-        && outgoing.uri().scheme().is_none()
-    {
-        forward_proxy.address(&mut outgoing, &pool.address);
+    if let Some(forward_proxy) = pool.dialer.plain_forward_proxy() {
+        forward_proxy.address(&mut outgoing);
     }
     outgoing
 }

@@ -10,6 +10,7 @@ mod dial;
 mod download;
 mod forward_proxy;
 mod health;
+mod host;
 mod intake;
 mod lease;
 mod pace;
@@ -36,6 +37,7 @@ pub use self::{
 };
 use self::{
     budget::{Budget, DEFAULT_CAP},
+    dial::Dialer,
     forward_proxy::ForwardProxy,
     health::{HealthTable, Observation, State},
     lease::{Lease, unless_outranked},
@@ -111,7 +113,11 @@ impl Upstreams {
                 is_checked,
             ));
             Ok(Arc::new(Pool {
-                forward_proxy: ForwardProxy::to(&address, &forward_proxies)?,
+                dialer: Dialer::new(
+                    &address,
+                    tls.clone(),
+                    ForwardProxy::to(&address, &forward_proxies)?,
+                ),
                 address,
                 turns: Turns::new(budget.clone()),
                 budget,
@@ -119,7 +125,6 @@ impl Upstreams {
                 position,
                 health: health.clone(),
                 is_checked,
-                tls: tls.clone(),
                 idle: Default::default(),
             }))
         };

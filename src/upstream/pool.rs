@@ -13,10 +13,8 @@ use super::{
     address::Address,
     budget::Budget,
     connection::{Connection, Spelling},
-    dial,
-    forward_proxy::ForwardProxy,
+    dial::Dialer,
     health::{HealthTable, Observation, State},
-    tls::Tls,
     turns::Turns,
 };
 use crate::{
@@ -35,7 +33,7 @@ const MAX_IDLE: usize = 256;
 
 pub struct Pool {
     pub address: Address,
-    pub forward_proxy: Option<ForwardProxy>,
+    pub dialer: Dialer,
     pub budget: Arc<Budget>,
     pub turns: Arc<Turns>,
     pub tasks: TaskTracker,
@@ -44,7 +42,7 @@ pub struct Pool {
     pub health: Arc<HealthTable>,
     /// It is one of several, and so has its health checked.
     pub is_checked: bool,
-    pub tls: Option<Arc<Tls>>,
+
     /// Oldest first, each with its age in seconds.
     pub idle: Mutex<Vec<(Box<Connection>, u8)>>,
 }
@@ -94,12 +92,7 @@ impl Pool {
 
     /// Connects, and records the outcome in this upstream's health.
     pub async fn connect(&self) -> io::Result<Transport> {
-        let result = dial::connect(
-            &self.address,
-            self.tls.as_deref(),
-            self.forward_proxy.as_ref(),
-        )
-        .await;
+        let result = self.dialer.connect().await;
         match &result {
             Err(error) => {
                 METRICS.upstream_failures.inc();

@@ -7,7 +7,16 @@ use lab::{
     jobs::{self, per_alloc},
     reply,
 };
+use rustls::{
+    ClientConfig, HandshakeKind, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
 
 use crate::{assert_holds, command, data_volume, finish, proxy_with};
 
@@ -191,4 +200,59 @@ async fn sighup_reloads_without_dropping_a_connection_and_keeps_good_files() {
     assert!(is_trusted_by(&new).await && !is_trusted_by(&old).await);
     // It would not trust a new connection, so this is the old one.
     connected.get(&url).send().await.unwrap();
+}
+
+/// A resumed session is not checked again, so an expired certificate would still get in.
+#[tokio::test]
+async fn no_session_is_resumed_where_certificates_are_demanded() {
+    let ours = Certificates::new("Our CA");
+    let [cert, key] = ours.server();
+    let ca = ours.ca();
+    let flags = [
+        "--listen-cert",
+        &cert,
+        "--listen-key",
+        &key,
+        "--listen-client-ca",
+        &ca,
+    ];
+    let [own_cert, own_key] = ours.cli();
+    for (flags, expected) in [
+        (&flags[..4], HandshakeKind::Resumed),
+        (&flags[..], HandshakeKind::Full),
+    ] {
+        let proxy = proxy_with("127.0.0.1:1", flags).await;
+        for version in rustls::ALL_VERSIONS {
+            let mut roots = RootCertStore::empty();
+            roots
+                .add(CertificateDer::from_pem_file(&ca).unwrap())
+                .unwrap();
+            let config = ClientConfig::builder_with_provider(
+                rustls::crypto::aws_lc_rs::default_provider().into(),
+            )
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_client_auth_cert(
+                vec![CertificateDer::from_pem_file(&own_cert).unwrap()],
+                PrivateKeyDer::from_pem_file(&own_key).unwrap(),
+            );
+            let connector = TlsConnector::from(Arc::new(config.unwrap()));
+            let mut kind = None;
+            for _ in 0..2 {
+                let socket = TcpStream::connect(&proxy.url[8..]).await.unwrap();
+                let mut stream = connector
+                    .connect("localhost".try_into().unwrap(), socket)
+                    .await
+                    .unwrap();
+                stream
+                    .write_all(b"GET /_enrich/health HTTP/1.0\r\n\r\n")
+                    .await
+                    .unwrap();
+                stream.read_to_end(&mut Vec::new()).await.unwrap();
+                kind = stream.get_ref().1.handshake_kind();
+            }
+            assert_eq!(kind, Some(expected), "{version:?}");
+        }
+    }
 }

@@ -1,6 +1,12 @@
 //! Serves one accepted connection, from its TLS handshake to its drain.
 
-use std::{convert::Infallible, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    pin::Pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
@@ -92,6 +98,7 @@ pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
                 draining,
             )
             .await;
+            activity.is_tunnel.store(true, Relaxed);
         }
     })
 }

@@ -12,9 +12,18 @@ use tokio::{
 use super::*;
 use crate::wire::body;
 
-/// Serves one connection: `/quiet` never answers, `/endless` never ends, and the rest echo.
+/// Serves one connection: `/quiet` never answers, `/endless` never ends, `/tunnel` sends a megabyte
+/// after its upgrade, and the rest echo.
 fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
-    let handle = async |Call { request, .. }: Call| {
+    let handle = async |Call { mut request, .. }: Call| {
+        if request.uri() == "/tunnel" {
+            let upgrade = hyper::upgrade::on(&mut request);
+            tokio::spawn(async {
+                let mut tunnel = TokioIo::new(upgrade.await.unwrap());
+                tunnel.write_all(&vec![0; 1 << 20]).await
+            });
+            return Response::builder().status(101).body(body::empty()).unwrap();
+        }
         Response::new(match request.uri().path() {
             "/quiet" => std::future::pending().await,
             "/endless" => {
@@ -95,4 +104,15 @@ async fn a_stalled_http2_stream_lets_go_of_its_source() {
     sender.closed().await;
     assert_eq!(start.elapsed().as_secs(), 60);
     assert!(unread.collect().await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_reader_of_a_tunnel_may_pause() {
+    let (mut caller, _server) = connect();
+    caller
+        .write_all(b"GET /tunnel HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n")
+        .await
+        .unwrap();
+    tokio::time::sleep(Duration::from_secs(3600)).await;
+    assert!(caller.read_to_end(&mut Vec::new()).await.unwrap() > 1 << 20);
 }

@@ -71,6 +71,12 @@ impl Wire {
         self.until("\r\n\r\n").await
     }
 
+    /// Breaks the connection, as a peer that crashes does.
+    pub fn reset(self) {
+        // Connecting to no address resets it at once, with all its copies.
+        rustix::net::connect_unspec(&self.stream).unwrap();
+    }
+
     /// Reads until the peer closes.
     pub async fn rest(&mut self) -> String {
         // A reset is a close too.
