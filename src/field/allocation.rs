@@ -49,6 +49,7 @@ const GROUP: Node = Node::Record(
     [capture::GROUP_NAME, capture::GROUP_VOLUMES],
 );
 const ID: (&str, Node) = ("ID", Node::Capture(capture::ID));
+const EVAL_ID: (&str, Node) = ("EvalID", Node::Capture(capture::EVAL_ID));
 const JOB_ID: (&str, Node) = ("JobID", Node::Capture(capture::JOB_ID));
 const CREATE_INDEX: (&str, Node) = ("CreateIndex", Node::Capture(capture::CREATE_INDEX));
 
@@ -57,6 +58,7 @@ pub static FULL: Target = shape![("Job", Node::object(&[("TaskGroups", Node::Arr
 /// An entry of a list.
 pub static STUB: Target = shape![
     ID,
+    EVAL_ID,
     JOB_ID,
     CREATE_INDEX,
     ("JobVersion", Node::Capture(capture::REVISION))
@@ -67,7 +69,7 @@ pub static EVENT: Target = shape![
     JOB_ID,
     CREATE_INDEX,
     ("AllocModifyIndex", Node::Capture(capture::REVISION)),
-    ("EvalID", Node::Capture(capture::EVAL_ID)),
+    EVAL_ID,
     ("ModifyIndex", Node::Capture(capture::MODIFY_INDEX))
 ];
 

@@ -19,6 +19,8 @@ pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Defaul
 pub struct Allocation {
     #[serde(rename = "ID")]
     pub id: String,
+    #[serde(rename = "EvalID", default)]
+    pub evaluation: String,
     pub create_index: u64,
     #[serde(default)]
     pub alloc_modify_index: u64,
@@ -37,6 +39,8 @@ pub struct AllocationStub {
     #[serde(rename = "JobID")]
     pub job_id: SmolStr,
     pub job_version: u64,
+    #[serde(rename = "EvalID", default)]
+    pub evaluation: Box<str>,
     pub task_group: SmolStr,
     pub client_status: SmolStr,
     pub create_index: u64,

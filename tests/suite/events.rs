@@ -252,10 +252,13 @@ async fn a_large_plan_is_looked_up_one_by_one_where_its_list_cannot_serve() {
         ("whole", "?stale", 70),
     ] {
         let nomad = Mock::start(move |request| async move {
+            let in_one_plan = |allocation| {
+                jobs::merged(allocation, json!({ "EvalID": "plan", "CreateIndex": 100 }))
+            };
             let event = |number| {
                 let mut event = cluster.event(number);
                 event["Payload"]["Allocation"]["ModifyIndex"] = json!(100 + number);
-                event["Payload"]["Allocation"]["EvalID"] = json!("plan");
+                event["Payload"]["Allocation"] = in_one_plan(event["Payload"]["Allocation"].take());
                 event
             };
             let stubs = |from| {
@@ -277,7 +280,10 @@ async fn a_large_plan_is_looked_up_one_by_one_where_its_list_cannot_serve() {
                 ("/v1/evaluation/plan/allocations", "whole") => stubs(0),
                 ("/v1/evaluation/plan/allocations", "short") => stubs(10),
                 ("/v1/evaluation/plan/allocations", "hung") => std::future::pending().await,
-                _ => cluster.answer(&request),
+                _ => match request.lookup().and_then(|id| id.rsplit('-').next()) {
+                    Some(number) => lab::json(&in_one_plan(cluster.full(number.parse().unwrap()))),
+                    None => cluster.answer(&request),
+                },
             }
         })
         .await;

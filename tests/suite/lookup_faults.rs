@@ -48,7 +48,7 @@ async fn with_slow_lookups(cluster: Synthetic, delay: Duration) -> (Mock, Arc<At
 }
 
 #[tokio::test]
-async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
+async fn a_list_takes_two_lookups_per_job_version_and_then_none() {
     let cluster = Synthetic {
         jobs: 20,
         allocations: 100,
@@ -58,7 +58,7 @@ async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
     let target = "/v1/allocations?index=1&wait=1s&filter=x&region=eu&stale&task_states=false";
     assert_all_right(cluster, &proxy.get(target, "alice").await);
     let lookups = nomad.take_seen().split_off(1);
-    assert_eq!(lookups.len(), 20);
+    assert_eq!(lookups.len(), 40);
     for lookup in lookups {
         assert_eq!(
             (lookup.query.as_str(), lookup.header("x-nomad-token")),
@@ -67,8 +67,8 @@ async fn a_list_takes_one_lookup_per_job_version_and_then_none() {
     }
     for (target, token, lookups) in [
         (target, "alice", 0),
-        (target, "bob", 20),
-        ("/v1/allocations?task_states=false", "alice", 20),
+        (target, "bob", 40),
+        ("/v1/allocations?task_states=false", "alice", 40),
     ] {
         assert_all_right(cluster, &proxy.get(target, token).await);
         assert_eq!(nomad.take_lookups(), lookups);
@@ -109,7 +109,8 @@ async fn a_list_is_read_on_while_its_first_lookups_run() {
         download.send(rest).await;
         // The list's connection comes free only once all of it has been read.
         proxy.metric_reaches("upstream_idle_connections", 1.0).await;
-        for is_first in [true, false] {
+        // Both ends of the first batch, and the youngest of the rest.
+        for is_last in [false, false, true] {
             let number = head.split(['?', '-']).nth(4).unwrap().parse().unwrap();
             let full = cluster.full(number).to_string();
             lookups
@@ -118,14 +119,14 @@ async fn a_list_is_read_on_while_its_first_lookups_run() {
                     full.len()
                 ))
                 .await;
-            if is_first {
+            if !is_last {
                 head = lookups.head().await;
             }
         }
     };
     let (reply, ()) = tokio::join!(proxy.get("/v1/job/job-0/allocations", ""), answer);
     assert_all_right(cluster, &reply);
-    assert_eq!(proxy.metric("lookups_total").await, 2.0);
+    assert_eq!(proxy.metric("lookups_total").await, 3.0);
 }
 
 #[tokio::test]
@@ -192,7 +193,7 @@ async fn concurrent_misses_share_a_lookup_within_one_credential() {
     replies
         .iter()
         .for_each(|reply| assert_all_right(cluster, reply));
-    assert_eq!(nomad.take_lookups(), 4);
+    assert_eq!(nomad.take_lookups(), 8);
 }
 
 #[tokio::test]
@@ -305,7 +306,9 @@ async fn the_first_allocations_leave_before_the_last_arrive_and_teach_the_rest()
         .await;
     drop(lookup);
     caller.until("vol-0[1]").await;
-    list.send(format!("{}]", cluster.stub(0, false))).await;
+    let mut of_the_same_plan = cluster.stub(0, false);
+    of_the_same_plan["CreateIndex"] = 101.into();
+    list.send(format!("{of_the_same_plan}]")).await;
     drop(list);
     caller.until("vol-0[0]").await;
     assert!(nomad.has_no_caller().await);
@@ -384,10 +387,10 @@ async fn every_read_passes_a_sign_on_gateway() {
         .await
     };
     for (cookie, secret, lookups) in [
-        ("b=1", "hunter2", 1),
+        ("b=1", "hunter2", 2),
         ("b=1", "hunter2", 0),
-        ("b=2", "hunter2", 1),
-        ("b=1", "other", 1),
+        ("b=2", "hunter2", 2),
+        ("b=1", "other", 2),
     ] {
         assert_all_right(cluster, &ask("/v1/allocations", cookie, secret).await);
         let seen = gateway.take_seen();
@@ -469,4 +472,78 @@ async fn stalled_readers_share_one_budget_hold_no_lookup_and_get_their_whole_lis
         assert_all_right(cluster, &Reply::read(reader).await);
     }
     proxy.metric_reaches("held_bytes", 0.0).await;
+}
+
+#[tokio::test]
+async fn a_plan_that_lands_after_its_job_was_registered_again_keeps_its_own_volumes() {
+    // The old job was made at index 10, and the new one at 50. Each row has an allocation's
+    // `CreateIndex`, its evaluation and its job. The second of the late plan was taken over.
+    let allocations = [
+        (60, "late", 10),
+        (60, "next", 50),
+        (61, "late", 50),
+        (70, "next", 50),
+        (80, "last", 50),
+    ];
+    let synthetic = Synthetic {
+        jobs: 1,
+        allocations: 5,
+    };
+    let document = move |number: usize, mut allocation: Value| {
+        let (age, evaluation, job) = allocations[number];
+        allocation["CreateIndex"] = age.into();
+        allocation["EvalID"] = evaluation.into();
+        if let Some(own_job) = allocation.get_mut("Job") {
+            own_job["CreateIndex"] = job.into();
+            own_job["TaskGroups"][0]["Volumes"]["data"]["Source"] = format!("of-{job}").into();
+        }
+        allocation
+    };
+    let nomad = Mock::start(move |request| async move {
+        let Some(id) = request.lookup() else {
+            let numbers = request
+                .parameter("only")
+                .unwrap()
+                .bytes()
+                .map(|digit| usize::from(digit - b'0'));
+            let list: Value = numbers
+                .map(|number| document(number, synthetic.stub(number, false)))
+                .collect();
+            let is_volume = request.path.contains("volume");
+            return lab::json(&if is_volume {
+                serde_json::json!({ "Allocations": list })
+            } else {
+                list
+            });
+        };
+        let number = id.rsplit('-').next().unwrap().parse().unwrap();
+        lab::json(&document(number, synthetic.full(number)))
+    })
+    .await;
+    let proxy = proxy(&nomad.url).await;
+    for (token, lists) in [
+        ("a", ["01234", "01234"]),
+        ("b", ["1234", "0"]),
+        ("c", ["24", "03"]),
+        ("d", ["0", "4321"]),
+    ] {
+        for (route, list) in ["allocations", "volume/csi/x"]
+            .into_iter()
+            .flat_map(|route| lists.map(|list| (route, list)))
+        {
+            let answer = proxy
+                .get(&format!("/v1/{route}?only={list}"), token)
+                .await
+                .json();
+            let stubs = items(answer.get("Allocations").unwrap_or(&answer));
+            for (stub, digit) in stubs.iter().zip(list.chars()) {
+                let job = if digit == '0' { 10 } else { 50 };
+                assert_eq!(
+                    *data_volume(stub),
+                    format!("of-{job}[{digit}]"),
+                    "{route} {list}"
+                );
+            }
+        }
+    }
 }

@@ -82,7 +82,7 @@ async fn logs_and_metrics_count_requests_and_hold_no_secrets() {
             ("requests_total{kind=\"passthrough\",status=\"4xx\"}", 1.0),
             ("request_duration_seconds_count{kind=\"enriched\"}", 2.0),
             ("allocations_enriched_total", 6.0),
-            ("lookups_total", 1.0),
+            ("lookups_total", 2.0),
             ("cache_hits_total", 3.0),
             ("upstream_connection_limit", 90.0),
             ("upstream_failures_total", 0.0),

@@ -386,7 +386,7 @@ async fn pages_are_followed_and_a_job_is_read_once_per_change() {
         });
         assert_eq!(
             (counts["job"], counts["allocation"]),
-            (reads_of_jobs, reads_of_jobs)
+            (reads_of_jobs, 2 * reads_of_jobs)
         );
     }
 }

@@ -3,15 +3,15 @@
 //! A proof says that one set of credentials has read one job version, and which allocations have
 //! it. Equal groups are kept once for all callers, and are reached only through a proof.
 
-use std::{
-    ops::RangeInclusive,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use quick_cache::Equivalent;
 use tokio::time::Instant;
 
-use super::stub::{Family, Sample, Stub};
+use super::{
+    sample::{Sample, Span},
+    stub::{Family, Stub},
+};
 use crate::{
     limit::cache::{Cache, Interner},
     nomad::{Group, Scope},
@@ -19,7 +19,8 @@ use crate::{
 
 const PROOF_BYTES: u64 = 40 << 20;
 const GROUP_BYTES: u64 = 24 << 20;
-/// A job version has more than one proof only where the job was purged and registered again.
+/// A job version has more than one proof only where the job was purged and registered again, or
+/// its oldest allocations are of several evaluations.
 const MAX_PROOFS: usize = 8;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -33,7 +34,7 @@ impl Equivalent<Key> for Key<&str> {
 
 #[derive(Clone)]
 struct Proof {
-    covers: RangeInclusive<u64>,
+    span: Span,
     groups: Weak<[Arc<Group>]>,
 }
 
@@ -57,35 +58,28 @@ impl LookupCache {
         now: Instant,
     ) -> Option<Sample> {
         let proofs = self.proofs.get(&Key(scope, stub.family()), now)?;
-        let proof = proofs
-            .iter()
-            .find(|proof| proof.covers.contains(&stub.create_index))?;
+        let proof = proofs.iter().find(|proof| proof.span.covers(stub))?;
         Some(Sample {
-            covers: proof.covers.clone(),
+            span: proof.span.clone(),
             groups: proof.groups.upgrade()?,
         })
     }
 
-    pub fn learn(&self, scope: Scope, family: Family<&str>, sample: &Sample) {
-        let groups = self.groups.intern(&sample.groups, sample.weight());
+    /// Widens the sample by what was known of its job.
+    pub fn learn(&self, scope: Scope, family: Family<&str>, sample: &mut Sample) {
+        let known = self
+            .proofs
+            .get(&Key(scope, family), Instant::now())
+            .unwrap_or_default();
+        known.iter().for_each(|proof| sample.span.join(&proof.span));
         let mut proofs = vec![Proof {
-            covers: sample.covers.clone(),
-            groups,
+            span: sample.span.clone(),
+            groups: self.groups.intern(&sample.groups, sample.weight()),
         }];
-        if let Some(known) = self.proofs.get(&Key(scope, family), Instant::now()) {
-            // A younger sibling with the same job covers all that an older one did.
-            let is_covered = |proof: &Proof| {
-                sample.covers.contains(proof.covers.start())
-                    && sample.covers.contains(proof.covers.end())
-            };
-            proofs.extend(
-                known
-                    .iter()
-                    .filter(|proof| !is_covered(proof))
-                    .take(MAX_PROOFS - 1)
-                    .cloned(),
-            );
-        }
+        let others = known
+            .iter()
+            .filter(|proof| !sample.span.contains(&proof.span));
+        proofs.extend(others.take(MAX_PROOFS - 1).cloned());
         let bytes = family.weight() + size_of_val(&proofs[..]);
         self.proofs
             .insert(Key(scope, family.owned()), proofs.into(), bytes);

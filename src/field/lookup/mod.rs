@@ -5,6 +5,7 @@ mod cache;
 mod in_flight;
 mod plan;
 mod planner;
+mod sample;
 mod session;
 mod stub;
 

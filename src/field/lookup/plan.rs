@@ -34,10 +34,10 @@ pub async fn job_versions(client: &Client, stubs: &[Stub]) -> HashMap<String, u6
     if client.caller.stale {
         return versions;
     }
-    for stub in stubs {
-        if let Some(evaluation) = &stub.planned_by {
-            *sizes.entry((evaluation, &stub.namespace)).or_default() += 1;
-        }
+    for stub in stubs.iter().filter(|stub| stub.is_planned) {
+        *sizes
+            .entry((&stub.evaluation, &stub.namespace))
+            .or_default() += 1;
     }
     sizes.retain(|_, size| *size > MAX_AT_ONCE);
     let reading = async {

@@ -1,8 +1,8 @@
 //! Chooses which stub to look up next, and says when to give up. Pure: events go in, with their
 //! time.
 //!
-//! The stubs of one job version are a family. Its youngest is looked up first, because that one's
-//! job also serves all the older ones.
+//! The stubs of one job version are a family. Its youngest is looked up first and then, unless one
+//! plan made them all, its oldest. A job that both have serves all between them.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -19,7 +19,7 @@ pub type Member = usize;
 
 #[derive(Default)]
 struct FamilyState {
-    /// Oldest first.
+    /// The next to be looked up is last.
     untried: Vec<Member>,
     /// Their own lookup failed, but a sibling's may still serve them.
     tried: Vec<Member>,
@@ -161,6 +161,8 @@ impl Planner {
                 for members in [&mut family.untried, &mut family.tried] {
                     served.extend(members.extract_if(.., |member| serves(*member)));
                 }
+                // The next lookup is at the other end.
+                family.untried.reverse();
             }
             None => family.has_diverged = true,
         }

@@ -1,4 +1,4 @@
-//! Resolves one response's stubs, with about one lookup per job version.
+//! Resolves one response's stubs, with one or two lookups per job version.
 
 use std::{cmp::Ordering, collections::HashMap, sync::Arc, time::Duration};
 
@@ -10,7 +10,8 @@ use super::{
     in_flight::{Fetched, PendingLookup},
     plan,
     planner::{Lookup, Member, Planner},
-    stub::{Family, Groups, Revision, Sample, Stub},
+    sample::{Sample, Span},
+    stub::{Family, Groups, Revision, Stub},
 };
 use crate::{
     base::{error::Error, telemetry::METRICS},
@@ -90,7 +91,7 @@ impl Session {
 
     /// The groups of the stub's job, if an earlier lookup has shown them.
     pub fn known(&mut self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<&Groups> {
-        let covers = |sample: &Sample| sample.covers.contains(&stub.create_index);
+        let covers = |sample: &Sample| sample.span.covers(stub);
         if !self.may_reuse(stub.revision) {
             let samples = self.learned.get(&stub.family().owned())?;
             return samples
@@ -119,16 +120,15 @@ impl Session {
         self.learned_bytes = 0;
     }
 
-    fn learn(&mut self, stub: &Stub, sample: &Sample) {
+    /// Widens the sample by what was known of its job.
+    fn learn(&mut self, stub: &Stub, sample: &mut Sample) {
         if self.may_reuse(stub.revision) {
-            self.lookups.cache.learn(self.scope, stub.family(), sample);
-        } else if self.source == Source::Document && self.learned_bytes < MAX_LEARNED_BYTES {
-            self.learned_bytes += sample.weight() + stub.family().weight();
-            self.learned
-                .entry(stub.family().owned())
-                .or_default()
-                .push(sample.clone());
+            return self.lookups.cache.learn(self.scope, stub.family(), sample);
         }
+        self.learned_bytes += sample.weight() + stub.family().weight();
+        let known = self.learned.entry(stub.family().owned()).or_default();
+        known.iter().for_each(|other| sample.span.join(&other.span));
+        known.push(sample.clone());
     }
 
     /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
@@ -137,12 +137,7 @@ impl Session {
         if versions.is_empty() {
             return self.look_up(stubs).await;
         }
-        let version_of = |stub: &Stub| {
-            stub.planned_by
-                .as_ref()
-                .and(versions.get(&stub.id))
-                .copied()
-        };
+        let version_of = |stub: &Stub| versions.get(&stub.id).copied().filter(|_| stub.is_planned);
         let as_listed = |stub: &Stub| {
             version_of(stub).map_or_else(
                 || stub.clone(),
@@ -159,14 +154,10 @@ impl Session {
             .filter(|(stub, _)| version_of(stub).is_some())
         {
             if let Ok(group) = outcome {
-                let covers = stub.create_index..=stub.create_index;
-                self.learn(
-                    stub,
-                    &Sample {
-                        covers,
-                        groups: [group.clone()].into(),
-                    },
-                );
+                // An event's family is one allocation, so it needs no job to tell others apart.
+                let span = Span::of_plan(0, stub.create_index, &stub.evaluation);
+                let groups = [group.clone()].into();
+                self.learn(stub, &mut Sample { span, groups });
             }
         }
         outcomes
@@ -224,6 +215,9 @@ impl Session {
             }
         }
         self.stalled = planner.stalled_at(Instant::now());
+        if self.source == Source::EventStream || self.learned_bytes > MAX_LEARNED_BYTES {
+            self.forget();
+        }
         METRICS.cache_bytes.set(self.lookups.cache.bytes() as i64);
         outcomes
     }
@@ -291,27 +285,26 @@ impl Session {
             }
         };
         let stub = &stubs[lookup.member];
-        let sample = Sample::of(&full);
+        let groups = &full.job.task_groups;
         let order = stub.compare(&full);
         outcomes[lookup.member] = match order {
             // A follower that lags may show volumes that the allocation no longer has.
             Some(Ordering::Less) if self.client.caller.stale => Err(NullCause::Failed),
             // Even if the allocation has changed since the list was made, its own job gives its
             // field.
-            _ => outcome(stub, &sample.groups),
+            _ => outcome(stub, groups),
         };
-        let serves_family = order == Some(Ordering::Equal) && !sample.covers.is_empty();
-        if serves_family {
-            self.learn(stub, &sample);
+        let mut sample = Sample::of(&full).filter(|_| order == Some(Ordering::Equal));
+        if let Some(sample) = &mut sample {
+            self.learn(stub, sample);
         }
-        let serves = serves_family
-            .then_some(|member: Member| sample.covers.contains(&stubs[member].create_index));
+        let serves = sample.map(|sample| move |member: Member| sample.span.covers(&stubs[member]));
         for member in planner.succeeded(lookup, serves, Instant::now()) {
-            outcomes[member] = outcome(&stubs[member], &sample.groups);
+            outcomes[member] = outcome(&stubs[member], groups);
         }
     }
 }
 
-fn outcome(stub: &Stub, groups: &Groups) -> Outcome {
+fn outcome(stub: &Stub, groups: &[Arc<Group>]) -> Outcome {
     stub.group_in(groups).cloned().ok_or(NullCause::Malformed)
 }

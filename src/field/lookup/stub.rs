@@ -1,6 +1,6 @@
-//! An allocation without its job, and which other allocation's job is known to be the same. Pure.
+//! An allocation without its job. Pure.
 
-use std::{borrow::Cow, cmp::Ordering, ops::RangeInclusive, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering, sync::Arc};
 
 use crate::{
     field::{
@@ -25,8 +25,9 @@ pub struct Stub<Text = String> {
     pub revision: Revision,
     pub create_index: u64,
     pub namespace: Text,
-    /// Its evaluation, in an event that tells of the scheduler's write and not of a client's.
-    pub planned_by: Option<Text>,
+    pub evaluation: Text,
+    /// It is from an event that tells of the scheduler's write, and not of a client's.
+    pub is_planned: bool,
     name: Text,
     node_id: Text,
     job_id: Text,
@@ -68,29 +69,6 @@ impl Family<Box<str>> {
 
 pub type Groups = Arc<[Arc<Group>]>;
 
-/// The job of one allocation that was looked up, and which stubs of its family have that job too.
-#[derive(Clone)]
-pub struct Sample {
-    /// The range of their `CreateIndex`. A stub from before the job belongs to a purged job of the
-    /// same name, and one from after this allocation might belong to a later job of that name.
-    pub covers: RangeInclusive<u64>,
-    pub groups: Groups,
-}
-
-impl Sample {
-    pub fn of(full: &nomad::Allocation) -> Self {
-        // An allocation that a new job has adopted is older than that job, and its range is empty.
-        Self {
-            covers: full.job.create_index.unwrap_or(u64::MAX)..=full.create_index,
-            groups: full.job.task_groups.iter().cloned().collect(),
-        }
-    }
-
-    pub fn weight(&self) -> usize {
-        self.groups.iter().map(|group| group.weight()).sum()
-    }
-}
-
 impl<'a> Stub<Cow<'a, str>> {
     #[inline]
     pub fn scanned(object: &'a Object) -> Option<Self> {
@@ -101,15 +79,12 @@ impl<'a> Stub<Cow<'a, str>> {
         };
         let values = object.values()?;
         let number = values.number(capture::REVISION)?;
-        let is_schedulers_write = values.number(capture::MODIFY_INDEX) == Some(number);
+
         Some(Self {
             id: values.text(capture::ID)?,
             revision: revision(number),
-            planned_by: if is_schedulers_write {
-                values.text(capture::EVAL_ID)
-            } else {
-                None
-            },
+            evaluation: values.text(capture::EVAL_ID).unwrap_or_default(),
+            is_planned: values.number(capture::MODIFY_INDEX) == Some(number),
             create_index: values.number(capture::CREATE_INDEX)?,
             name: values.text(capture::NAME)?,
             namespace: values.text(capture::NAMESPACE)?,
@@ -133,7 +108,8 @@ impl<'a> Stub<Cow<'a, str>> {
             id,
             revision: Revision::JobVersion(stub.job_version),
             create_index: stub.create_index,
-            planned_by: None,
+            evaluation: Cow::from(&*stub.evaluation),
+            is_planned: false,
             name,
             namespace,
             node_id,
@@ -156,7 +132,8 @@ impl<'a> Stub<Cow<'a, str>> {
             id,
             revision: self.revision,
             create_index: self.create_index,
-            planned_by: self.planned_by.map(String::from),
+            evaluation: self.evaluation.into(),
+            is_planned: self.is_planned,
             name,
             namespace,
             node_id,
@@ -183,13 +160,9 @@ impl Stub {
             &self.node_id,
             &self.job_id,
             &self.task_group,
+            &self.evaluation,
         ];
-        size_of::<Self>()
-            + texts
-                .into_iter()
-                .chain(&self.planned_by)
-                .map(|text| text.len() + 16)
-                .sum::<usize>()
+        size_of::<Self>() + texts.into_iter().map(|text| text.len() + 16).sum::<usize>()
     }
 
     /// Whether `full` shows this allocation's state (`Equal`), a later one or an earlier one.
@@ -215,7 +188,7 @@ impl<Text: AsRef<str>> Stub<Text> {
         }
     }
 
-    pub fn group_in<'a>(&self, groups: &'a Groups) -> Option<&'a Arc<Group>> {
+    pub fn group_in<'a>(&self, groups: &'a [Arc<Group>]) -> Option<&'a Arc<Group>> {
         groups
             .iter()
             .find(|group| group.name == self.task_group.as_ref())
