@@ -249,11 +249,7 @@ fn select_job_of(
     caller: &mut Caller,
 ) -> Result<Proposal, String> {
     let id = file.id.clone();
-    let mut others = file
-        .regions
-        .iter()
-        .map(|(name, _)| name.clone())
-        .collect::<Vec<_>>();
+    let mut others = file.regions();
     selection.namespace = file
         .namespace
         .clone()

@@ -14,7 +14,7 @@ pub type Requests = BTreeMap<String, VolumeRequest>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeRequest {
-    #[serde(rename = "Type")]
+    #[serde(rename = "Type", default)]
     pub kind: String,
     pub source: String,
     #[serde(default)]

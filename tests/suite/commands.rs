@@ -460,3 +460,21 @@ async fn region_global_in_a_file_is_the_agents_own_whatever_the_flag_says() {
         (1, 0)
     );
 }
+
+#[tokio::test]
+async fn variables_are_refused_where_nomad_would_ignore_them() {
+    let cluster = Cluster::of_version("1.3.14").await;
+    let job =
+        "variable \"size\" { default = 1 }\njob \"db\" {\ngroup \"g\" {\ncount = var.size\n}\n}";
+    fs::write(cluster.directory.join("db.hcl"), job).unwrap();
+    for (before, after, expected) in [
+        ("", "", 0),
+        ("", "--var size=3", 1),
+        ("NOMAD_VAR_size=3", "", 1),
+    ] {
+        let line = format!("{before} nomad-enrich volumes --check --job-file db.hcl {after}");
+        let (status, _, errors) = finish(shell(&cluster, &line)).await;
+        assert_eq!(status, expected, "{line}: {errors}");
+        assert_eq!(errors.contains("nomad job run -output"), expected == 1);
+    }
+}

@@ -3,258 +3,211 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Map, Value};
 
 use crate::{
-    nomad::{Group, HOST, Job, Requests, Scaling, VolumeRequest},
+    nomad::{Group, Job, Scaling, VolumeRequest},
     volumes::{Kind, MAX_COUNT},
 };
 
-#[derive(Debug)]
+/// The keys that are read here, or changed for a plan.
+const KEYS: &str = "Job ID Name Namespace Region Type Multiregion Regions TaskGroups Count Scaling Min Max Enabled \
+    Volumes Source PerAlloc ReadOnly Sticky AccessMode AttachmentMode Tasks VolumeMounts Constraints Update";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
 pub struct JobFile {
+    #[serde(rename = "ID")]
     pub id: String,
+    name: String,
     pub namespace: Option<String>,
     region: Option<String>,
-    /// Of a `multiregion` block, each with its count.
-    pub regions: Vec<(String, u64)>,
-    groups: Vec<Group>,
+    multiregion: Multiregion,
+    task_groups: Vec<FileGroup>,
     /// All of it, for Nomad to plan.
+    #[serde(skip)]
     pub document: Map<String, Value>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Multiregion {
+    regions: Vec<Region>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Region {
+    name: String,
+    count: Option<Count>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct FileGroup {
+    name: String,
+    count: Option<Count>,
+    scaling: Option<FileScaling>,
+    volumes: BTreeMap<String, FileVolume>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct FileScaling {
+    enabled: Option<bool>,
+    min: Option<Count>,
+    max: u64,
+}
+
+#[derive(Debug, Deserialize)]
+struct FileVolume {
+    #[serde(rename = "Type")]
+    kind: Option<Kind>,
+    #[serde(flatten)]
+    request: VolumeRequest,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "u64")]
+struct Count(u64);
+
+impl TryFrom<u64> for Count {
+    type Error = String;
+
+    fn try_from(count: u64) -> Result<Self, String> {
+        match count {
+            0..=MAX_COUNT => Ok(Self(count)),
+            _ => Err(format!("a count is at most {MAX_COUNT}")),
+        }
+    }
 }
 
 impl JobFile {
     /// The aliases of volumes without a type. They are checked as host volumes, though Nomad drops
     /// them.
     pub fn untyped(&self) -> impl Iterator<Item = &String> {
-        self.groups
-            .iter()
-            .flat_map(|group| &group.volumes)
-            .filter(|(_, request)| request.kind.is_empty())
+        let volumes = self.task_groups.iter().flat_map(|group| &group.volumes);
+        volumes
+            .filter(|(_, volume)| volume.kind.is_none())
             .map(|(alias, _)| alias)
     }
 
+    /// Those of its `multiregion` block.
+    pub fn regions(&self) -> Vec<String> {
+        self.multiregion
+            .regions
+            .iter()
+            .map(|region| region.name.clone())
+            .collect()
+    }
+
     /// The region to check and the job as it would run there, given the region that was asked for.
-    pub fn in_region(mut self, asked: Option<String>) -> (Option<String>, Job) {
-        let mut region = match self.region {
+    pub fn in_region(self, asked: Option<String>) -> (Option<String>, Job) {
+        let region = match self.region {
             // The file beats the flag, and Nomad takes a job's "global" for the region of the agent
             // that gets it.
             Some(name) if name == "global" => None,
             in_file => in_file.or(asked.clone()),
         };
-        let listed = |wanted: &Option<String>| {
-            self.regions
+        let regions = &self.multiregion.regions;
+        let find = |name: &Option<String>| {
+            regions
                 .iter()
-                .find(|(name, _)| Some(name) == wanted.as_ref())
+                .find(|region| Some(&region.name) == name.as_ref())
         };
-        if let Some((name, count)) = listed(&asked).or(listed(&region)).or(self.regions.first()) {
-            region = Some(name.clone());
-            self.groups
-                .iter_mut()
-                .filter(|group| group.count == 0)
-                .for_each(|group| group.count = *count);
-        }
-        let requests = self
-            .groups
-            .iter_mut()
-            .flat_map(|group| group.volumes.values_mut());
-        requests
-            .filter(|request| request.kind.is_empty())
-            .for_each(|request| request.kind = HOST.into());
-        (
-            region,
-            Job {
-                task_groups: self.groups.into_iter().map(Arc::new).collect(),
-                ..Job::default()
-            },
-        )
+        let listed = find(&asked).or(find(&region)).or(regions.first());
+        let regional_count = listed.and_then(|region| region.count);
+        let groups = self
+            .task_groups
+            .into_iter()
+            .map(|group| Arc::new(group.into_group(regional_count)));
+        let job = Job {
+            task_groups: groups.collect(),
+            ..Job::default()
+        };
+        (listed.map(|region| region.name.clone()).or(region), job)
     }
 }
 
-/// A value, with its file and key for error messages.
-#[derive(Clone)]
-struct JsonValue<'a> {
-    file: &'a str,
-    json: &'a str,
-    key: String,
-}
-
-type Members<'a> = BTreeMap<String, &'a RawValue>;
-
-impl<'a> JsonValue<'a> {
-    fn inner(&self, key: &str, value: &'a RawValue) -> Self {
-        Self {
-            json: value.get(),
-            key: key.into(),
-            ..*self
+impl FileGroup {
+    fn into_group(self, regional_count: Option<Count>) -> Group {
+        let least = self.scaling.as_ref().and_then(|scaling| scaling.min);
+        let count = match (self.count.or(least), regional_count) {
+            (Some(Count(0)), Some(Count(count))) | (Some(Count(count)), _) => count,
+            (None, _) => 1,
+        };
+        let request = |(alias, FileVolume { kind, request })| {
+            let kind = kind.unwrap_or(Kind::Host).name().into();
+            (alias, VolumeRequest { kind, ..request })
+        };
+        Group {
+            name: self.name.into(),
+            count,
+            volumes: self.volumes.into_iter().map(request).collect(),
+            scaling: self.scaling.map(|scaling| Scaling {
+                enabled: scaling.enabled.unwrap_or(true),
+                max: scaling.max,
+            }),
+            ..Group::default()
         }
-    }
-
-    fn wrong(&self, expected: &str) -> String {
-        let before = &self.file[..self.json.as_ptr().addr() - self.file.as_ptr().addr()];
-        format!(
-            "has a wrong value at line {}: {:?} must be {expected}",
-            before.matches('\n').count() + 1,
-            self.key
-        )
-    }
-
-    fn read<T: Deserialize<'a>>(&self, expected: &str) -> Result<T, String> {
-        serde_json::from_str(self.json).map_err(|_| self.wrong(expected))
-    }
-
-    /// In Go, the last of several spellings wins.
-    fn member(&self, key: &str) -> Result<Option<Self>, String> {
-        let members: Members = self.read("an object")?;
-        let spellings = members
-            .into_iter()
-            .filter(|(name, value)| name.eq_ignore_ascii_case(key) && value.get() != "null");
-        Ok(spellings
-            .max_by_key(|(_, value)| value.get().as_ptr())
-            .map(|(name, value)| self.inner(&name, value)))
-    }
-
-    fn text(&self, key: &str) -> Result<Option<String>, String> {
-        let text = self
-            .member(key)?
-            .map(|value| value.read::<String>("text"))
-            .transpose()?;
-        Ok(text.filter(|text| !text.is_empty()))
-    }
-
-    fn switch(&self, key: &str) -> Result<bool, String> {
-        self.member(key)?
-            .map_or(Ok(false), |value| value.read("true or false"))
-    }
-
-    fn count(&self, key: &str) -> Result<Option<u64>, String> {
-        let expected = format!("a whole number from 0 to {MAX_COUNT}");
-        let read = |value: Self| {
-            Some(value.read(&expected)?)
-                .filter(|&count| count <= MAX_COUNT)
-                .ok_or_else(|| value.wrong(&expected))
-        };
-        self.member(key)?.map(read).transpose()
-    }
-
-    fn list(&self, key: &str) -> Result<Vec<Self>, String> {
-        let Some(list) = self.member(key)? else {
-            return Ok(Vec::new());
-        };
-        Ok(list
-            .read::<Vec<&RawValue>>("a list")?
-            .into_iter()
-            .map(|value| list.inner(&list.key, value))
-            .collect())
     }
 }
 
 pub fn parse(file: &str) -> Result<JobFile, String> {
-    // Otherwise any JSON at all would pass as a job that misses nothing.
-    let not_a_job = || {
-        "is not a Nomad job: it needs ID and TaskGroups, as `nomad job run -output` writes them"
-            .to_owned()
-    };
-    let json = serde_json::from_str::<&RawValue>(file)
-        .map_err(|error| format!("is not valid JSON: {error}"))?
-        .get();
-    let root = JsonValue {
-        file,
-        json,
-        key: "Job".into(),
-    };
-    let job = root.member("Job").map_err(|_| not_a_job())?.unwrap_or(root);
-
-    let id = job
-        .text("ID")?
-        .or(job.text("Name")?)
-        .ok_or_else(not_a_job)?;
-    let groups: Vec<Group> = job
-        .list("TaskGroups")?
-        .iter()
-        .map(group)
-        .collect::<Result<_, _>>()?;
-    if groups.is_empty() {
-        return Err(not_a_job());
-    }
-    let regions = job
-        .member("Multiregion")?
-        .map_or(Ok(Vec::new()), |block| block.list("Regions"))?;
-    let region = |region: &JsonValue| {
-        Ok((
-            region
-                .text("Name")?
-                .ok_or_else(|| region.wrong("a list of regions with a Name"))?,
-            region.count("Count")?.unwrap_or(0),
-        ))
-    };
-    let regions = regions.iter().map(region).collect::<Result<_, String>>()?;
-    let document = job.read("an object")?;
-    Ok(JobFile {
-        id,
-        namespace: job.text("Namespace")?,
-        region: job.text("Region")?,
-        regions,
-        groups,
-        document,
-    })
+    read(serde_json::from_str(file).map_err(|error| format!("is not valid JSON: {error}"))?)
 }
 
-fn group(group: &JsonValue) -> Result<Group, String> {
-    let scaling = group.member("Scaling")?;
-    let least = scaling
-        .as_ref()
-        .map_or(Ok(None), |scaling| scaling.count("Min"))?;
-    let scaling = scaling.as_ref().map(self::scaling).transpose()?;
-    let mut volumes = Requests::new();
-    if let Some(all) = group.member("Volumes")? {
-        for (alias, value) in all
-            .read::<Members>("an object")?
-            .into_iter()
-            .filter(|(_, value)| value.get() != "null")
-        {
-            volumes.insert(alias.clone(), request(&all.inner(&alias, value))?);
+pub fn read(mut json: Value) -> Result<JobFile, String> {
+    // Otherwise any JSON at all would pass as a job that misses nothing.
+    let not_a_job =
+        "is not a Nomad job: it needs ID and TaskGroups, as `nomad job run -output` writes them";
+    normalize(&mut json)?;
+    let Value::Object(document) = json.get_mut("Job").map(Value::take).unwrap_or(json) else {
+        return Err(not_a_job.into());
+    };
+    let mut file: JobFile = serde_path_to_error::deserialize(&document)
+        .map_err(|error| format!("has a wrong value at {error}"))?;
+    if file.id.is_empty() {
+        file.id = file.name.clone();
+    }
+    if file.id.is_empty() || file.task_groups.is_empty() {
+        return Err(not_a_job.into());
+    }
+    Ok(JobFile { document, ..file })
+}
+
+/// Gives [`KEYS`] their usual spelling, and removes those that are null or empty.
+fn normalize(json: &mut Value) -> Result<(), String> {
+    let object = match json {
+        Value::Array(list) => return list.iter_mut().try_for_each(normalize),
+        Value::Object(object) => object,
+        _ => return Ok(()),
+    };
+    for (spelling, mut value) in std::mem::take(object) {
+        let Some(key) = KEYS
+            .split(' ')
+            .find(|key| key.eq_ignore_ascii_case(&spelling))
+        else {
+            object.insert(spelling, value);
+            continue;
+        };
+        match &mut value {
+            Value::Null => continue,
+            Value::String(text) if text.is_empty() => continue,
+            // Its keys are the job's own aliases.
+            Value::Object(volumes) if key == "Volumes" => {
+                volumes.retain(|_, volume| !volume.is_null());
+                volumes.values_mut().try_for_each(normalize)?;
+            }
+            inner => normalize(inner)?,
+        }
+        if object.insert(key.into(), value).is_some() {
+            return Err(format!(
+                "has the key {key:?} twice, in different letter case"
+            ));
         }
     }
-    let name = group.text("Name")?.unwrap_or_default();
-    let count = group.count("Count")?.or(least).unwrap_or(1);
-    Ok(Group {
-        name: name.into(),
-        count,
-        volumes,
-        scaling,
-        ..Group::default()
-    })
-}
-
-fn scaling(block: &JsonValue) -> Result<Scaling, String> {
-    let enabled = block
-        .member("Enabled")?
-        .map_or(Ok(true), |value| value.read("true or false"))?;
-    let max = block
-        .member("Max")?
-        .map_or(Ok(0), |value| value.read("a whole number"))?;
-    Ok(Scaling { enabled, max })
-}
-
-fn request(volume: &JsonValue) -> Result<VolumeRequest, String> {
-    let kind = volume.text("Type")?.unwrap_or_default();
-    if let Some(written) = volume.member("Type")?
-        && !kind.is_empty()
-        && Kind::parse(&kind).is_none()
-    {
-        return Err(written.wrong("\"csi\" or \"host\""));
-    }
-    Ok(VolumeRequest {
-        kind,
-        source: volume
-            .text("Source")?
-            .ok_or_else(|| volume.wrong("a volume with a Source"))?,
-        per_alloc: volume.switch("PerAlloc")?,
-        read_only: volume.switch("ReadOnly")?,
-        sticky: volume.switch("Sticky")?,
-        access_mode: volume.text("AccessMode")?,
-        attachment_mode: volume.text("AttachmentMode")?,
-    })
+    Ok(())
 }
 
 #[cfg(test)]
@@ -280,7 +233,7 @@ mod tests {
 
     #[test]
     fn keys_may_have_any_case_and_a_volume_without_a_type_is_a_host_volume() {
-        let job = r#"{"job":{"id":"a","taskgroups":[{"count":2,"COUNT":4,"volumes":{"D":{"source":"X","peralloc":true}}}]}}"#;
+        let job = r#"{"job":{"id":"a","taskgroups":[{"COUNT":4,"volumes":{"D":{"source":"X","peralloc":true}}}]}}"#;
         assert_eq!(parse(job).unwrap().untyped().collect::<Vec<_>>(), ["D"]);
         let group = parse(job).unwrap().in_region(None).1.task_groups.remove(0);
         let volume = &group.volumes["D"];
@@ -327,23 +280,24 @@ mod tests {
             ("{\"job\":{\"web\":{}}}".into(), "needs ID and TaskGroups"),
             (
                 with_group(r#"{"Count":100001}"#),
-                "line 3: \"Count\" must be a whole number from 0 to 100000",
+                "TaskGroups[0].Count: a count is at most 100000",
             ),
             (
                 with_group(r#"{"count":"3"}"#),
-                "line 3: \"count\" must be a whole number",
+                "TaskGroups[0].Count: invalid type: string",
             ),
+            (with_group(r#"{"count":2,"COUNT":4}"#), "\"Count\" twice"),
             (
                 with_group(r#"{"Volumes":[]}"#),
-                "line 3: \"Volumes\" must be an object",
+                "TaskGroups[0].Volumes: invalid type",
             ),
             (
                 with_group(r#"{"Volumes":{"d":{}}}"#),
-                "\"d\" must be a volume with a Source",
+                "Volumes.d: missing field `Source`",
             ),
             (
-                with_group("{\"Volumes\":{\"d\":{\n\"Type\":\"CSI\",\"Source\":\"x\"}}}"),
-                "line 4: \"Type\" must be \"csi\" or \"host\"",
+                with_group(r#"{"Volumes":{"d":{"Type":"CSI","Source":"x"}}}"#),
+                "Volumes.d.Type: unknown variant `CSI`, expected `csi` or `host`",
             ),
         ] {
             let error = parse(&text).unwrap_err();

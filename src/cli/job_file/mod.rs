@@ -2,10 +2,11 @@
 
 mod hcl;
 mod json;
+mod variables;
 
 use std::{io::Read, path::Path};
 
-pub use self::{hcl::Variables, json::JobFile};
+pub use self::{json::JobFile, variables::Variables};
 use crate::{base::text, nomad::Client};
 
 /// `-` is standard input. HCL is turned into JSON by Nomad, in `namespace`.
@@ -32,7 +33,7 @@ pub async fn read(
     } else if !text.trim_start().starts_with(['{', '[']) {
         hcl::to_json(&text, name, variables, client, namespace)
             .await
-            .and_then(|json| json::parse(&json))
+            .and_then(json::read)
     } else if variables.are_given() {
         Err("is JSON, which has no variables; --var and --var-file are for HCL".into())
     } else {
