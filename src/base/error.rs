@@ -120,6 +120,11 @@ impl Error {
         }
     }
 
+    /// The proxy itself lacks the room.
+    pub fn is_overload(&self) -> bool {
+        self.status() == StatusCode::SERVICE_UNAVAILABLE
+    }
+
     /// Such errors are not logged: the operator cannot act on them, and their text may quote a
     /// query string.
     pub fn is_callers_fault(&self) -> bool {

@@ -39,6 +39,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect()
 }
 
+/// `None` for the empty string, which Nomad writes where it has no value.
+pub fn known<'a, Text: From<&'a str>>(text: &'a str) -> Option<Text> {
+    (!text.is_empty()).then(|| text.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,6 +3,8 @@
 
 use clap::{Arg, ArgAction, ArgGroup, Command, builder::NonEmptyStringValueParser, value_parser};
 
+use crate::volumes::FILTERS;
+
 pub struct Flag {
     pub name: &'static str,
     pub form: Form,
@@ -221,8 +223,9 @@ fn with_flags(command: Command, groups: &[&[Flag]]) -> Command {
     )
 }
 
-const STRICT: &str = "With --check or --expect, also exit 4 if a volume has a problem, or if Nomad's plan finds no \
-                      place for the job file; with --drain, exit 1 if Nomad could not be asked for a plan";
+const STRICT: &str = "With --check or --expect, also exit 4 if a volume has a problem, or if the job file moves \
+                      replicas or finds no place in Nomad's plan; with --drain, exit 1 if Nomad could not be asked \
+                      for a plan";
 
 pub fn command() -> Command {
     let text = |name: &'static str, value: &'static str, help: &'static str| {
@@ -238,40 +241,84 @@ pub fn command() -> Command {
             .help(help)
             .action(ArgAction::SetTrue)
     };
-    let volumes = Command::new("volumes").about("Print who uses which volume, straight from Nomad").args([
-        text("job", "ID", "Keep what this job uses or wants, and its leftovers"),
-        text("alloc", "ID", "Keep what this allocation uses, with details, by its name or a prefix of its ID"),
-        text("node", "NODE", "Keep this node's volumes, by its name or a prefix of its ID"),
-        text("volume", "NAME", "Keep this name or ID, or every index of this source, with details"),
-        switch("exact", "With --volume, keep only that very name").requires("volume"),
-        text("type", "TYPE", "Keep this type of volume").value_parser(["csi", "host"]).conflicts_with("drain"),
-        text("status", "LIST", "Keep these statuses, such as missing,unused").conflicts_with("check"),
-        text("drain", "NODE", "List this node's volumes; exit 4 if a drain would strand a job")
-            .conflicts_with_all(["job", "alloc", "node", "volume", "status", "job-file", "check"]),
+    let options = [
         text("token", "SECRET", "The ACL token [else $NOMAD_TOKEN]"),
-        text("header", "NAME: VALUE", "Send this header with every read; repeat it for more").action(ArgAction::Append),
+        text(
+            "header",
+            "NAME: VALUE",
+            "Send this header with every read; repeat it for more",
+        )
+        .action(ArgAction::Append),
         switch("json", "Print the document of /_enrich/v1/volumes").group("form"),
         switch("prometheus", "Print metrics in Prometheus's text format").group("form"),
-        switch("commands", "Print a script that creates the missing volumes, or removes the unused")
-            .group("form")
-            .requires("status"),
-        switch("check", "Exit 3 if a volume is missing, else 1 if that cannot be told"),
+        switch(
+            "commands",
+            "Print a script that creates the missing volumes, or removes the unused",
+        )
+        .group("form")
+        .requires("status"),
+        switch(
+            "check",
+            "Exit 3 if a volume is missing, else 1 if that cannot be told",
+        ),
         switch("strict", STRICT).requires("verdict"),
-        text("expect", "STATUS", "Exit 5 unless there are rows and all have this status, or 1 if that cannot be told")
-            .conflicts_with_all(["check", "commands"]),
-        text("plugin", "ID", "With --commands, create volumes that have no sibling with this plugin")
-            .requires("commands"),
-        text("capacity", "SIZE", "With --plugin, their size, such as 10GiB").requires("plugin"),
-        text("job-file", "FILE", "Look at the job in this HCL or JSON file; - is standard input")
-            .conflicts_with_all(["job", "alloc", "node", "volume"]),
-        text("var", "NAME=VALUE", "Set a variable of the HCL job file").action(ArgAction::Append).requires("job-file"),
-        text("var-file", "FILE", "Read such variables from a file").action(ArgAction::Append).requires("job-file"),
-    ]);
-    let volumes = volumes.group(
-        ArgGroup::new("verdict")
-            .args(["check", "expect", "drain"])
-            .multiple(true),
-    );
+        text(
+            "expect",
+            "STATUS",
+            "Exit 5 unless there are rows and all have this status, or 1 if that cannot be told",
+        )
+        .conflicts_with_all(["check", "commands"]),
+        text(
+            "plugin",
+            "ID",
+            "With --commands, create volumes that have no sibling with this plugin",
+        )
+        .requires("commands"),
+        text(
+            "capacity",
+            "SIZE",
+            "With --plugin, their size, such as 10GiB",
+        )
+        .requires("plugin"),
+        text(
+            "job-file",
+            "FILE",
+            "Look at the job in this HCL or JSON file; - is standard input",
+        )
+        .conflicts_with_all(["job", "alloc", "node", "volume"]),
+        switch(
+            "allow-replicas-move",
+            "Accept a job file that gives replicas other volumes, without their data",
+        )
+        .requires("job-file"),
+        text("var", "NAME=VALUE", "Set a variable of the HCL job file")
+            .action(ArgAction::Append)
+            .requires("job-file"),
+        text("var-file", "FILE", "Read such variables from a file")
+            .action(ArgAction::Append)
+            .requires("job-file"),
+    ];
+    let filters = FILTERS.iter().map(|filter| match filter.value {
+        Some(value) => text(filter.name, value, filter.help),
+        None => switch(filter.name, filter.help),
+    });
+    let volumes = Command::new("volumes")
+        .about("Print who uses which volume, straight from Nomad")
+        .args(filters)
+        .args(options)
+        .mut_arg("exact", |flag| flag.requires("volume"))
+        .mut_arg("type", |flag| flag.value_parser(["csi", "host"]))
+        .mut_arg("status", |flag| flag.conflicts_with("check"))
+        .mut_arg("drain", |flag| {
+            flag.conflicts_with_all([
+                "job", "alloc", "node", "volume", "type", "status", "job-file", "check",
+            ])
+        })
+        .group(
+            ArgGroup::new("verdict")
+                .args(["check", "expect", "drain"])
+                .multiple(true),
+        );
     let shell = Arg::new("shell")
         .value_name("SHELL")
         .required(true)

@@ -7,7 +7,8 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     base::text::printable,
-    volumes::{Kind, Row, Status, Timestamp, VolumeMap},
+    nomad::{Kind, Timestamp},
+    volumes::{Row, Status, VolumeMap, distinct},
 };
 
 const HEADINGS: [&str; 7] = [
@@ -19,8 +20,6 @@ const HEADINGS: [&str; 7] = [
     "USED BY",
     "WANTED BY",
 ];
-pub const HIDDEN_NAMESPACES: &str =
-    "Namespaces may be hidden from this token, and a job in one could use this host volume.";
 const STATUS_COLUMN: usize = 4;
 /// A shared volume can have hundreds of users. The details list them all.
 const MAX_LISTED: usize = 3;
@@ -29,7 +28,7 @@ pub fn table(map: &VolumeMap, colour: bool) -> String {
     let rows = &map.volumes;
     let cells: Vec<[String; 7]> = rows
         .iter()
-        .map(|row| cells(map, row).map(|cell| printable(&cell).into_owned()))
+        .map(|row| cells(row).map(|cell| printable(&cell).into_owned()))
         .collect();
     let lines = || {
         std::iter::once(HEADINGS)
@@ -58,7 +57,7 @@ pub fn table(map: &VolumeMap, colour: bool) -> String {
 }
 
 fn style(row: &Row) -> Style {
-    match row.status() {
+    match row.status {
         Status::Missing => AnsiColor::Red.on_default().bold(),
         _ if !row.problems.is_empty() => AnsiColor::Red.on_default(),
         Status::InUse => AnsiColor::Green.on_default(),
@@ -68,7 +67,7 @@ fn style(row: &Row) -> Style {
     }
 }
 
-fn status(map: &VolumeMap, row: &Row) -> String {
+fn status(row: &Row) -> String {
     let mut codes: Vec<&str> = row
         .problems
         .iter()
@@ -82,16 +81,12 @@ fn status(map: &VolumeMap, row: &Row) -> String {
     };
     format!(
         "{}{}{problems}",
-        row.status().name(),
-        if map.may_have_hidden_user(row) {
-            " *"
-        } else {
-            ""
-        }
+        row.status.name(),
+        if row.may_have_hidden_user { " *" } else { "" }
     )
 }
 
-fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
+fn cells(row: &Row) -> [String; 7] {
     let mut jobs: Vec<String> = row
         .wanted_by
         .iter()
@@ -107,7 +102,7 @@ fn cells(map: &VolumeMap, row: &Row) -> [String; 7] {
             .map(Into::into)
             .or(row.node_id.as_deref().map(short))
             .unwrap_or("-".into()),
-        status(map, row),
+        status(row),
         used_by(row),
         row.left_by.as_ref().map_or_else(
             || some_of(jobs),
@@ -125,9 +120,9 @@ fn used_by(row: &Row) -> String {
             user.ended_at,
             ago(user.ended_at)
         ),
-        (None, Some(made)) if row.status() == Status::Unused => format!("- (made {})", ago(made)),
+        (None, Some(made)) if row.status == Status::Unused => format!("- (made {})", ago(made)),
         _ => some_of(
-            row.distinct_users()
+            distinct(&row.allocations)
                 .map(|user| format!("{} ({})", user.name, short(&user.id)))
                 .collect(),
         ),
@@ -192,8 +187,8 @@ pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
     let hidden = map
         .volumes
         .iter()
-        .any(|row| map.may_have_hidden_user(row))
-        .then(|| format!("* {HIDDEN_NAMESPACES}"));
+        .find(|row| row.may_have_hidden_user)
+        .and_then(|row| Some(format!("* {}", row.doubt.as_ref()?)));
     let lines: String = hints
         .chain(kept)
         .chain(problems)
@@ -288,19 +283,18 @@ pub fn details(row: &Row) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::volumes::Verdict;
 
     #[test]
     fn columns_line_up_and_names_stay_text() {
-        let row = |name: &str, verdict| Row {
+        let row = |name: &str, status| Row {
             volume_name: name.into(),
             namespace: Some("default".into()),
-            verdict,
+            status,
             ..Row::default()
         };
         let volumes = vec![
-            row("数据[2]", Verdict::UNKNOWN),
-            row("a\x1b[2J", Verdict::IN_USE),
+            row("数据[2]", Status::Unknown),
+            row("a\x1b[2J", Status::InUse),
         ];
         let rows = VolumeMap {
             volumes,

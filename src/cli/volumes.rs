@@ -23,11 +23,11 @@ use crate::{
         text::is_control,
     },
     field::lookup::Lookups,
-    nomad::{Caller, Client},
+    nomad::{Caller, Client, Job},
     upstream::{Address, ForwardProxySettings, Upstreams},
     volumes::{
-        self, Code, Connection, Kind, Mapper, NamedPlugin, Proposal, Selection, Status, VolumeMap,
-        prometheus,
+        self, Code, Connection, Filter, Mapper, NamedPlugin, Proposal, Request, Status, VolumeMap,
+        Wishes, prometheus, script,
     },
 };
 
@@ -61,33 +61,38 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
     let credentials = credentials::read(&mut sources, arguments);
     let caller = Caller::new(&credentials.headers, sources.value(&flags::REGION));
     let colour = has_colour(&sources);
-    let mut selection = selection(&mut sources, arguments, &credentials);
+    let mut request = request(&mut sources, arguments, &credentials);
+    let wants_script = arguments.get_flag("commands");
     let expected = arguments
         .get_one::<String>("expect")
         .and_then(|text| one_status(&mut sources, text));
     sources.finish(())?;
 
-    if selection.has_commands && credentials.are_unknown_to_the_shell {
+    if wants_script && credentials.are_unknown_to_the_shell {
         report(
             "warning: the script holds no credentials; run it with NOMAD_TOKEN, and NOMAD_HTTP_AUTH if need be",
         );
     }
     let mut client = Client::new(Upstreams::new(upstream)?, caller);
     let runtime = super::runtime(1)?;
-    let mut proposal = None;
+
     if let Some(name) = arguments.get_one::<String>("job-file") {
         let file = runtime.block_on(job_file::read(
             name,
             &variables,
             &client,
-            &selection.namespace,
+            &request.filter.namespace,
         ))?;
-        proposal = Some(select_job_of(file, &mut selection, &mut client.caller)?);
+        let document = file.document.clone();
+        request.job_file = Some(Proposal {
+            job: select_job_of(file, &mut request.filter, &mut client.caller)?,
+            document,
+            may_move_replicas: arguments.get_flag("allow-replicas-move"),
+        });
     }
-    let is_proposal = proposal.is_some();
     let mapper = Mapper::new(Lookups::new());
-    let map = runtime
-        .block_on(with_progress(mapper.map(&client, &selection, proposal)))
+    let found = runtime
+        .block_on(with_progress(mapper.map(&client, &request)))
         .map_err(|error| match error {
             Error::Forbidden(_) if !client.caller.has_token() => {
                 format!("{error}; set NOMAD_TOKEN")
@@ -99,19 +104,20 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
             _ => with_causes(&error),
         })?;
 
+    let map = &found.map;
     let (unmatched, warnings): (Vec<_>, Vec<_>) = map
         .warnings
         .iter()
         .partition(|warning| warning.code == Code::NoMatch);
     if unmatched.is_empty() {
         let output = if arguments.get_flag("json") {
-            json(&map)
+            json(map)
         } else if arguments.get_flag("prometheus") {
-            prometheus::encode(&map)
-        } else if selection.has_commands {
-            volumes::script(&map)
+            prometheus::encode(&found)
+        } else if wants_script {
+            script::encode(&found)
         } else {
-            text(&map, &selection, colour, !arguments.get_flag("check"))
+            text(map, &request.filter, colour, !arguments.get_flag("check"))
         };
         print(&output)?;
     }
@@ -122,69 +128,67 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
         unmatched
             .iter()
             .for_each(|warning| report(&warning.message));
-        return check::expect(&map, expected, arguments.get_flag("strict"));
+        return check::expect(&found, expected, arguments.get_flag("strict"));
     }
     match unmatched.first() {
         Some(warning) => Err(warning.message.clone().into()),
-        None if selection.is_drain => check::drain(&map, arguments.get_flag("strict")),
-        None if arguments.get_flag("check") => {
-            check::run(&map, is_proposal, arguments.get_flag("strict"))
-        }
-        None => Ok(ExitCode::SUCCESS),
+        None if arguments.get_flag("check") => check::run(&found, arguments.get_flag("strict")),
+        None => check::drain(&found, arguments.get_flag("strict")),
     }
 }
 
-fn selection(
-    sources: &mut Sources,
-    arguments: &ArgMatches,
-    credentials: &Credentials,
-) -> Selection {
-    let argument = |name| arguments.get_one::<String>(name).cloned();
-    let statuses = argument("status")
-        .as_deref()
-        .map_or(Ok(Vec::new()), volumes::parse_statuses);
-    let selection = Selection {
-        namespace: sources
-            .value(&flags::NAMESPACE)
-            .unwrap_or_else(|| "default".into()),
-        job: argument("job"),
-        alloc: argument("alloc"),
-        node: argument("node"),
-        volume: argument("volume"),
-        is_exact: arguments.get_flag("exact"),
-        kind: argument("type").as_deref().and_then(Kind::parse),
-        plugin: argument("plugin").map(|id| NamedPlugin {
-            id,
-            capacity: argument("capacity"),
-        }),
-        connection: Connection::Direct {
-            tls_flags: tls_flags(sources),
-            has_login: credentials.has_login_in_nomad_addr,
-        },
-        statuses: statuses
-            .map_err(|problem| sources.complain(format!("--status: {problem}")))
-            .unwrap_or_default(),
-        has_commands: arguments.get_flag("commands"),
-        // Metrics are written again and again, and a plan is too costly for that.
-        asks_scheduler: arguments.get_flag("strict")
-            || (arguments.contains_id("drain") && !arguments.get_flag("prometheus")),
-        ..Selection::default()
+fn request(sources: &mut Sources, arguments: &ArgMatches, credentials: &Credentials) -> Request {
+    // This also gives a switch's value, as text.
+    let argument = |name: &str| {
+        Some(
+            arguments
+                .get_raw(name)?
+                .next()?
+                .to_string_lossy()
+                .into_owned(),
+        )
     };
+    let filter = Filter::parse(sources.value(&flags::NAMESPACE), argument);
+    let filter = filter
+        .map_err(|problem| sources.complain(format!("--status: {problem}")))
+        .unwrap_or_default();
+    let plugin = argument("plugin").map(|id| NamedPlugin {
+        id,
+        capacity: argument("capacity"),
+    });
     if let Some(size) = argument("capacity").filter(|size| !is_size(size)) {
         sources.complain(format!(
             "--capacity: {size:?} is not a size; write it like 500MB or 10GiB"
         ));
     }
-    match selection.statuses[..] {
-        [Status::Unused] if selection.plugin.is_some() => sources.complain("--plugin needs --status missing"),
-        _ if !selection.has_commands => {}
+    let wants_script = arguments.get_flag("commands");
+    match filter.statuses[..] {
+        [Status::Unused] if plugin.is_some() => sources.complain("--plugin needs --status missing"),
+        _ if !wants_script => {}
         [] | [Status::Missing] => {}
-        [Status::Unused] if selection.job.is_some() || selection.volume.is_some() => {}
+        [Status::Unused] if filter.names_a_job_or_volume() => {}
         [Status::Unused] => sources
             .complain("--commands with --status unused needs --job or --volume, so that it cannot sweep a cluster"),
         _ => sources.complain("--commands needs either --status missing or --status unused"),
     }
-    selection.with_drain_of(argument("drain"))
+    // Metrics are written again and again, and a plan is too costly for that.
+    let asks_scheduler =
+        arguments.get_flag("strict") || (filter.is_drain && !arguments.get_flag("prometheus"));
+    let has_subject = filter.names_a_job_or_volume() || arguments.contains_id("job-file");
+    let commands = (wants_script || (arguments.get_flag("json") && has_subject)).then(|| Wishes {
+        connection: Connection::Direct {
+            tls_flags: tls_flags(sources),
+            has_login: credentials.has_login_in_nomad_addr,
+        },
+        plugin,
+        plans_nodes: wants_script || asks_scheduler,
+    });
+    Request {
+        filter,
+        job_file: None,
+        asks_scheduler,
+        commands,
+    }
 }
 
 fn one_status(sources: &mut Sources, text: &str) -> Option<Status> {
@@ -245,16 +249,13 @@ fn tls_flags(sources: &Sources) -> Vec<String> {
 /// Selects the file's job, namespace and region, and reports which they are.
 fn select_job_of(
     file: job_file::JobFile,
-    selection: &mut Selection,
+    filter: &mut Filter,
     caller: &mut Caller,
-) -> Result<Proposal, String> {
+) -> Result<Job, String> {
     let id = file.id.clone();
     let mut others = file.regions();
-    selection.namespace = file
-        .namespace
-        .clone()
-        .unwrap_or(selection.namespace.clone());
-    if selection.namespace == "*" {
+    filter.namespace = file.namespace.clone().unwrap_or(filter.namespace.clone());
+    if filter.namespace == "*" {
         return Err("the job names no namespace, and * is none; give --namespace".into());
     }
     for alias in file.untyped() {
@@ -262,7 +263,6 @@ fn select_job_of(
             "warning: volume {alias:?} is checked as a host volume, but Nomad drops it unless it has a Type"
         ));
     }
-    let document = file.document.clone();
     let (region, job) = file.in_region(caller.region.take());
     let region_name = region
         .as_ref()
@@ -271,7 +271,7 @@ fn select_job_of(
         });
     report(&format!(
         "checking job {id:?} in namespace {:?} of {region_name}",
-        selection.namespace
+        filter.namespace
     ));
     others.retain(|name| Some(name) != region.as_ref());
     if !others.is_empty() {
@@ -280,9 +280,9 @@ fn select_job_of(
             others.join(", ")
         ));
     }
-    selection.job = Some(id);
+    filter.job = Some(id);
     caller.region = region;
-    Ok(Proposal { job, document })
+    Ok(job)
 }
 
 fn has_colour(sources: &Sources) -> bool {
@@ -315,22 +315,21 @@ fn json(map: &VolumeMap) -> String {
             c.to_string()
         }
     };
-    map.to_json()
+    // Its keys are all strings, so this cannot fail.
+    serde_json::to_string(map)
+        .unwrap_or_default()
         .chars()
         .map(escape)
         .chain(["\n".into()])
         .collect()
 }
 
-fn text(map: &VolumeMap, selection: &Selection, colour: bool, with_problems: bool) -> String {
+fn text(map: &VolumeMap, filter: &Filter, colour: bool, with_problems: bool) -> String {
     if map.volumes.is_empty() {
-        return format!(
-            "No volumes to show in namespace {:?}.\n",
-            selection.namespace
-        );
+        return format!("No volumes to show in namespace {:?}.\n", filter.namespace);
     }
     let mut text = table::table(map, colour);
-    if selection.wants_details() {
+    if filter.wants_details() {
         text.extend(map.volumes.iter().map(table::details));
     }
     text + &table::footnotes(map, with_problems)

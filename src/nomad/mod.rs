@@ -2,12 +2,12 @@
 
 mod caller;
 mod scheduler_types;
+mod timestamp;
 mod types;
 mod volume_request;
 mod volume_types;
 
 use std::{
-    collections::HashSet,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -23,6 +23,7 @@ use serde::de::DeserializeOwned;
 pub use self::{
     caller::{Caller, Scope, TOKEN, caller_id},
     scheduler_types::*,
+    timestamp::Timestamp,
     types::*,
     volume_request::*,
     volume_types::*,
@@ -63,7 +64,10 @@ enum Fetch {
 pub enum ReadError {
     /// Denied by this gateway, or else by Nomad's ACLs.
     Denied(Option<GatewayRefusal>),
-    NotFound,
+    /// With the answer's text.
+    NotFound(String),
+    /// This version of Nomad has no such thing.
+    Unsupported,
     Failed(Error),
 }
 
@@ -111,7 +115,8 @@ impl ReadError {
         match self {
             Self::Denied(Some(refusal)) => refusal.to_string(),
             Self::Denied(None) => format!("this token lacks {capability}"),
-            Self::NotFound => "Nomad answered 404".into(),
+            Self::NotFound(_) => "the answer was 404".into(),
+            Self::Unsupported => "this Nomad is too old for that".into(),
             Self::Failed(error) => with_causes(error),
         }
     }
@@ -121,13 +126,6 @@ impl From<Error> for ReadError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
-}
-
-pub struct Page<T> {
-    pub entries: Vec<T>,
-    /// The list's `X-Nomad-Index`. No entry was created after it.
-    pub index: Option<u64>,
-    pub next_token: Option<String>,
 }
 
 #[derive(Clone)]
@@ -233,31 +231,6 @@ impl Client {
         Ok(page.headers().get("x-nomad-index").cloned())
     }
 
-    pub async fn page<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        parameters: Parameters<'_>,
-    ) -> Result<Page<T>, ReadError> {
-        let (head, body) = self
-            .read(path, parameters, None, Fetch::List)
-            .await?
-            .into_parts();
-        // A Nomad that doesn't know this kind of volume answers with no body at all.
-        if body.is_empty() && path == "volumes" {
-            return Err(ReadError::NotFound);
-        }
-        let next_token = head
-            .headers
-            .get("x-nomad-nexttoken")
-            .filter(|next| !next.is_empty());
-        Ok(Page {
-            entries: parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default(),
-            index: index(&head.headers),
-            next_token: next_token
-                .map(|next| String::from_utf8_lossy(next.as_bytes()).into_owned()),
-        })
-    }
-
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry
     /// that slipped between two could make a volume look unused.
     pub async fn list<T: DeserializeOwned>(
@@ -265,23 +238,54 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<T>, ReadError> {
-        let Page {
-            mut entries,
-            mut next_token,
-            ..
-        } = self.page(path, parameters).await?;
-        let mut tokens_seen = HashSet::new();
-        while let Some(token) = next_token {
-            if !tokens_seen.insert(token.clone()) {
-                return Err(failed(path, "its pages run in a circle"));
+        let mut entries = Vec::new();
+        let mut tokens: Vec<String> = Vec::new();
+        loop {
+            let mut parameters = parameters.to_vec();
+            parameters.extend(tokens.last().map(|token| ("next_token", token.as_str())));
+            let (head, body) = self
+                .read(path, &parameters, None, Fetch::List)
+                .await?
+                .into_parts();
+            // A Nomad without dynamic host volumes answers their list with no body at all.
+            if body.is_empty() && parameters.contains(&("type", HOST)) {
+                return Err(ReadError::Unsupported);
             }
-            let page = self
-                .page(path, &[parameters, &[("next_token", &token)]].concat())
-                .await?;
-            entries.extend(page.entries);
-            next_token = page.next_token;
+            entries.extend(parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default());
+            let token = head
+                .headers
+                .get("x-nomad-nexttoken")
+                .filter(|next| !next.is_empty());
+            match token.map(|token| String::from_utf8_lossy(token.as_bytes()).into_owned()) {
+                None => return Ok(entries),
+                Some(token) if tokens.contains(&token) => {
+                    return Err(failed(path, "its pages run in a circle"));
+                }
+                Some(token) => tokens.push(token),
+            }
         }
-        Ok(entries)
+    }
+
+    pub async fn volume<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        id: &str,
+    ) -> Result<T, ReadError> {
+        let path = format!("volume/{}/{}", kind.name(), escape(id));
+        self.get(&path, &[("namespace", namespace)]).await
+    }
+
+    /// `None` where Nomad itself says that it has no such volume. A gateway's 404 is an error.
+    pub async fn host_volume<T: DeserializeOwned>(
+        &self,
+        namespace: &str,
+        id: &str,
+    ) -> Result<Option<T>, ReadError> {
+        match self.volume(Kind::Host, namespace, id).await {
+            Err(ReadError::NotFound(text)) if text == "volume not found" => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     async fn read(
@@ -455,7 +459,7 @@ fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
         403 if is_page => by_gateway,
         403 => ReadError::Denied(None),
         500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied(None),
-        404 => ReadError::NotFound,
+        404 => ReadError::NotFound(text),
         status => failed(path, ErrorAnswer { status, text }),
     }
 }

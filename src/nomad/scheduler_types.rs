@@ -21,7 +21,7 @@ pub struct Evaluation {
     pub failed_groups: BTreeMap<String, PlacementFailure>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Plan {
     /// It must be there, if only as `null`, so that no other document passes for a plan without

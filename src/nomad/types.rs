@@ -86,7 +86,7 @@ impl AllocationStub {
     }
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Job {
     #[serde(rename = "ID")]
@@ -211,6 +211,8 @@ pub struct Node {
     #[serde(default)]
     pub drain: bool,
     #[serde(default)]
+    pub version: SmolStr,
+    #[serde(default)]
     pub scheduling_eligibility: String,
     #[serde(default, deserialize_with = "or_default")]
     pub host_volumes: BTreeMap<String, NodeVolume>,
@@ -219,6 +221,16 @@ pub struct Node {
 impl Node {
     pub fn is_unreachable(&self) -> bool {
         matches!(self.status.as_str(), "down" | "disconnected")
+    }
+
+    /// Before 2.0.4, Nomad checks a group's volumes only up to its first sticky one. For the others,
+    /// any volume of that name on the node will do, whatever its namespace.
+    pub fn lends_volumes(&self) -> bool {
+        let numbers = self
+            .version
+            .split(['.', '+'])
+            .map_while(|number| number.parse().ok());
+        numbers.collect::<Vec<u32>>() < vec![2, 0, 4]
     }
 
     pub fn takes_work(&self) -> bool {

@@ -2,10 +2,46 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 pub const CSI: &str = "csi";
 pub const HOST: &str = "host";
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Csi,
+    Host,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        if self == Self::Csi { CSI } else { HOST }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        match text {
+            CSI => Some(Self::Csi),
+            HOST => Some(Self::Host),
+            _ => None,
+        }
+    }
+}
 
 /// A task group's `Volumes`, by alias.
 pub type Requests = BTreeMap<String, VolumeRequest>;

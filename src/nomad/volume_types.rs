@@ -27,7 +27,7 @@ pub struct CsiVolumeStub {
     pub current_readers: u64,
     #[serde(default)]
     pub current_writers: u64,
-    pub create_index: Option<u64>,
+
     /// Zero where Nomad doesn't know it.
     #[serde(default)]
     pub create_time: u64,
@@ -48,10 +48,24 @@ pub struct DynamicHostVolume {
     pub plugin_id: SmolStr,
     #[serde(default)]
     pub capacity_bytes: u64,
-    pub create_index: Option<u64>,
+    /// Not in lists.
+    pub host_path: Option<Box<str>>,
+
     /// Zero where Nomad doesn't know it.
     #[serde(default)]
     pub create_time: u64,
+}
+
+/// The one host volume plugin that is built into Nomad.
+pub const MKDIR: &str = "mkdir";
+
+impl DynamicHostVolume {
+    /// Whether a delete leaves its folder alone. mkdir removes only the folder that it would have
+    /// made, which is named after the volume's ID.
+    pub fn is_only_registered(&self, path: Option<&str>) -> bool {
+        self.plugin_id.is_empty()
+            || (self.plugin_id == MKDIR && path.is_some_and(|path| !path.ends_with(&*self.id)))
+    }
 }
 
 /// A CSI or dynamic host volume, read by itself.

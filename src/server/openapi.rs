@@ -11,7 +11,8 @@ use crate::{
         resolve::ResolvedVolume,
         splice::{Framing, Node},
     },
-    volumes::{Kind, PARAMETERS, VolumeMap},
+    nomad::Kind,
+    volumes::{self, VolumeMap},
 };
 
 const ABOUT: &str = "A reverse proxy for HashiCorp Nomad's HTTP API. Its own routes are under `/_enrich/`. Everything \
@@ -62,7 +63,7 @@ fn text(description: &str) -> Value {
 
 fn volume_map(types: &mut SchemaGenerator) -> Value {
     let mut parameters = Vec::new();
-    for (name, description) in PARAMETERS {
+    for (name, description) in volumes::parameters() {
         let schema = match name {
             "exact" | "plan" => json!({ "type": "boolean" }),
             "type" => types.subschema_for::<Kind>().into(),

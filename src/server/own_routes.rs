@@ -20,7 +20,6 @@ use crate::{
     limit::{CallerId, memory::MEMORY},
     nomad::Client,
     ui,
-    volumes::{Connection, Selection},
     wire::headers::public_address,
 };
 
@@ -92,18 +91,7 @@ async fn volume_map(
     Extension(caller): Extension<CallerId>,
     request: Parts,
 ) -> Result<Response, Error> {
-    let connection = Connection::Proxy {
-        address: public_address(&request.headers, shared.settings.tls.is_some()),
-    };
-    let selection = Selection {
-        connection,
-        ..Selection::from_query(&request.uri)?
-    };
-
+    let address = public_address(&request.headers, shared.settings.tls.is_some());
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
-    shared
-        .maps
-        .clone()
-        .respond(client, selection, &request)
-        .await
+    shared.maps.clone().respond(client, &request, address).await
 }

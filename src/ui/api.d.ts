@@ -137,6 +137,7 @@ export interface Row {
   CapacityBytes: number | null;
   Command: string | null;
   CreatedAt: string | null;
+  Doubt: string | null;
   DrainStrands: boolean | null;
   ExternalID: string | null;
   Hint: string | null;

@@ -20,7 +20,11 @@ use http::{
 use tokio::{runtime::Handle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{Mapper, Selection, Tag, Version, VolumeMap, prometheus};
+use super::{
+    Mapper, Report, Request, prometheus,
+    query::{self, Format},
+    version::{Tag, Version},
+};
 use crate::{
     base::error::Error,
     limit::{
@@ -29,10 +33,7 @@ use crate::{
         memory::{MAPS, MEMORY, Scale},
     },
     nomad::{Client, Scope},
-    wire::{
-        compression::{Accepted, Codec, Encoder},
-        route::Query,
-    },
+    wire::compression::{Accepted, Codec, Encoder},
 };
 
 /// No map reserves more than this, so that under the full budget two callers' maps fit at once.
@@ -59,7 +60,7 @@ struct MapBody {
     _permit: Permit,
 }
 
-type Writer = fn(&VolumeMap) -> io::Result<Vec<u8>>;
+type Writer = fn(&Report) -> io::Result<Vec<u8>>;
 
 impl Iterator for MapBody {
     type Item = Result<Bytes, Infallible>;
@@ -78,31 +79,27 @@ impl Maps {
         }
     }
 
+    /// `address` is where the caller reaches the proxy.
     pub async fn respond(
         self: Arc<Self>,
         client: Client,
-        selection: Selection,
         request: &Parts,
+        address: Option<String>,
     ) -> Result<Response, Error> {
-        let format = Query::of(&request.uri).value("format");
-        let (content_type, write): (_, Writer) = match format.as_deref() {
-            None | Some("json") => ("application/json", |map| Ok(serde_json::to_vec(map)?)),
-            Some("prometheus") => (prometheus::CONTENT_TYPE, |map| {
-                Ok(prometheus::encode(map).into())
+        let (asked, format) = query::parse(&request.uri, address).map_err(Error::BadRequest)?;
+        let (content_type, write): (_, Writer) = match format {
+            Format::Json => ("application/json", |report| {
+                Ok(serde_json::to_vec(&report.map)?)
             }),
-            Some(other) => {
-                return Err(Error::BadRequest(format!(
-                    "format is json or prometheus, not {other:?}"
-                )));
-            }
+            Format::Prometheus => (prometheus::CONTENT_TYPE, |report| {
+                Ok(prometheus::encode(report).into())
+            }),
         };
         let if_none_match = request
             .headers
             .get(IF_NONE_MATCH)
             .map(|tag| tag.to_str().unwrap_or_default());
-        if selection.asks_scheduler
-            && (if_none_match.is_some() || content_type == prometheus::CONTENT_TYPE)
-        {
+        if asked.asks_scheduler && (if_none_match.is_some() || format == Format::Prometheus) {
             return Err(Error::BadRequest(
                 "plan=true runs Nomad's scheduler, so it is not for a poll or a scrape".into(),
             ));
@@ -113,7 +110,7 @@ impl Maps {
             // With a client of its own, these reads don't count towards the size of the map.
             let client = Client::new(client.upstreams.clone(), client.caller.clone());
             let query = request.uri.query().unwrap_or_default();
-            version = Some(Version::read(&client, &selection.namespace, query).await);
+            version = Some(Version::read(&client, &asked.filter.namespace, query).await);
         }
         let callers_tag = if_none_match.and_then(Tag::parse);
         if let Some((version, callers_tag)) = version.zip(callers_tag)
@@ -125,7 +122,7 @@ impl Maps {
         let (text, tag) = self
             .make(
                 client,
-                selection,
+                asked,
                 write,
                 Accepted::of(&request.headers),
                 version,
@@ -145,7 +142,7 @@ impl Maps {
     async fn make(
         self: Arc<Self>,
         client: Client,
-        selection: Selection,
+        asked: Request,
         write: Writer,
         accepted: Accepted,
         version: Option<Version>,
@@ -157,7 +154,7 @@ impl Maps {
         let memory = PermitRequest::of(size.max(MIN_RESERVED).min(largest), client.caller.id);
         let mut permit = MEMORY.maps.acquire(memory).await?;
         let making = async move {
-            let map = self.mapper.map(&client, &selection, None).await?;
+            let map = self.mapper.map(&client, &asked).await?;
             self.sizes.insert(scope, map.weight, 0);
             let failed = |error| Error::BadAnswer(format!("the map was not written: {error}"));
             let mut text = write(&map).map_err(failed)?;

@@ -1,21 +1,19 @@
 //! Refuses to delete a dynamic host volume that has a user, or that a job needs. In doubt, it
 //! refuses.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use http::{HeaderMap, Uri};
 
 use super::{
-    commands::shell_word,
-    document::Kind,
-    inventory::Inventory,
-    read::{self, allocations, jobs},
-    wants::Wants,
+    join::{self, Volume},
+    quote::shell_word,
+    read::{self, Gap, Part, Reader, Scope, Snapshot, allocations, jobs},
 };
 use crate::{
     base::error::{Error, cause},
     field::lookup::Lookups,
-    nomad::{Client, DynamicHostVolume, JobStub, ReadError, escape},
+    nomad::{Client, DynamicHostVolume, HOST, JobStub, Node, ReadError, escape},
     wire::route::Query,
 };
 
@@ -37,108 +35,146 @@ pub async fn guard_delete(
     let namespace = Query::of(uri)
         .value("namespace")
         .unwrap_or("default".into());
-    let volume: DynamicHostVolume = match client
-        .get(
-            &format!("volume/host/{}", escape(id)),
-            &[("namespace", &namespace)],
-        )
-        .await
-    {
-        // Not forwarded: the delete might reach an upstream that does know the volume.
-        Err(ReadError::NotFound) => {
-            return Err(Error::NotFound(format!(
-                "no such volume {id:?} in namespace {namespace:?}"
-            )));
-        }
-        read => read.map_err(|error| refusal(error, "host-volume-read", &namespace))?,
-    };
-
-    let conflict = |why: &str| conflict(&volume, why, uri, address.as_deref());
-
-    // Jobs come first, so that an allocation which starts meanwhile is in the list that follows.
-    let stubs = client
-        .list::<JobStub>("jobs", &[("namespace", &volume.namespace)])
+    let read = client
+        .host_volume::<DynamicHostVolume>(&namespace, id)
         .await;
-    // The wildcard silently leaves out what the token may not read, so the volume's own
-    // namespace is asked by name.
-    let refuse = |error| refusal(error, "read-job", &volume.namespace);
-    let own = allocations::list(&client, &volume.namespace, None)
-        .await
-        .map_err(refuse)?;
-    let on_node = format!("NodeID == {:?}", volume.node_id);
-    let others = allocations::list(&client, "*", Some(&on_node))
-        .await
-        .map_err(refuse)?;
-    let nearby = own.iter().chain(
-        others
-            .iter()
-            .filter(|stub| stub.namespace != volume.namespace),
-    );
-    let nearby: Vec<_> = nearby
-        .filter(|stub| stub.node_id == volume.node_id && stub.is_live())
-        .collect();
-    let (live, unresolved) = allocations::resolve(&client, lookups, nearby, false).await;
+    // Not forwarded: the delete might reach an upstream that does know the volume.
+    let volume = read
+        .map_err(|error| refusal(error, "host-volume-read", &namespace))?
+        .ok_or_else(|| {
+            Error::NotFound(format!("no such volume {id:?} in namespace {namespace:?}"))
+        })?;
 
-    let users = live.iter().filter(|live| {
-        live.uses()
-            .any(|(kind, name, _)| kind == Kind::Host && name == volume.name)
-    });
-    let users: Vec<String> = users
-        .map(|live| format!("{} ({})", live.stub.id, live.stub.name))
+    let reader = Reader {
+        client: &client,
+        lookups,
+        cache: None,
+    };
+    let (snapshot, unread) = read_around(reader, &volume).await?;
+    let volumes = join::join(&snapshot).volumes;
+    let found = volumes.iter().find(|each| each.id == Some(&volume.id));
+    let is_node_away = snapshot.is_gone(&volume.node_id)
+        || snapshot
+            .node(&volume.node_id)
+            .is_some_and(|node| node.status == "down");
+    match (
+        found.and_then(|found| objection(found, is_node_away)),
+        unread,
+    ) {
+        (Some(why), _) => Err(conflict(&volume, &why, uri, address.as_deref())),
+        (None, Unread::Users(error)) => Err(error),
+        (None, Unread::Jobs(error)) if !is_node_away => Err(error),
+        (None, _) => Ok(()),
+    }
+}
+
+/// The worst of what could not be read, as the answer that it gives.
+enum Unread {
+    Nothing,
+    Jobs(Error),
+    Users(Error),
+}
+
+/// A volume on a node that is down or gone serves no job, and must be deleted before it can be
+/// replaced elsewhere.
+fn objection(volume: &Volume, is_node_away: bool) -> Option<String> {
+    let users: Vec<String> = join::distinct(&volume.users)
+        .map(|user| format!("{} ({})", user.id, user.name))
         .collect();
     if !users.is_empty() {
-        return Err(conflict(&format!(
-            "in use by allocation {}",
-            users.join(", ")
-        )));
+        return Some(format!("in use by allocation {}", users.join(", ")));
     }
+    // This includes groups that could come to need it by themselves, such as through autoscaling.
+    let wants = volume
+        .wants
+        .iter()
+        .filter(|want| !is_node_away && (want.is_needed() || want.is_standby()));
+    let groups: BTreeSet<String> = wants
+        .map(|want| format!("job {} (group {})", want.job_id, want.task_group))
+        .collect();
+    (!groups.is_empty()).then(|| format!("needed by {}", Vec::from_iter(groups).join(", ")))
+}
+
+/// Reads the volume's node, and the namespaces whose jobs could get the volume.
+async fn read_around(
+    reader: Reader<'_>,
+    volume: &DynamicHostVolume,
+) -> Result<(Snapshot, Unread), Error> {
+    let client = reader.client;
+    let home = &*volume.namespace;
+    let refuse = |error| refusal(error, "read-job", home);
+    let mut snapshot = Snapshot::default();
+    match read::nodes(client).await {
+        Ok(nodes) => snapshot.nodes = nodes,
+        Err(ReadError::Denied(_)) => snapshot.gaps.add(Gap::new(Part::Nodes, Scope::CLUSTER, "")),
+        Err(error) => return Err(refuse(error)),
+    }
+    // Another namespace's job can borrow the volume only beside one of its own.
+    if snapshot
+        .node(&volume.node_id)
+        .is_none_or(Node::lends_volumes)
+    {
+        let on_node = [
+            ("type", HOST),
+            ("namespace", "*"),
+            ("node_id", &volume.node_id),
+        ];
+        snapshot.dynamic = client.list("volumes", &on_node).await.map_err(refuse)?;
+    }
+    snapshot
+        .dynamic
+        .retain(|other| other.node_id == volume.node_id && other.id != volume.id);
+    snapshot.dynamic.push(volume.clone());
+    let namespaces: BTreeSet<_> = snapshot
+        .dynamic
+        .iter()
+        .map(|each| each.namespace.clone())
+        .collect();
+
+    let mut unread = Unread::Nothing;
+    for namespace in &namespaces {
+        // Jobs come first, so that an allocation which starts meanwhile is in the list that follows.
+        let stubs = client
+            .list::<JobStub>("jobs", &[("namespace", namespace)])
+            .await;
+        match allocations::list(client, namespace, None).await {
+            Err(ReadError::Denied(None)) if namespace != home => continue,
+            read => snapshot.allocations.extend(read.map_err(refuse)?),
+        }
+        match stubs {
+            Err(error) => unread = Unread::Jobs(refusal(error, "list-jobs", namespace)),
+            Ok(stubs) => {
+                for job in jobs::read_all(reader, namespace, &stubs).await {
+                    match job {
+                        Ok(job) => snapshot.jobs.extend(job),
+                        Err(error) => unread = Unread::Jobs(refuse(error)),
+                    }
+                }
+            }
+        }
+    }
+    // The wildcard silently leaves out what the token may not read, so it only adds to the above.
+    let on_node = format!("NodeID == {:?}", volume.node_id);
+    let others = allocations::list(client, "*", Some(&on_node))
+        .await
+        .map_err(refuse)?;
+    let others = others
+        .iter()
+        .filter(|stub| !namespaces.contains(&stub.namespace));
+    let nearby = snapshot
+        .allocations
+        .iter()
+        .chain(others)
+        .filter(|stub| stub.node_id == volume.node_id && stub.is_live());
+    let (live, unresolved) = allocations::resolve(reader, nearby.collect()).await;
     if let Some(stub) = unresolved.first() {
-        return Err(cannot_tell(format!(
+        unread = Unread::Users(cannot_tell(format!(
             "allocation {} could not be read",
             stub.id
         )));
     }
-
-    let nodes = read::nodes(&client).await.map_err(cannot_tell)?;
-    let mut inventory = Inventory {
-        nodes,
-        allocations: own,
-        ..Inventory::default()
-    };
-    // A volume on a node that is down or gone serves no job, and must be deleted before it can be
-    // replaced elsewhere.
-    if inventory.nodes.is_some()
-        && inventory
-            .node(&volume.node_id)
-            .is_none_or(|node| node.status == "down")
-    {
-        return Ok(());
-    }
-    let stubs = stubs.map_err(|error| refusal(error, "list-jobs", &volume.namespace))?;
-    for job in jobs::read_all(&client, None, &volume.namespace, &stubs).await {
-        inventory.jobs.push(job.map_err(refuse)?);
-    }
-    match groups_that_need(&volume.name, &inventory).join(", ") {
-        groups if groups.is_empty() => Ok(()),
-        groups => Err(conflict(&format!("needed by {groups}"))),
-    }
-}
-
-/// Includes groups that could come to need it by themselves, such as through autoscaling.
-fn groups_that_need(name: &str, inventory: &Inventory) -> Vec<String> {
-    let wants = Wants::new(inventory);
-    let mut groups = Vec::new();
-    for job in &inventory.jobs {
-        wants.each(job, |kind, pattern, want| {
-            if kind == Kind::Host && pattern.covers(name) && (want.is_needed() || want.is_standby())
-            {
-                groups.push(format!("job {} (group {})", want.job_id, want.task_group));
-            }
-        });
-    }
-    groups.sort();
-    groups.dedup();
-    groups
+    snapshot.live = live;
+    Ok((snapshot, unread))
 }
 
 /// `nomad volume delete` cannot send the header that skips the guard, so the text ends with a
@@ -159,7 +195,7 @@ fn conflict(volume: &DynamicHostVolume, why: &str, uri: &Uri, address: Option<&s
     let address = address
         .map(|address| format!(" -address={}", shell_word(address)))
         .unwrap_or_default();
-    let effect = if volume.plugin_id.is_empty() {
+    let effect = if volume.is_only_registered(volume.host_path.as_deref()) {
         "make Nomad forget it"
     } else {
         "delete it and its data"
@@ -182,8 +218,7 @@ fn refusal(error: ReadError, capability: &str, namespace: &str) -> Error {
         ReadError::Denied(None) => Error::Forbidden(format!(
             "not deleted: to check that nothing uses or needs the volume, this token needs {capability} in namespace {namespace:?}"
         )),
-        ReadError::NotFound => cannot_tell("Nomad answered 404"),
-        ReadError::Failed(error) => cannot_tell(error),
+        other => cannot_tell(other.cause(capability)),
     }
 }
 

@@ -3,44 +3,29 @@
 use serde_json::{Value, json};
 
 use super::{
-    coverage::List,
-    inventory::{JobState, ResolvedAllocation},
-    problems::Evidence,
+    explain::problems::{self, Evidence},
+    join::Volume,
+    read::{Gap, JobState, Part, ResolvedAllocation, Scope, Snapshot, allocations},
     *,
 };
 use crate::nomad::{AllocationStub, CsiVolumeStub, DynamicHostVolume, Node};
 
-fn cluster(nodes: Value) -> Inventory {
+fn cluster(nodes: Value) -> Snapshot {
     let nodes: Vec<Node> = serde_json::from_value(nodes).unwrap();
-    let nodes = Some(
-        nodes
+    Snapshot {
+        nodes: nodes
             .into_iter()
             .map(|node| (node.id.clone(), node))
             .collect(),
-    );
-    let mut inventory = Inventory {
-        nodes,
-        ..Inventory::default()
-    };
-    inventory.coverage.knows_every_namespace = true;
-    inventory.coverage.has_nodes = true;
-    for namespace in ["default", "ns"] {
-        let lists = vec![
-            List::Jobs,
-            List::Allocations,
-            List::CsiVolumes,
-            List::HostVolumes,
-        ];
-        inventory.coverage.add_namespace(namespace, lists);
+        ..Snapshot::default()
     }
-    inventory
 }
 
 fn group(count: u64, kind: &str, source: &str, per_alloc: bool) -> Value {
     json!({ "Name": "g", "Count": count, "Volumes": { "v": { "Type": kind, "Source": source, "PerAlloc": per_alloc } } })
 }
 
-impl Inventory {
+impl Snapshot {
     fn csi(mut self, namespace: &str, ids: &[&str]) -> Self {
         self.csi.extend(ids.iter().map(|&id| CsiVolumeStub {
             id: id.into(),
@@ -93,57 +78,76 @@ impl Inventory {
         self
     }
 
-    fn map(&self) -> VolumeMap {
-        let selection = Selection {
+    fn shown<T>(&self, look: impl FnOnce(choose::Shown) -> T) -> T {
+        let filter = Filter {
             namespace: "ns".into(),
-            ..Selection::default()
+            ..Filter::default()
         };
-        let mut map = view::select(join::join(self, None), self, &selection);
-        problems::add(
-            &mut map.volumes,
+        look(choose::choose(
+            join::join(self),
+            self,
+            &filter,
+            Past::default(),
+            false,
+        ))
+    }
+
+    fn gaps(&self) -> Vec<Part> {
+        self.shown(|shown| shown.gaps.iter().map(|gap| gap.part).collect())
+    }
+
+    fn hint(&self) -> Option<String> {
+        let volumes = join::join(self).volumes;
+        volumes
+            .into_iter()
+            .find(|volume| volume.status == Status::Missing)
+            .unwrap()
+            .hint
+    }
+
+    /// The first problem of each volume, in all namespaces.
+    fn codes(&self) -> Vec<&'static str> {
+        let volumes = join::join(self).volumes;
+        let all = problems::find(
+            &volumes,
             self,
             &Locations::new(self),
             &Evidence::default(),
             &[],
         );
-        map
-    }
-
-    fn rows(&self) -> Vec<Row> {
-        self.map().volumes
+        all.iter()
+            .map(|problems| problems.first().map_or("", |problem| problem.code.name()))
+            .collect()
     }
 
     fn summary(&self) -> Vec<String> {
-        let line = |row: &Row| {
-            format!(
-                "{}{} {:?}",
-                row.volume_name,
-                row.node_id
-                    .as_ref()
-                    .map_or(String::new(), |node| format!("@{node}")),
-                row.status()
-            )
+        let line = |volume: &Volume| {
+            let node = volume
+                .node_id
+                .map(|node| format!("@{node}"))
+                .unwrap_or_default();
+            format!("{}{node} {:?}", volume.name, volume.status)
         };
-        self.rows().iter().map(line).collect()
+        self.shown(|shown| shown.volumes.iter().map(line).collect())
     }
 }
 
 #[test]
 fn rows_are_in_numeric_order_with_static_volumes_last() {
-    let inventory = cluster(json!([{ "ID": "n", "HostVolumes": { "a": {}, "unasked": {} } }]));
-    let inventory =
-        inventory
+    let snapshot = cluster(json!([{ "ID": "n", "HostVolumes": { "a": {}, "unasked": {} } }]));
+    let snapshot =
+        snapshot
             .csi("ns", &["x[10]", "x[2]", "x"])
             .job("j", true, group(1, "host", "a", false));
     assert_eq!(
-        inventory.summary(),
+        snapshot.summary(),
         ["x Unused", "x[2] Unused", "x[10] Unused", "a@n Idle"]
     );
 }
 
 #[test]
 fn a_stopped_job_wants_but_does_not_need() {
-    let inventory = |is_active, count| {
+    let snapshot = |is_active, count| {
         cluster(json!([])).csi("ns", &["x[0]", "x[5]"]).job(
             "j",
             is_active,
@@ -151,29 +155,29 @@ fn a_stopped_job_wants_but_does_not_need() {
         )
     };
     assert_eq!(
-        inventory(true, 2).summary(),
+        snapshot(true, 2).summary(),
         ["x[0] Idle", "x[1] Missing", "x[5] Unused"]
     );
-    assert_eq!(inventory(false, 2).summary(), ["x[0] Idle", "x[5] Unused"]);
-    assert_eq!(inventory(true, 0).summary(), ["x[0] Idle", "x[5] Idle"]);
+    assert_eq!(snapshot(false, 2).summary(), ["x[0] Idle", "x[5] Unused"]);
+    assert_eq!(snapshot(true, 0).summary(), ["x[0] Idle", "x[5] Idle"]);
 }
 
 #[test]
 fn host_volumes_are_matched_by_node_and_name() {
     let wants = group(1, "host", "d", false);
-    let inventory = cluster(json!([]))
+    let snapshot = cluster(json!([]))
         .dynamic("ns", "d", "n1", "ready")
         .dynamic("ns", "d", "n2", "ready")
         .dynamic("ns", "d", "n3", "pending");
-    let inventory = inventory
+    let snapshot = snapshot
         .job("j", true, wants.clone())
         .user("ns", "j.g[0]", "n1", wants.clone())
         .user("ns", "j.g[1]", "n4", wants);
     assert_eq!(
-        inventory.summary(),
+        snapshot.summary(),
         ["d Missing", "d@n1 InUse", "d@n2 Idle", "d@n3 Unknown"]
     );
-    assert_eq!(inventory.map().warnings[0].code, Code::VolumeNotReady);
+    assert_eq!(snapshot.gaps(), [Part::Readiness]);
 }
 
 #[test]
@@ -211,31 +215,29 @@ fn a_borrowed_volume_that_the_token_cannot_see_is_not_missing() {
 #[test]
 fn an_absurd_count_gives_a_bounded_map_with_a_warning() {
     let huge = |source| group(u64::MAX, "csi", source, true);
-    let VolumeMap {
-        volumes: rows,
-        warnings,
-        ..
-    } = cluster(json!([]))
+    let snapshot = cluster(json!([]))
         .job("a", true, huge("x"))
-        .job("b", true, huge("y"))
-        .map();
-    assert_eq!((rows.len() as u64, warnings.len()), (MAX_COUNT, 1));
+        .job("b", true, huge("y"));
+    snapshot.shown(|shown| {
+        assert_eq!(shown.volumes.len() as u64, MAX_COUNT);
+        assert!(shown.may_hide_missing && shown.gaps[0].part == Part::AbsentVolumes);
+    });
 }
 
 #[test]
 fn a_claim_is_a_use_and_an_unread_allocation_might_be() {
-    let mut inventory = cluster(json!([]))
+    let mut snapshot = cluster(json!([]))
         .csi("ns", &["a", "b"])
         .dynamic("ns", "d", "n1", "ready")
         .dynamic("ns", "d", "n2", "ready");
-    inventory.csi[0].current_writers = 1;
-    inventory.coverage.add_unresolved(&AllocationStub {
+    snapshot.csi[0].current_writers = 1;
+    snapshot.gaps.add(allocations::gap(&AllocationStub {
         namespace: "ns".into(),
         node_id: "n1".into(),
         ..Default::default()
-    });
+    }));
     assert_eq!(
-        inventory.summary(),
+        snapshot.summary(),
         ["a InUse", "b Unknown", "d@n1 Unknown", "d@n2 Unused"]
     );
 }
@@ -243,14 +245,10 @@ fn a_claim_is_a_use_and_an_unread_allocation_might_be() {
 #[test]
 fn the_usual_mistakes_get_a_hint() {
     let hint = |namespace, exists, per_alloc| {
-        let rows = cluster(json!([]))
+        cluster(json!([]))
             .csi(namespace, &[exists])
             .job("j", true, group(1, "csi", "x", per_alloc))
-            .rows();
-        rows.into_iter()
-            .find(|row| row.status() == Status::Missing)
-            .unwrap()
-            .hint
+            .hint()
     };
     assert!(
         hint("ns", "x", true)
@@ -279,14 +277,10 @@ fn the_usual_mistakes_get_a_hint() {
 
 #[test]
 fn more_mistakes_get_a_hint() {
-    let hint = |inventory: Inventory, kind, source| {
-        let rows = inventory
+    let hint = |snapshot: Snapshot, kind, source| {
+        snapshot
             .job("j", true, group(1, kind, source, false))
-            .rows();
-        rows.into_iter()
-            .find(|row| row.status() == Status::Missing)
-            .unwrap()
-            .hint
+            .hint()
             .unwrap()
     };
     assert!(
@@ -311,19 +305,12 @@ fn more_mistakes_get_a_hint() {
 #[test]
 fn a_node_that_takes_no_work_matters_only_without_another() {
     let codes = |second: Value| {
-        let inventory = cluster(json!([{ "ID": "a", "Drain": true }, second]))
+        let snapshot = cluster(json!([{ "ID": "a", "Drain": true }, second]))
             .dynamic("ns", "d", "a", "ready")
             .dynamic("ns", "d", "b", "ready");
-        let rows = inventory
+        snapshot
             .job("j", true, group(1, "host", "d", false))
-            .rows();
-        rows.iter()
-            .map(|row| {
-                row.problems
-                    .first()
-                    .map_or("", |problem| problem.code.name())
-            })
-            .collect::<Vec<_>>()
+            .codes()
     };
     assert_eq!(codes(json!({ "ID": "b" })), ["", ""]);
     assert_eq!(
@@ -343,14 +330,14 @@ fn a_node_that_takes_no_work_matters_only_without_another() {
 #[test]
 fn sharing_takes_a_writer_and_two_families() {
     let is_shared = |read_only: [bool; 2], parent: &str| {
-        let mut inventory = cluster(json!([])).csi("ns", &["x[0]"]);
+        let mut snapshot = cluster(json!([])).csi("ns", &["x[0]"]);
         for (id, read_only) in ["a", "b"].into_iter().zip(read_only) {
             let mut wants = group(1, "csi", "x", true);
             wants["Volumes"]["v"]["ReadOnly"] = json!(read_only);
-            inventory = inventory.job(id, true, wants);
+            snapshot = snapshot.job(id, true, wants);
         }
-        inventory.jobs[1].parent_id = parent.into();
-        !inventory.rows()[0].problems.is_empty()
+        snapshot.jobs[1].parent_id = parent.into();
+        snapshot.codes() == ["shared"]
     };
     assert_eq!(
         [
@@ -363,13 +350,51 @@ fn sharing_takes_a_writer_and_two_families() {
 }
 
 #[test]
-fn no_namespace_at_all_proves_nothing() {
-    let mut inventory = cluster(json!([{ "ID": "n", "HostVolumes": { "a": {} } }]));
-    let status = |inventory: &Inventory| join::join(inventory, None).rows[0].status();
-    assert_eq!(status(&inventory), Status::Unused);
-    inventory.coverage = Default::default();
-    inventory.coverage.knows_every_namespace = true;
-    assert_eq!(status(&inventory), Status::Unknown);
+fn a_hidden_namespace_leaves_host_volumes_in_doubt_unless_their_node_lends_none() {
+    for (version, dynamic) in [
+        ("1.11.3", "Unknown"),
+        ("2.0.4-rc1", "Unknown"),
+        ("", "Unknown"),
+        ("2.0.4+ent", "Unused"),
+        ("2.1.0", "Unused"),
+    ] {
+        let nodes = json!([{ "ID": "n", "Version": version, "HostVolumes": { "s": {} } }]);
+        let mut snapshot = cluster(nodes)
+            .csi("ns", &["c"])
+            .dynamic("ns", "d", "n", "ready");
+        snapshot
+            .gaps
+            .add(Gap::new(Part::HiddenNamespaces, Scope::CLUSTER, ""));
+        assert_eq!(
+            snapshot.summary(),
+            ["c Unused".into(), format!("d@n {dynamic}")],
+            "{version}"
+        );
+        assert_eq!(join::join(&snapshot).volumes[2].status, Status::Unknown);
+        assert_eq!(snapshot.gaps(), []);
+    }
+}
+
+#[test]
+fn a_sticky_group_wants_what_it_could_borrow_and_still_misses_its_own() {
+    let summary = |version: &str, is_sticky: bool| {
+        let mut wants = group(1, "host", "d", true);
+        wants["Volumes"]["w"] = json!({ "Type": "host", "Source": "own", "Sticky": is_sticky });
+        cluster(json!([{ "ID": "n", "Version": version }, { "ID": "far", "Version": version }]))
+            .dynamic("ns", "own", "n", "ready")
+            .dynamic("other", "d[0]", "n", "ready")
+            .dynamic("other", "d[0]", "far", "ready")
+            .job("j", true, wants)
+            .summary()
+            .join(", ")
+    };
+    assert_eq!(
+        summary("1.11.3", true),
+        "d[0] Missing, own@n Idle, d[0]@far Unused, d[0]@n Idle"
+    );
+    for (version, is_sticky) in [("1.11.3", false), ("2.0.4", true)] {
+        assert_eq!(summary(version, is_sticky), "d[0] Missing, own@n Idle");
+    }
 }
 
 #[test]
@@ -377,25 +402,11 @@ fn one_folder_under_two_names_is_a_problem_once_one_could_be_removed() {
     let codes = |sources: &[&str]| {
         let volumes =
             json!({ "a": { "Path": "/d" }, "b": { "Path": "/d/" }, "c": { "Path": "/e" } });
-        let mut inventory = cluster(json!([{ "ID": "n", "HostVolumes": volumes }]));
+        let mut snapshot = cluster(json!([{ "ID": "n", "HostVolumes": volumes }]));
         for source in sources {
-            inventory = inventory.job(source, true, group(1, "host", source, false));
+            snapshot = snapshot.job(source, true, group(1, "host", source, false));
         }
-        let mut rows = join::join(&inventory, None).rows;
-        problems::add(
-            &mut rows,
-            &inventory,
-            &Locations::new(&inventory),
-            &Evidence::default(),
-            &[],
-        );
-        rows.iter()
-            .map(|row| {
-                row.problems
-                    .first()
-                    .map_or("", |problem| problem.code.name())
-            })
-            .collect::<Vec<_>>()
+        snapshot.codes()
     };
     assert_eq!(
         [codes(&["a"]), codes(&["a", "b"])],

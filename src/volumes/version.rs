@@ -7,10 +7,7 @@ use foldhash::quality::FixedState;
 use futures_util::future::join_all;
 use smol_str::SmolStr;
 
-use super::{
-    document::{ProblemCode, VolumeMap},
-    relations::Want,
-};
+use super::{join::Want, publish::Report};
 use crate::nomad::{Client, CsiVolumeStub, ReadError};
 
 /// No index shows that a policy has changed, so a tag expires.
@@ -56,7 +53,7 @@ impl Version {
         Self(hashes(client, namespace, question).await)
     }
 
-    pub fn tag(self, map: &VolumeMap, text: &[u8]) -> Tag {
+    pub fn tag(self, report: &Report, text: &[u8]) -> Tag {
         let content = FixedState::default().hash_one(text);
         let Some(hashes) = self.0 else {
             return Tag {
@@ -65,14 +62,8 @@ impl Version {
                 expiry: 0,
             };
         };
-        let has_loose_claim = map.volumes.iter().any(|row| {
-            let is_stale = row
-                .problems
-                .iter()
-                .any(|problem| problem.code == ProblemCode::StaleClaim);
-            row.notes.claims > row.distinct_users().count() as u64 && !is_stale
-        });
-        let is_unsettled = has_loose_claim || !map.warnings.is_empty();
+        let map = &report.map;
+        let is_unsettled = report.has_loose_claim || !map.warnings.is_empty();
         let has_waiting_group = map
             .volumes
             .iter()

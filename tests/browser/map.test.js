@@ -79,7 +79,7 @@ test("signed out, half blind, empty and broken each have their own state", async
     [lab.partialToken, "?namespace=default", "This token may not read the map"],
     [lab.partialToken, "", "This token lacks node read"],
     [lab.partialToken, "", "This token sees one namespace: prod"],
-    [lab.joblessToken, "?search=before", "its jobs can't be read"],
+    [lab.joblessToken, "?search=before", "no job that is known"],
     ["00000000-0000-0000-0000-000000000001", "", "This token is invalid or has expired"],
     [lab.token, "?job=absent", "No volume matches these filters"],
     [lab.token, "?namespace=absent", 'namespace "absent" does not exist'],

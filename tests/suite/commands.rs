@@ -55,6 +55,10 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
             ),
         )
         .await;
+    // A parameter is copied only where a second sibling has it too.
+    cluster
+        .csi_volume("prod", &format!("{one_line}[1]"), settings.clone())
+        .await;
     let constraints =
         json!([{ "LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "linux" }]);
     let model = json!({ "Name": format!("{AWKWARD}[0]"), "Namespace": "prod", "PluginID": "mkdir", "Constraints": constraints, "Parameters": { "mode": "0750" } });

@@ -177,7 +177,7 @@ async fn a_user_in_another_namespace_counts() {
         .token_with("team", r#"namespace "default" { policy = "read" }"#)
         .await;
     let map = proxy.get("/_enrich/v1/volumes", &team).await.json();
-    assert_eq!(crate::volume_map::statuses(&map), ["borrowed in-use"]);
+    assert_eq!(crate::volume_map::statuses(&map), ["borrowed unknown"]);
     assert!(!map.to_string().contains("borrower"));
 }
 

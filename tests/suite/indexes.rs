@@ -149,7 +149,10 @@ async fn static_leftovers_have_rows_and_other_namespaces_count() {
             (1, "other", &[0, 0, 0, 0, 1]),
         ] {
             let (status, output, errors) = scene
-                .with_file(&job("prod", count, source), "--check --strict --json")
+                .with_file(
+                    &job("prod", count, source),
+                    "--check --strict --json --allow-replicas-move",
+                )
                 .await;
             let rows = serde_json::from_str::<Value>(&output).unwrap()["Volumes"].take();
             let wants: Vec<usize> = items(&rows)
@@ -211,7 +214,7 @@ async fn static_leftovers_have_rows_and_other_namespaces_count() {
 }
 
 #[tokio::test]
-async fn a_job_file_cannot_pass_once_the_map_is_cut_short() {
+async fn a_job_file_is_judged_whole_though_the_map_is_cut_short() {
     let huge = json!({ "ID": "job-0", "TaskGroups": [jobs::group("app", 100_000, json!({ "data": per_alloc("csi", "absent") }))] });
     let nomad = lab::Mock::start(move |request| {
         let is_job = request.path == "/v1/job/job-0";
@@ -247,11 +250,16 @@ async fn a_job_file_cannot_pass_once_the_map_is_cut_short() {
         file.path().to_str().unwrap(),
     ];
     let (status, _, errors) = finish(crate::command(&arguments)).await;
-    assert_eq!(status, 1);
-    assert_holds(
-        &errors,
-        &["cannot tell whether a volume is missing: jobs want 100000 or more"],
+    assert_eq!(status, 0);
+    assert_holds(&errors, &["Jobs want 100000 or more"]);
+    let job = jobs::job(
+        "default",
+        "new",
+        1,
+        json!({ "data": per_alloc("csi", "absent") }),
     );
+    std::fs::write(&file, job.to_string()).unwrap();
+    assert_eq!(finish(crate::command(&arguments)).await.0, 3);
 }
 
 #[tokio::test]

@@ -207,7 +207,10 @@ async fn a_frozen_plugin_leaves_a_stale_claim_and_a_stopped_one_is_unhealthy() {
     let map = scene
         .shows("namespace=prod", "pg[0] in-use stale-claim")
         .await;
-    assert_holds(message(&map, 0), &[text(&stub["ID"]), "node main"]);
+    assert_holds(
+        message(&map, 0),
+        &[text(&stub["ID"]), "still holds a claim"],
+    );
 
     plugin.freeze(false);
     cluster.stop("prod", "db").await;

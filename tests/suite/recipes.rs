@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     BINARY, assert_holds, data_volume, finish,
-    scene::{Scene, problem, summary},
+    scene::{Scene, problem},
     text,
 };
 
@@ -57,6 +57,7 @@ pub fn shell(cluster: &Cluster, script: &str) -> Command {
     shell
         .env("NOMAD_ADDR", &cluster.url)
         .env("NOMAD_TOKEN", &cluster.token)
+        .env("REPLICA_FOLDER", cluster.directory.join("it's kept"))
         .env("CHECKPOINT_DISABLE", "1");
     shell.current_dir(&cluster.directory).args(["-c", script]);
     shell
@@ -64,10 +65,14 @@ pub fn shell(cluster: &Cluster, script: &str) -> Command {
 
 /// The shell blocks under a heading.
 fn recipe(heading: &str) -> Vec<&'static str> {
-    let section = include_str!("../../docs/recipes.md")
-        .split("\n## ")
-        .find(|section| section.starts_with(heading))
-        .unwrap();
+    let section = [
+        include_str!("../../docs/recipes.md"),
+        include_str!("../../docs/install.md"),
+    ]
+    .into_iter()
+    .flat_map(|page| page.split("\n## "))
+    .find(|section| section.starts_with(heading))
+    .unwrap();
     let blocks: Vec<_> = section
         .split("```sh\n")
         .skip(1)
@@ -97,19 +102,28 @@ async fn statuses(cluster: &Cluster, heading: &str) -> (Vec<i32>, String) {
 
 /// All nodes share this machine, so `ssh` runs its command here. It fails while the file
 /// `unreachable` exists.
-fn install_ssh(cluster: &Cluster) {
-    let ssh = cluster.directory.join("bin/ssh");
-    fs::create_dir(ssh.parent().unwrap()).unwrap();
-    fs::write(
-        &ssh,
-        "#!/bin/sh\nshift\ntest ! -e unreachable && exec sh -c \"$*\"\n",
-    )
-    .unwrap();
-    fs::set_permissions(ssh, fs::Permissions::from_mode(0o755)).unwrap();
+pub fn install_replica_script(cluster: &Cluster) {
+    install(
+        cluster,
+        "bin/ssh",
+        "#!/bin/sh\nshift 2\ntest ! -e unreachable && exec sh -c \"$*\"\n",
+    );
+    install(
+        cluster,
+        "config/replica.sh",
+        include_str!("../../config/replica.sh"),
+    );
+}
+
+pub fn install(cluster: &Cluster, name: &str, script: &str) {
+    let path = cluster.directory.join(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, script).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// Waits until a volume is in use on a node, and returns its folder.
-async fn runs_on(scene: &Scene, volume: &str, node: &str) -> PathBuf {
+pub async fn runs_on(scene: &Scene, volume: &str, node: &str) -> PathBuf {
     let query = format!("volume={}&node={node}&status=in-use", lab::escape(volume));
     eventually(&query, async || {
         Some(
@@ -125,10 +139,10 @@ async fn runs_on(scene: &Scene, volume: &str, node: &str) -> PathBuf {
 async fn a_database_from_an_empty_cluster_to_its_clean_up() {
     let mut scene = Scene::with_nodes(4).await;
     let file = |name: &str| scene.cluster.directory.join(name);
-    let [unreachable, list] = ["unreachable", "volumes.json"].map(file);
+    let backup = file("monday");
     fs::write(file("db.nomad.hcl"), JOB).unwrap();
     let cluster = &scene.cluster;
-    install_ssh(cluster);
+    install_replica_script(cluster);
     let eligible = async |ids: &[&String], is_eligible| {
         for id in ids {
             cluster.set_eligible(id, is_eligible).await;
@@ -167,19 +181,16 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
     fs::write(second.join("rows"), "of the second").unwrap();
     assert_eq!(statuses(cluster, "Gate a deploy").await.0, [0, 0]);
 
-    let (status, said) = statuses(cluster, "Back up").await;
-    assert_eq!((status, said.lines().count()), (vec![0], 3));
-    assert_holds(&said, &[&format!("pg[0]\tnode-1\t{}\n", first.display())]);
-    let saved = fs::read(&list).unwrap();
+    let mistyped = recipe("Back up")[0].replace("backup db", "backup bd");
     assert_eq!(
-        run(
-            cluster,
-            "",
-            &[&recipe("Back up")[0].replace("--job db", "--job bd")]
-        )
-        .await
-        .0,
-        [1]
+        (run(cluster, "", &[&mistyped]).await.0, backup.exists()),
+        (vec![1], false)
+    );
+    assert_eq!(statuses(cluster, "Back up").await.0, [0]);
+    assert_eq!(
+        statuses(cluster, "Back up").await.0,
+        [1],
+        "it is not overwritten"
     );
     let (status, said) = statuses(cluster, "Drain").await;
     assert_eq!(status, [4]);
@@ -191,70 +202,27 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
         )],
     );
 
-    let [moving, restoring, removing] = ["Move a", "Restore a", "Remove the old"].map(recipe);
-    let names = moving[0].replace(" wal[0]", "");
-    assert_eq!(
-        run(cluster, &names.replace("node-1", "node-2"), &moving[1..])
-            .await
-            .0,
-        [5]
-    );
-    assert_eq!(
-        run(cluster, &names, &[restoring[1]]).await.0,
-        [2],
-        "there is no archive yet"
-    );
-    assert_eq!(
-        run(cluster, &names, &[moving[1], restoring[1]]).await.0,
-        [0, 0]
-    );
-    fs::write(&unreachable, "").unwrap();
-    assert_eq!(
-        run(cluster, &names, &[restoring[2], removing[0]]).await.0,
-        [1, 5]
-    );
-    assert_eq!(
-        summary(&scene.map("volume=pg%5B0%5D&status=in-use").await),
-        "",
-        "nothing starts on the empty volume"
-    );
-    fs::remove_file(&unreachable).unwrap();
-    assert_eq!(run(cluster, &names, &[restoring[2]]).await.0, [0]);
+    let moving = recipe("Move a")[0].replace(" 'wal[0]'", "");
+    assert_eq!(run(cluster, "", &[&moving]).await.0, [0]);
     let moved = runs_on(&scene, "pg[0]", "node-4").await;
     assert_eq!(
         fs::read_to_string(moved.join("rows")).unwrap(),
         "of the first"
     );
-    assert_eq!(
-        (run(cluster, &names, &removing).await.0, first.exists()),
-        (vec![0], false)
-    );
 
-    let names = restoring[0].replace(" wal[1]", "") + "old=node-2";
-    let pack = format!(
-        "mkdir backup; tar -cf 'backup/pg[1].tar' -C {} .",
-        second.display()
-    );
-    let (status, said) = run(cluster, &names, &[&pack, restoring[1]]).await;
-    assert!(status == [0, 5] && said.contains("pg[1] is in-use"));
     scene.nodes[1].agent.power_off();
     let cluster = &scene.cluster;
     let map = scene.shows("node=node-2", "pg[1] idle node-down").await;
     assert_holds(problem(&map, "node-down"), &["Restore a replica"]);
-    assert_eq!(
-        (
-            statuses(cluster, "Back up").await.0,
-            fs::read(&list).unwrap()
-        ),
-        (vec![4], saved)
-    );
-    assert_eq!(run(cluster, &names, &restoring[1..]).await.0, [0, 0]);
+    let restoring = recipe("Restore a")[0].replace(" 'wal[1]'", "");
+    assert_eq!(run(cluster, "", &[&restoring]).await.0, [0]);
     let restored = runs_on(&scene, "pg[1]", "node-1").await;
-    assert_eq!(
-        fs::read_to_string(restored.join("rows")).unwrap(),
-        "of the second"
-    );
-    assert_eq!(run(cluster, &names, &removing).await.0, [0]);
+    for folder in [restored, second] {
+        assert_eq!(
+            fs::read_to_string(folder.join("rows")).unwrap(),
+            "of the second"
+        );
+    }
     scene
         .shows("", "pg[0] in-use, pg[1] in-use, pg[2] in-use")
         .await;
@@ -314,60 +282,6 @@ async fn a_database_from_an_empty_cluster_to_its_clean_up() {
             .await["SchedulingEligibility"],
         "ineligible"
     );
-}
-
-#[tokio::test]
-async fn a_replica_with_two_volumes_moves_and_is_restored_after_nomad_forgot_its_node() {
-    let mut scene = Scene::with_nodes(1).await;
-    scene
-        .nodes
-        .push(scene.cluster.add_node("node-4", &[]).await);
-    let cluster = &scene.cluster;
-    install_ssh(cluster);
-    for name in ["pg[0]", "wal[0]"] {
-        let volume = cluster
-            .host_volume_on(&scene.nodes[0].id, "default", name)
-            .await;
-        fs::write(Path::new(text(&volume["HostPath"])).join("rows"), name).unwrap();
-    }
-    let volumes = json!({ "data": per_alloc("host", "pg"), "wal": per_alloc("host", "wal") });
-    cluster.run(&jobs::job("default", "db", 1, volumes)).await;
-    let has_its_data = async |scene: &Scene, node| {
-        for name in ["pg[0]", "wal[0]"] {
-            assert_eq!(
-                fs::read_to_string(runs_on(scene, name, node).await.join("rows")).unwrap(),
-                name
-            );
-        }
-    };
-
-    let [moving, restoring, removing] = ["Move a", "Restore a", "Remove the old"].map(recipe);
-    let (status, said) = run(cluster, &moving[0].replace(" wal[0]", ""), &moving[1..]).await;
-    assert!(status == [5] && said.contains("name wal[0] too"));
-    assert_eq!(
-        run(cluster, moving[0], &[moving[1], restoring[1], restoring[2]])
-            .await
-            .0,
-        [0, 0, 0]
-    );
-    has_its_data(&scene, "node-4").await;
-    assert_eq!(run(cluster, moving[0], &removing).await.0, [0]);
-
-    scene.nodes[1].agent.power_off();
-    let cluster = &scene.cluster;
-    let lost = &scene.nodes[1].id;
-    cluster.node_becomes(lost, "down").await;
-    cluster
-        .api("PUT", &format!("/v1/node/{lost}/purge"), Value::Null)
-        .await;
-    scene
-        .shows("", "pg[0] idle node-down, wal[0] idle node-down")
-        .await;
-    let names = format!("{}old={lost} new=main", moving[0]);
-    assert_eq!(run(cluster, &names, &restoring[1..]).await.0, [0, 0]);
-    has_its_data(&scene, "main").await;
-    assert_eq!(run(cluster, &names, &removing).await.0, [0]);
-    scene.shows("", "pg[0] in-use, wal[0] in-use").await;
 }
 
 #[tokio::test]

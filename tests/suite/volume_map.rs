@@ -2,6 +2,10 @@
 
 use std::{
     collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -67,6 +71,11 @@ async fn each_status_is_true_or_unknown_for_every_subset_of_capabilities() {
     let expected = "csi-absent missing, csi-left unused, csi-used in-use, csi-wanted idle, host-absent missing, host-left unused, \
                     host-used in-use, host-wanted idle, static-absent missing, data[0] idle, shared in-use";
     assert_eq!(truth.join(", "), expected);
+    // None of these tokens sees whether another namespace has borrowed it.
+    let truth: Vec<String> = truth
+        .iter()
+        .map(|row| row.replace("host-left unused", "host-left unknown"))
+        .collect();
 
     let capabilities = [
         "list-jobs",
@@ -220,7 +229,7 @@ async fn rows_filters_and_hints_are_as_documented() {
         "Allocations": [{ "ID": stub["ID"], "Name": "db/summary.app[0]", "JobID": "db/summary", "ClientStatus": "running", "Alias": "data", "Mounts": mounts, "Namespace": "default", "NodeID": node, "NodeName": "main" }],
         "WantedBy": [{ "JobID": "db/summary", "TaskGroup": "app", "Index": 0, "Namespace": "default" }], "Problems": [],
         "NodeName": "main", "HostPath": used["HostPath"], "Name": null, "ExternalID": null, "CapacityBytes": null, "LastUser": null,
-        "LeftBy": null, "DrainStrands": true, "Command": null, "KeptBecause": null,
+        "LeftBy": null, "DrainStrands": true, "Command": null, "KeptBecause": null, "Doubt": null,
         "CreatedAt": humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(used["CreateTime"].as_u64().unwrap())).to_string(),
         "NodeUIPath": format!("/ui/clients/{node}?region=global"),
     });
@@ -429,63 +438,42 @@ async fn a_failed_read_never_makes_a_volume_look_unused() {
 }
 
 #[tokio::test]
-async fn a_volume_that_is_created_with_its_job_during_a_long_list_is_not_unused() {
-    for (kind, headers) in [
-        (
-            "csi",
-            &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")][..],
-        ),
-        (
-            "host",
-            &[("x-nomad-index", "50"), ("x-nomad-nexttoken", "more")],
-        ),
-        // Behind a gateway that drops Nomad's headers.
-        ("csi", &[]),
-    ] {
+async fn a_volume_that_is_created_with_its_job_during_a_slow_list_is_not_unused() {
+    for kind in ["csi", "host"] {
         let cluster = Synthetic {
             jobs: 1,
             allocations: 1,
         };
-        let reads_of_jobs = tokio::sync::watch::Sender::new(0);
+        let are_created = Arc::new(AtomicBool::new(false));
         let nomad = Mock::start(move |request| {
-            let reads_of_jobs = reads_of_jobs.clone();
+            let are_created = are_created.clone();
             async move {
-                let volume = |name: String, created: u64| {
-                    json!({ "ID": name, "Name": name, "Namespace": "default", "NodeID": "n", "State": "ready", "CreateIndex": created })
-                };
-                let old = (0..200).map(|number| volume(format!("old-{number}"), 50));
                 let mut job = jobs::job("default", "job-0", 1, json!({ "data": shared(kind, "young") }));
                 job = jobs::merged(job, json!({ "Status": "pending", "Stop": false, "JobModifyIndex": 52 }));
-                match (request.path.as_str(), request.parameter("type"), request.parameter("per_page")) {
-                    ("/v1/volumes", asked, _) if asked != Some(kind) => lab::json(&json!([])),
-                    ("/v1/volumes", _, Some(_)) => reply(200, headers, old.collect::<Value>().to_string()),
-                    // Both are created just after the jobs were first listed.
-                    ("/v1/volumes", _, None) => {
-                        reads_of_jobs.subscribe().wait_for(|reads| *reads > 0).await.map(drop).unwrap();
-                        lab::json(&old.chain([volume("young".into(), 51)]).collect())
+                match request.path.as_str() {
+                    "/v1/volumes" if request.parameter("type") == Some(kind) => {
+                        tokio::time::sleep(Duration::from_millis(300)).await;
+                        are_created.store(true, SeqCst);
+                        lab::json(&json!([{ "ID": "young", "Name": "young", "Namespace": "default", "NodeID": "n", "State": "ready" }]))
                     }
-                    ("/v1/jobs", ..) => {
-                        let is_first = reads_of_jobs.send_replace(1) == 0;
-                        lab::json(&if is_first { json!([]) } else { json!([job]) })
-                    }
-                    ("/v1/job/job-0", ..) => lab::json(&job),
-                    ("/v1/allocations", ..) => lab::json(&json!([])),
+                    "/v1/jobs" if are_created.load(SeqCst) => lab::json(&json!([job])),
+                    "/v1/job/job-0" => lab::json(&job),
+                    "/v1/volumes" | "/v1/jobs" | "/v1/allocations" => lab::json(&json!([])),
                     _ => cluster.answer(&request),
                 }
             }
         })
         .await;
-        let statuses = statuses(&map(&proxy(&nomad.url).await, "", "").await);
         assert_eq!(
-            (statuses.len(), statuses.last().unwrap().as_str()),
-            (201, "young idle"),
-            "{kind} {headers:?}"
+            statuses(&map(&proxy(&nomad.url).await, "", "").await),
+            ["young idle"],
+            "{kind}"
         );
     }
 }
 
 #[tokio::test]
-async fn more_volumes_than_one_page_holds_are_all_there_for_one_more_read() {
+async fn hundreds_of_volumes_are_all_there_for_one_list_of_jobs() {
     if !lab::has_root() {
         return;
     }

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    nomad::{Group, Job, Scaling, VolumeRequest},
-    volumes::{Kind, MAX_COUNT},
+    nomad::{Group, Job, Kind, Scaling, VolumeRequest},
+    volumes::MAX_COUNT,
 };
 
 /// The keys that are read here, or changed for a plan.

@@ -274,9 +274,9 @@ impl Session {
                     tracing::warn!(error = %refusal, "a lookup was refused, so ResolvedVolumes is null");
                 }
                 let cause = match error {
-                    ReadError::NotFound => NullCause::Gone,
+                    ReadError::NotFound(_) => NullCause::Gone,
                     ReadError::Denied(_) => NullCause::Denied,
-                    ReadError::Failed(_) => NullCause::Failed,
+                    ReadError::Unsupported | ReadError::Failed(_) => NullCause::Failed,
                 };
                 for member in planner.failed(lookup, cause, is_joined) {
                     outcomes[member] = Err(cause);

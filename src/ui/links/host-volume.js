@@ -40,10 +40,8 @@ function userTable(users) {
 export function hostVolumePlan(visit, id, namespace) {
   const poll = mapPoller({ namespace, volume: id });
   const users = visit.follow(async () => {
-    const { Volumes, Warnings } = await poll();
-    const row = Volumes.find((row) => row.VolumeID === id);
-    const doubt = row?.Status === "unknown" && Warnings.find((warning) => warning.Code === "allocations-unreadable");
-    if (doubt) throw new Refusal(502, doubt.Message);
+    const row = (await poll()).Volumes.find((row) => row.VolumeID === id);
+    if (row?.Status === "unknown") throw new Refusal(502, row.Doubt ?? "");
     return row?.Allocations ?? [];
   });
 

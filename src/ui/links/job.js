@@ -8,7 +8,7 @@ import { anchor } from "./patches.js";
 
 /** @typedef {{ name: string, href: string, reason: string }} Obstacle */
 
-/** These never stop a placement, or are not the volume's fault. It follows `stops_placement` in volumes/document.rs. */
+/** These never stop a placement, or are not the volume's fault. It follows `stops_placement` in problems/problem.rs. */
 const HARMLESS_TO_PLACEMENT = ["shared", "duplicate", "same-disk", "forgotten", "unplaced"];
 const MAX_OBSTACLES = 5;
 

@@ -2,7 +2,7 @@
 
 import { element } from "../shared/dom.js";
 import { address, allocationPage, rowKey } from "../shared/nomad.js";
-import { HIDDEN_USER, MEANINGS, badge, mayHaveHiddenUser, nodeLabel, notice } from "./widgets.js";
+import { MEANINGS, badge, nodeLabel, notice } from "./widgets.js";
 
 /**
  * @typedef {import("../api").Row} Row
@@ -93,7 +93,7 @@ function copyItem(copy, shown) {
   const name = rowKey(copy) === rowKey(shown) ? `${label} (this one)` : link(label, `?${query}`);
   const [user] = copy.Allocations;
   const last = copy.LastUser && `Last used by ${copy.LastUser.Name}, until ${dated(copy.LastUser.EndedAt)}`;
-  const use = user ? `In use by ${user.Name}` : (last ?? "No user that Nomad remembers");
+  const use = user ? `In use by ${user.Name}` : (last ?? "Its last user is not known");
   const made = copy.CreatedAt ? [element("small", {}, `Made ${dated(copy.CreatedAt)}`)] : [];
   return element("li", {}, name, ...made, element("small", {}, use));
 }
@@ -116,7 +116,7 @@ export function describe(row, map) {
       : row.NodeID
         ? "Static host volume"
         : "Host volume";
-  const nothing = row.Status === "unknown" || mayHaveHiddenUser(row, map) ? "None that this token can see." : "None.";
+  const nothing = row.Doubt ? "None that this token can see." : "None.";
   const last = row.LastUser
     ? [
         element(
@@ -128,7 +128,7 @@ export function describe(row, map) {
       ]
     : [];
   return [
-    element("p", {}, badge(row.Status), ` ${MEANINGS[row.Status]} ${mayHaveHiddenUser(row, map) ? HIDDEN_USER : ""}`),
+    element("p", {}, badge(row.Status), ` ${MEANINGS[row.Status]} ${row.Doubt ?? ""}`),
     ...row.Problems.map(({ Code, Message }) => notice("error", Code, Message)),
     ...(row.Hint ? [notice("warning", "Hint", row.Hint)] : []),
     ...(row.KeptBecause ? [notice("info", "Why it is kept", row.KeptBecause)] : []),

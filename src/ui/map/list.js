@@ -3,7 +3,7 @@
 import { element } from "../shared/dom.js";
 import { rowKey } from "../shared/nomad.js";
 import { findRow } from "./search.js";
-import { HIDDEN_USER, arrange, badge, byId, mayHaveHiddenUser, nodeLabel, refill } from "./widgets.js";
+import { arrange, badge, byId, nodeLabel, refill } from "./widgets.js";
 
 /**
  * @typedef {import("../api").Row} Row
@@ -74,20 +74,13 @@ function strip(line, { isShown, isWhole }) {
 
 /**
  * @param {Line} line
- * @param {VolumeMap} map
  * @returns {string}
  */
-function about({ rows, isStrip }, map) {
+function about({ rows, isStrip }) {
   const [first] = rows;
   const jobs = [...new Set(rows.flatMap((row) => [...row.WantedBy, ...row.Allocations].map((each) => each.JobID)))];
   const owners = [...new Set(rows.flatMap((row) => (row.LeftBy ? `left by ${row.LeftBy.JobID}` : [])))];
-  const isBlind = map.Warnings.some(
-    ({ Code, Namespace }) =>
-      /^(jobs|allocations)-/.test(Code) && (!first.Namespace || (Namespace ?? first.Namespace) === first.Namespace),
-  );
-  const whose =
-    (jobs.length ? jobs : owners).join(", ") ||
-    (isBlind ? "its jobs can't be read" : first.Status === "unknown" ? "no job that this token can see" : "no job");
+  const whose = (jobs.length ? jobs : owners).join(", ") || (first.Doubt ? "no job that is known" : "no job");
   return [
     first.Type === "csi" ? "CSI" : "host",
     ...(!isStrip && first.NodeID ? [`node ${nodeLabel(first)}`] : []),
@@ -112,11 +105,11 @@ function lineItem(line, drawing) {
   if (messages.length > MAX_MESSAGES)
     messages.splice(MAX_MESSAGES, Infinity, `And ${messages.length - MAX_MESSAGES} more problems.`);
   body.append(...messages.map((message) => element("small", { class: "problem" }, message)));
-  if (shown.some((row) => mayHaveHiddenUser(row, drawing.map))) body.append(element("small", {}, HIDDEN_USER));
+
   return element(
     "li",
     { class: "line" },
-    element("div", { class: "name" }, name, element("small", {}, about(line, drawing.map))),
+    element("div", { class: "name" }, name, element("small", {}, about(line))),
     body,
   );
 }
@@ -132,12 +125,12 @@ export function drawBoxes(boxes, drawing) {
   const [oldLines, oldBoxes] = [drawnLines, drawnBoxes];
   [drawnLines, drawnBoxes] = [new Map(), new Map()];
   drawnRows = drawing.map.Volumes;
-  const context = JSON.stringify([drawing.map.Warnings, drawing.map.NamespacesMayBeHidden]);
+
   for (const { key, title, controls = [], lines } of boxes) {
     const items = lines
       .filter((line) => line.rows.some(drawing.isShown))
       .map((line) => {
-        const signature = context + JSON.stringify([line.rows, line.rows.map(drawing.isShown), drawing.isWhole(line)]);
+        const signature = JSON.stringify([line.rows, line.rows.map(drawing.isShown), drawing.isWhole(line)]);
         const old = oldLines.get(line.key);
         const node = old?.signature === signature ? old.node : lineItem(line, drawing);
         drawnLines.set(line.key, { signature, node });

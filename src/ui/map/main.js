@@ -115,7 +115,7 @@ function notices({ value: map, current, error, checked }) {
       notice(
         "info",
         `This token sees ${namespaces.length === 1 ? "one namespace" : "these namespaces"}: ${namespaces.join(", ")}`,
-        "Others may be hidden from it.",
+        "Others may be hidden from it, and a job in one could use a host volume. A policy such as config/map-policy.hcl settles that.",
       ),
     );
   }

@@ -13,14 +13,6 @@ export const MEANINGS = {
   unknown: "This token can't tell, or the volume is not ready.",
 };
 
-export const HIDDEN_USER = "A job in a namespace that is hidden from this token could use it.";
-
-/** @type {(row: import("../api").Row, map: import("../api").VolumeMap) => boolean} */
-export const mayHaveHiddenUser = (row, map) => {
-  const seemsVacant = ["idle", "unused"].includes(row.Status) || (row.Status === "unknown" && !row.Namespace);
-  return map.NamespacesMayBeHidden && row.Type === "host" && seemsVacant;
-};
-
 /** @type {(row: import("../api").Row) => string} */
 export const nodeLabel = (row) => row.NodeName ?? row.NodeID?.slice(0, 8) ?? "";
 

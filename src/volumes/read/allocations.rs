@@ -1,13 +1,17 @@
 //! Reads allocations and the volumes that they use, for the map and the guard.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
+use smol_str::SmolStr;
 use tokio::time::Instant;
 
+use super::{Gap, Part, Reader, ResolvedAllocation, Scope};
 use crate::{
-    field::lookup::{Lookups, Session, Source, Stub},
+    field::lookup::{NullCause, Session, Source, Stub},
     nomad::{AllocationStub, Client, ReadError},
-    volumes::inventory::ResolvedAllocation,
 };
 
 /// `filter` only saves bytes, so callers check what comes back themselves.
@@ -21,18 +25,23 @@ pub async fn list(
     client.list("allocations", &parameters).await
 }
 
-/// Returns the allocations whose task groups could be read, and those whose could not.
+/// Returns the allocations whose task groups could be read, and those whose could not. One that
+/// Nomad has removed meanwhile is in neither.
 pub async fn resolve(
-    client: &Client,
-    lookups: &Arc<Lookups>,
+    reader: Reader<'_>,
     allocations: Vec<&Arc<AllocationStub>>,
-    use_cache: bool,
 ) -> (Vec<ResolvedAllocation>, Vec<Arc<AllocationStub>>) {
-    let mut session = Session::new(lookups.clone(), client.clone(), Source::Document, use_cache);
+    let mut session = Session::new(
+        reader.lookups.clone(),
+        reader.client.clone(),
+        Source::Document,
+        reader.cache.is_some(),
+    );
     let now = Instant::now();
     let mut resolved = Vec::with_capacity(allocations.len());
     let mut unknown = Vec::new();
     let mut unresolved = Vec::new();
+    let mut not_found = Vec::new();
     for stub in allocations {
         let listed = Stub::listed(stub);
         match session
@@ -53,10 +62,38 @@ pub async fn resolve(
     for (stub, outcome) in unknown.into_iter().zip(session.resolve(&stubs).await) {
         match outcome {
             Ok(group) => resolved.push(ResolvedAllocation { stub, group }),
-            // This includes one that Nomad no longer has: its task can outlive a purge, and a
-            // replacement would not be in our list.
+            Err(NullCause::Gone) => not_found.push(stub),
             Err(_) => unresolved.push(stub),
         }
     }
+    unresolved.extend(still_listed(reader.client, not_found).await);
     (resolved, unresolved)
+}
+
+/// A 404 may be a gateway's. Listing again tells.
+async fn still_listed(
+    client: &Client,
+    mut stubs: Vec<Arc<AllocationStub>>,
+) -> Vec<Arc<AllocationStub>> {
+    let namespaces: BTreeSet<SmolStr> = stubs.iter().map(|stub| stub.namespace.clone()).collect();
+    for namespace in namespaces {
+        if let Ok(listed) = list(client, &namespace, None).await {
+            let ids: HashSet<&SmolStr> = listed.iter().map(|stub| &stub.id).collect();
+            stubs.retain(|stub| stub.namespace != namespace || ids.contains(&stub.id));
+        }
+    }
+    stubs
+}
+
+/// For an allocation whose task group could not be read.
+pub fn gap(stub: &AllocationStub) -> Gap {
+    let scope = Scope {
+        node: Some(stub.node_id.clone()),
+        ..Scope::job(&stub.namespace, &stub.job_id)
+    };
+    let cause = format!(
+        "The volumes of some allocations of job {:?} could not be read.",
+        stub.job_id
+    );
+    Gap::new(Part::Allocations, scope, cause)
 }

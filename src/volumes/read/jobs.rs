@@ -6,21 +6,23 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, de::DeserializeOwned};
 use smol_str::SmolStr;
 
+use super::{Gap, JobState, Part, Reader, Scope};
 use crate::{
     base::error::Error,
     limit::cache::{Cache, Interner},
-    nomad::{Client, Deployment, Job, JobStub, ReadError, Scope, job_path},
-    volumes::inventory::JobState,
+    nomad::{self, Client, Deployment, Job, JobStub, ReadError, job_path},
 };
 
 const JOBS_AT_ONCE: usize = 8;
+/// How often a job that is listed and not found is read again. It may have been registered anew.
+const RETRIES: usize = 3;
 
 /// Enough for 100 callers of 500 jobs.
 const PROOF_BYTES: u64 = 20 << 20;
 const JOB_BYTES: u64 = 12 << 20;
 
 /// Credentials, namespace, job and `JobModifyIndex`.
-type Key = (Scope, SmolStr, SmolStr, u64);
+type Key = (nomad::Scope, SmolStr, SmolStr, u64);
 
 /// Each caller reads a job once per change, and equal jobs are kept once for all of them. It holds
 /// no job whose rollout is unfinished.
@@ -56,23 +58,27 @@ impl JobCache {
     }
 }
 
-/// One outcome per stub, in order. Give a cache only where the token has just proven read-job.
+/// One outcome per stub, in order, with `None` for a job that was purged meanwhile. Use a cache only
+/// where the token has just proven read-job.
 pub async fn read_all(
-    client: &Client,
-    cache: Option<&JobCache>,
+    Reader { client, cache, .. }: Reader<'_>,
     namespace: &str,
     stubs: &[JobStub],
-) -> Vec<Result<JobState, ReadError>> {
+) -> Vec<Result<Option<JobState>, ReadError>> {
     let cache = cache.map(|cache| (cache, client.caller.scope()));
     let read = async |stub: &JobStub| {
-        let (spec, earlier) = read_one(client, cache, namespace, stub).await?;
+        let reading = || read_one(client, cache, namespace, stub);
+        let Some((spec, earlier)) = unless_purged(client, namespace, &stub.id, reading).await?
+        else {
+            return Ok(None);
+        };
         let is_batch = matches!(stub.kind.as_str(), "batch" | "sysbatch");
         let queued = stub
             .job_summary
             .summary
             .iter()
             .filter(|(_, group)| group.queued > 0);
-        Ok(JobState {
+        Ok(Some(JobState {
             spec,
             earlier,
             namespace: namespace.into(),
@@ -85,15 +91,48 @@ pub async fn read_all(
             is_template: stub.periodic || stub.parameterized_job,
             queued: queued.map(|(name, _)| name.clone()).collect(),
             is_proposed: false,
-        })
+        }))
     };
     let reads: Vec<_> = stubs.iter().map(&read).collect();
     stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await
 }
 
+/// A 404 may be a gateway's, so a job counts as purged only when Nomad no longer lists it.
+pub async fn unless_purged<T, Reading: Future<Output = Result<T, ReadError>>>(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    read: impl Fn() -> Reading,
+) -> Result<Option<T>, ReadError> {
+    let mut outcome = read().await;
+    for _ in 0..RETRIES {
+        if !matches!(outcome, Err(ReadError::NotFound(_))) {
+            break;
+        }
+        let listed: Vec<JobStub> = client
+            .list("jobs", &[("namespace", namespace), ("prefix", id)])
+            .await?;
+        if listed.iter().all(|stub| stub.id != id) {
+            return Ok(None);
+        }
+        outcome = read().await;
+    }
+    outcome.map(Some)
+}
+
+pub fn gap(namespace: &str, id: &str, error: &ReadError) -> Gap {
+    Gap::of_read(
+        Part::Jobs,
+        Scope::job(namespace, id),
+        &format!("Job {id:?}"),
+        "read-job",
+        error,
+    )
+}
+
 async fn read_one(
     client: &Client,
-    cache: Option<(&JobCache, Scope)>,
+    cache: Option<(&JobCache, nomad::Scope)>,
     namespace: &str,
     stub: &JobStub,
 ) -> Result<(Arc<Job>, Vec<Job>), ReadError> {

@@ -1,250 +1,206 @@
-//! Reads an [`Inventory`]: every namespace that the token can see, whatever the filters are.
+//! From a client to a [`Snapshot`] of every namespace that the token can see, whatever the filters
+//! are.
 //!
-//! A denial leaves the list unread, with a warning. A list that fails for another reason fails the
-//! map.
+//! Any answer but the one that Nomad is known to give is a [`Gap`]. The map as a whole fails only
+//! if nothing could be read, or if Nomad fails on the nodes or on a list that the map is asked for.
 
 pub mod allocations;
-mod evidence;
-pub mod history;
+mod gaps;
 pub mod jobs;
 mod lists;
 mod policies;
-pub mod reader;
-mod stale_claims;
+mod snapshot;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use std::{collections::BTreeSet, sync::Arc};
 
-use self::lists::Lists;
-use super::{
-    Mapper, Selection,
-    coverage::List,
-    document::{Code, Warning},
-    inventory::{Inventory, Nodes},
+use futures_util::{StreamExt, stream};
+use smol_str::SmolStr;
+
+pub use self::{
+    gaps::{Gap, Gaps, Part, Scope},
+    snapshot::{GroupId, JobState, Nodes, ResolvedAllocation, Snapshot, volumes_of},
 };
+use self::{jobs::JobCache, lists::Lists};
 use crate::{
     base::error::Error,
-    nomad::{Client, JobStub, Namespace, Node, ReadError},
+    field::lookup::Lookups,
+    nomad::{Client, Namespace, Node, ReadError},
 };
 
 const NAMESPACES_AT_ONCE: usize = 4;
+const HIDDEN_NAMESPACES: &str = "Namespaces may be hidden from this token, and a job in one could use a host volume. \
+    A policy with list-jobs and read-job in namespace \"*\", such as config/map-policy.hcl, settles that.";
 
-/// `None` for a denial.
-fn permitted<T>(read: Result<T, ReadError>) -> Result<Option<T>, Error> {
-    match read {
-        Ok(entries) => Ok(Some(entries)),
-        Err(ReadError::Denied(_)) => Ok(None),
-        Err(ReadError::NotFound) => Err(Error::BadAnswer(
-            "the upstream answers 404 to Nomad's lists; is it Nomad?".into(),
-        )),
-        Err(ReadError::Failed(error)) => Err(error),
-    }
+/// A client, and what makes its reads cheaper.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub client: &'a Client,
+    pub lookups: &'a Arc<Lookups>,
+    /// Without it, no cache is used at all.
+    pub cache: Option<&'a JobCache>,
 }
 
-impl Mapper {
-    pub(super) async fn gather(
-        &self,
-        client: &Client,
-        selection: &Selection,
-    ) -> Result<Inventory, Error> {
-        // Nodes come first, so that no static volume is younger than the list of jobs that could
-        // want it.
-        let mut inventory = Inventory {
-            nodes: nodes(client).await?,
-            is_all_denied: true,
-            ..Inventory::default()
-        };
-        let listed = client.list::<Namespace>("namespaces", &[]).await;
-        // A gateway that closes only some routes leaves a map with warnings.
-        let gateway_refusal = listed.as_ref().err().and_then(ReadError::gateway_refusal);
-        let listed = permitted(listed)?.unwrap_or_default();
-        let listed: Vec<&str> = listed
-            .iter()
-            .map(|namespace| namespace.name.as_str())
-            .collect();
-        // The selected namespace comes first, so that its rows are made before the limit on rows
-        // can be reached.
-        let others = listed
-            .iter()
-            .copied()
-            .filter(|name| *name != selection.namespace);
-        let names: Vec<&str> = selection
-            .one_namespace()
-            .into_iter()
-            .chain(others)
-            .collect();
-
-        let reads: Vec<_> = names.iter().map(|name| lists::read(client, name)).collect();
-        let reading = stream::iter(reads)
-            .buffered(NAMESPACES_AT_ONCE)
-            .try_collect::<Vec<Lists>>();
-        let (all_lists, knows_every_namespace) =
-            tokio::join!(reading, policies::sees_every_namespace(client));
-        inventory.coverage.knows_every_namespace = knows_every_namespace;
-        inventory.coverage.has_nodes = inventory.nodes.is_some();
-        for (name, lists) in names.iter().zip(all_lists?) {
-            if selection.includes(name) {
-                inventory.is_all_denied &= lists.is_all_denied();
-                inventory.warnings.extend(lists.denials(name));
-            }
-            // Reads of a namespace that doesn't exist succeed, with empty lists. Nomad lists every
-            // namespace where the token may do anything, so an unlisted one with readable, empty
-            // lists doesn't exist.
-            if !listed.contains(name) && !lists.is_all_denied() && lists.has_no_work() {
-                return Err(Error::NotFound(format!(
-                    "namespace {name:?} does not exist"
-                )));
-            }
-            self.add_namespace(client, name, lists, &mut inventory)
-                .await;
+/// `selected` is the namespace that the map is for, or `None` for all.
+pub async fn snapshot(reader: Reader<'_>, selected: Option<&str>) -> Result<Snapshot, Error> {
+    let client = reader.client;
+    let mut snapshot = Snapshot::default();
+    // Nodes come first, so that no static volume is younger than the list of jobs that could want it.
+    match nodes(client).await {
+        Ok(nodes) => snapshot.nodes = nodes,
+        Err(ReadError::Failed(error)) => return Err(error),
+        Err(error) => {
+            let what = "The nodes, with their static host volumes and their state,";
+            snapshot.gaps.add(Gap::of_read(
+                Part::Nodes,
+                Scope::CLUSTER,
+                what,
+                "node read",
+                &error,
+            ));
         }
-        if inventory.is_all_denied && inventory.nodes.is_none() {
-            if let Some(refusal) = gateway_refusal {
-                return Err(Error::Gateway(refusal));
-            }
-            let who = if client.caller.has_token() {
-                "this token"
-            } else {
-                "a caller with no token"
-            };
-            let namespace = &selection.namespace;
-            return Err(Error::Forbidden(format!(
-                "permission denied: {who} may read nothing in namespace {namespace:?}"
+    }
+    let (listed, sees_every_namespace) = tokio::join!(
+        client.list::<Namespace>("namespaces", &[]),
+        policies::sees_every_namespace(client)
+    );
+    let is_listed = |name: &str| {
+        listed
+            .iter()
+            .flatten()
+            .any(|namespace| namespace.name == name)
+    };
+    match &listed {
+        Err(ReadError::Failed(error)) if selected.is_none() => return Err(error.clone()),
+        Err(error) => snapshot.gaps.add(Gap::of_read(
+            Part::Namespaces,
+            Scope::CLUSTER,
+            "The list of namespaces",
+            "the right to list them",
+            error,
+        )),
+        // Every cluster has this one.
+        Ok(_) if sees_every_namespace && is_listed("default") => {}
+        Ok(_) => snapshot.gaps.add(Gap::new(
+            Part::HiddenNamespaces,
+            Scope::CLUSTER,
+            HIDDEN_NAMESPACES,
+        )),
+    }
+
+    // The selected namespace comes first, so that its volumes are joined before the limit on absent
+    // ones can be reached.
+    let others = listed
+        .iter()
+        .flatten()
+        .map(|namespace| namespace.name.as_str());
+    let names: Vec<&str> = selected
+        .into_iter()
+        .chain(others.filter(|name| Some(*name) != selected))
+        .collect();
+    let reads: Vec<_> = names.iter().map(|name| lists::read(client, name)).collect();
+    let all_lists: Vec<Lists> = stream::iter(reads)
+        .buffered(NAMESPACES_AT_ONCE)
+        .collect()
+        .await;
+    let mut refusal = listed.as_ref().err().cloned();
+    snapshot.is_all_denied = true;
+    for lists in all_lists {
+        let name = lists.namespace;
+        let is_selected = selected.is_none_or(|selected| selected == name);
+        if let Some(error) = lists
+            .failures()
+            .find(|error| is_selected || error.is_overload())
+        {
+            return Err(error.clone());
+        }
+        if is_selected {
+            snapshot.is_all_denied &= lists.are_all_unread();
+            refusal = refusal.or(lists.jobs.as_ref().err().cloned());
+        }
+        // Reads of a namespace that doesn't exist succeed, with empty lists. Nomad lists every
+        // namespace where the token may do anything, so an unlisted one with readable, empty lists
+        // doesn't exist.
+        if listed.is_ok() && !is_listed(name) && !lists.are_all_unread() && lists.have_no_work() {
+            return Err(Error::NotFound(format!(
+                "namespace {name:?} does not exist"
             )));
         }
-        if names.is_empty() {
-            let message = "This token has no capability in any namespace; the map needs list-jobs and read-job.";
-            inventory
-                .warnings
-                .push(Warning::new(Code::JobsUnreadable, None, message));
-        }
-        add_late_nodes(client, &mut inventory).await?;
-        self.resolve_allocations(client, selection, &mut inventory)
-            .await;
-        Ok(inventory)
+        lists.add_to(&mut snapshot, reader).await;
     }
-
-    async fn add_namespace(
-        &self,
-        client: &Client,
-        namespace: &str,
-        lists: Lists,
-        inventory: &mut Inventory,
-    ) {
-        let mut complete = Vec::new();
-        if let Some(volumes) = lists.csi {
-            inventory.csi.extend(volumes);
-            complete.push(List::CsiVolumes);
-        }
-        if let Some(volumes) = lists.dynamic {
-            inventory.dynamic.extend(volumes);
-            complete.push(List::HostVolumes);
-        }
-        if let Some(allocations) = lists.allocations {
-            inventory.allocations.extend(allocations);
-            complete.push(List::Allocations);
-            // The allocations have just proven read-job, so cached jobs may be shown.
-            if let Some(stubs) = lists.jobs
-                && self.add_jobs(client, namespace, &stubs, inventory).await
-            {
-                complete.push(List::Jobs);
-            }
-        }
-        inventory.coverage.add_namespace(namespace, complete);
+    if snapshot.is_all_denied && !snapshot.has_nodes() {
+        return Err(nothing_readable(client, selected, refusal));
     }
-
-    /// Whether all of them could be read.
-    async fn add_jobs(
-        &self,
-        client: &Client,
-        namespace: &str,
-        stubs: &[JobStub],
-        inventory: &mut Inventory,
-    ) -> bool {
-        let mut is_complete = true;
-        for (stub, job) in stubs
-            .iter()
-            .zip(jobs::read_all(client, Some(&self.jobs), namespace, stubs).await)
-        {
-            match job {
-                Ok(job) => inventory.jobs.push(job),
-                // It was purged after the list was read.
-                Err(ReadError::NotFound) => {}
-                Err(error) => {
-                    is_complete = false;
-                    let message = format!(
-                        "Job {:?} could not be read: {}.",
-                        stub.id,
-                        error.cause("read-job")
-                    );
-                    inventory.warnings.push(Warning::new(
-                        Code::JobsUnreadable,
-                        Some(namespace),
-                        message,
-                    ));
-                }
-            }
-        }
-        is_complete
+    if names.is_empty() && listed.is_ok() {
+        let cause =
+            "This token has no capability in any namespace; the map needs list-jobs and read-job.";
+        snapshot
+            .gaps
+            .add(Gap::new(Part::Jobs, Scope::CLUSTER, cause));
     }
+    add_late_nodes(client, &mut snapshot).await;
+    let live = snapshot.allocations.iter().filter(|stub| stub.is_live());
+    let (live, unread) = allocations::resolve(reader, live.collect()).await;
+    snapshot.live = live;
+    let gaps: BTreeSet<Gap> = unread.iter().map(|stub| allocations::gap(stub)).collect();
+    gaps.into_iter().for_each(|gap| snapshot.gaps.add(gap));
+    Ok(snapshot)
+}
 
-    async fn resolve_allocations(
-        &self,
-        client: &Client,
-        selection: &Selection,
-        inventory: &mut Inventory,
-    ) {
-        let selected = selection.allocations(&inventory.allocations);
-        let asked_about = inventory
-            .allocations
-            .iter()
-            .filter(|stub| stub.is_live() || selected.contains(&stub.id));
-        let (resolved, unresolved) =
-            allocations::resolve(client, &self.lookups, asked_about.collect(), true).await;
-        (inventory.live, inventory.ended) = resolved
-            .into_iter()
-            .partition(|resolved| resolved.stub.is_live());
-        for stub in unresolved {
-            let message = format!(
-                "The volumes of some allocations of job {:?} could not be read.",
-                stub.job_id
-            );
-            inventory.warnings.push(Warning::new(
-                Code::AllocationsUnreadable,
-                Some(&stub.namespace),
-                message,
-            ));
-            if stub.is_live() {
-                inventory.coverage.add_unresolved(&stub);
-            }
+fn nothing_readable(client: &Client, selected: Option<&str>, refusal: Option<ReadError>) -> Error {
+    let who = if client.caller.has_token() {
+        "this token"
+    } else {
+        "a caller with no token"
+    };
+    match refusal {
+        Some(ReadError::Denied(Some(refusal))) => Error::Gateway(refusal),
+        Some(ReadError::NotFound(_)) => {
+            Error::BadAnswer("the upstream answers 404 to Nomad's lists; is it Nomad?".into())
         }
+        _ => Error::Forbidden(format!(
+            "permission denied: {who} may read nothing in namespace {:?}",
+            selected.unwrap_or("*")
+        )),
     }
 }
 
-/// `None` without node read.
-pub async fn nodes(client: &Client) -> Result<Option<Nodes>, Error> {
-    let nodes = permitted::<Vec<Node>>(client.list("nodes", &[]).await)?;
-    Ok(nodes.map(|nodes| {
-        nodes
-            .into_iter()
-            .map(|node| (node.id.clone(), node))
-            .collect()
-    }))
+pub async fn nodes(client: &Client) -> Result<Nodes, ReadError> {
+    let nodes: Vec<Node> = client.list("nodes", &[]).await?;
+    Ok(nodes
+        .into_iter()
+        .map(|node| (node.id.clone(), node))
+        .collect())
 }
 
 /// Reads the nodes again if a volume is on an unknown one, so that a node which has only just
 /// joined is not called gone.
-async fn add_late_nodes(client: &Client, inventory: &mut Inventory) -> Result<(), Error> {
-    if let Some(known) = &mut inventory.nodes
-        && inventory
-            .dynamic
-            .iter()
-            .any(|volume| !known.contains_key(&volume.node_id))
-    {
-        for (id, mut node) in nodes(client).await?.unwrap_or_default() {
-            // Its static volumes are younger than our lists of jobs, and could look unused.
-            node.host_volumes.retain(|_, volume| !volume.id.is_empty());
-            known.entry(id).or_insert(node);
+async fn add_late_nodes(client: &Client, snapshot: &mut Snapshot) {
+    let of_volumes = snapshot.dynamic.iter().map(|volume| &volume.node_id);
+    let unknown: BTreeSet<SmolStr> = of_volumes
+        .filter(|id| snapshot.is_gone(id))
+        .cloned()
+        .collect();
+    if unknown.is_empty() {
+        return;
+    }
+    match nodes(client).await {
+        Ok(nodes) => {
+            for (id, mut node) in nodes {
+                // Its static volumes are younger than our lists of jobs, and could look unused.
+                node.host_volumes.retain(|_, volume| !volume.id.is_empty());
+                snapshot.nodes.entry(id).or_insert(node);
+            }
+        }
+        Err(error) => {
+            for id in unknown {
+                snapshot.gaps.add(Gap::of_read(
+                    Part::Nodes,
+                    Scope::node(&id),
+                    &format!("Node {id}"),
+                    "node read",
+                    &error,
+                ));
+            }
         }
     }
-    Ok(())
 }

@@ -224,7 +224,7 @@ impl Generated {
         match document {
             _ if !is_allowed => reply(403, &[], "Permission denied"),
             Some(document) => json(&document),
-            None => reply(404, &[], "not found"),
+            None => reply(404, &[], "volume not found"),
         }
     }
 

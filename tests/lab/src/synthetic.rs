@@ -91,7 +91,7 @@ impl Synthetic {
             "volumes" => json(&json!([])),
             path if path.starts_with("allocation/") => json(&self.full(number(path))),
             path if path.starts_with("job/") => json(&self.job(number(path))),
-            _ => reply(404, &[], "not found"),
+            _ => reply(404, &[], "volume not found"),
         }
     }
 }

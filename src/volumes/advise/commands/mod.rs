@@ -1,0 +1,76 @@
+//! The `nomad` commands that create a missing volume or remove an unused one, as shell text. Pure.
+//!
+//! People save scripts and paste single commands, so each command names its cluster and checks,
+//! when it runs, that it is still right. What cannot be known is never guessed: such a command is a
+//! comment.
+
+mod cluster_flags;
+mod create;
+mod names;
+mod remove;
+mod spec;
+
+pub use self::cluster_flags::{ClusterFlags, Connection};
+use super::{model::Models, placement::Placements};
+use crate::volumes::{
+    explain::{Case, Findings},
+    join::{Status, Volume},
+    quote::{self, comment},
+};
+
+pub struct Context<'a> {
+    pub case: Case<'a>,
+    pub findings: &'a Findings,
+    pub models: &'a Models,
+    pub placements: &'a Placements,
+    pub cluster: ClusterFlags<'a>,
+    /// Why no volume may be created, if none may.
+    pub refusal: Option<&'a str>,
+}
+
+/// A volume's part of the script.
+#[derive(Debug)]
+pub struct Step {
+    pub text: String,
+    /// Why it is only comments.
+    pub undone: Option<String>,
+    /// Commands for the script's end, which wake the jobs that wait for the volume.
+    pub wake_ups: Vec<String>,
+}
+
+pub fn step(position: usize, volume: &Volume, context: &Context) -> Step {
+    match volume.status {
+        Status::Missing => create::step(volume, context.placements.get(&position), context),
+        _ => remove::step(position, volume, context),
+    }
+}
+
+impl Step {
+    /// The step by itself.
+    pub fn command(&self) -> String {
+        let parts = std::iter::once(&self.text).chain(&self.wake_ups);
+        parts
+            .map(|part| part.trim_end())
+            .collect::<Vec<_>>()
+            .join(" &&\n")
+            + "\n"
+    }
+
+    fn live(text: String) -> Self {
+        Self {
+            text,
+            undone: None,
+            wake_ups: Vec::new(),
+        }
+    }
+
+    /// Only comments: the `heading`, `why` nothing is done, and what a person could run `instead`.
+    fn left_to_a_person(heading: String, why: String, instead: &str) -> Self {
+        let text = heading + &comment(&why) + &quote::commented(instead);
+        Self {
+            text,
+            undone: Some(why),
+            wake_ups: Vec::new(),
+        }
+    }
+}

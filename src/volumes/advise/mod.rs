@@ -1,0 +1,114 @@
+//! From findings to steps: the `nomad` commands that create a missing volume or remove an unused
+//! one. It reads what those need: siblings to copy, plugins, nodes and the region's name.
+
+mod commands;
+mod model;
+mod placement;
+mod plugins;
+mod siblings;
+
+use std::collections::HashMap;
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+
+use self::{
+    commands::{ClusterFlags, Context},
+    model::Models,
+};
+pub use self::{
+    commands::{Connection, Step},
+    model::NamedPlugin,
+};
+use super::{
+    explain::{Case, Findings},
+    join::{Status, Volume},
+    read::Gap,
+};
+use crate::{base::error::Error, nomad::Client};
+
+/// How the commands are to be written.
+pub struct Wishes {
+    pub connection: Connection,
+    /// For a volume that has no sibling to model it on.
+    pub plugin: Option<NamedPlugin>,
+    /// Has Nomad plan the node of each new host volume.
+    pub plans_nodes: bool,
+}
+
+#[derive(Default)]
+pub struct Advice {
+    /// By the volume's position.
+    pub steps: HashMap<usize, Step>,
+    pub gaps: Vec<Gap>,
+}
+
+/// `refusal` says why no volume may be created, if none may.
+pub async fn advise(
+    case: Case<'_>,
+    findings: &Findings,
+    wishes: &Wishes,
+    refusal: Option<&str>,
+) -> Result<Advice, Error> {
+    let client = case.reader.client;
+    let mut models = Models::default();
+    if let Some(named) = &wishes.plugin {
+        models.of_named_plugin = plugins::find(client, named).await?;
+    }
+    let gets_step =
+        |(_, volume): &(usize, &Volume)| matches!(volume.status, Status::Missing | Status::Unused);
+    let subjects: Vec<_> = case.shown.selected().filter(gets_step).collect();
+    if subjects.is_empty() {
+        return Ok(Advice::default());
+    }
+    models.of_siblings = siblings::read(case).await;
+    let (placements, gaps) =
+        placement::choose(case, &models, wishes.plans_nodes && refusal.is_none()).await;
+    let context = Context {
+        case,
+        findings,
+        models: &models,
+        placements: &placements,
+        cluster: ClusterFlags::new(
+            &wishes.connection,
+            client.upstreams.best_address(),
+            region(client).await,
+        ),
+        refusal,
+    };
+    let steps = subjects
+        .into_iter()
+        .map(|(position, volume)| (position, commands::step(position, volume, &context)));
+    Ok(Advice {
+        steps: steps.collect(),
+        gaps,
+    })
+}
+
+/// The region that the caller named, or else the agent's own.
+async fn region(client: &Client) -> Option<String> {
+    if client.caller.region.is_some() {
+        return client.caller.region.clone();
+    }
+    let mut regions: Vec<String> = client.get("regions", &[]).await.ok()?;
+    if regions.len() == 1 {
+        return regions.pop();
+    }
+    // Any token may ask for a leader, and the agent's own region is the one with the agent's
+    // leader.
+    let own: String = client.get("status/leader", &[]).await.ok()?;
+    let leader_of = async |region: String| {
+        (
+            client
+                .get::<String>("status/leader", &[("region", &region)])
+                .await,
+            region,
+        )
+    };
+    let mut answers: FuturesUnordered<_> = regions.into_iter().map(&leader_of).collect();
+    while let Some((leader, region)) = answers.next().await {
+        if leader.is_ok_and(|leader| leader == own) {
+            return Some(region);
+        }
+    }
+    None
+}

@@ -1,0 +1,172 @@
+//! What a job that is about to be submitted would do: whether Nomad can place it, and which
+//! replicas change volumes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    locations::{Locations, host_volumes},
+    problems::writer_in_the_way,
+    scheduler::{
+        Refusal,
+        plans::{self, Document},
+    },
+};
+use crate::{
+    nomad::{Client, Kind, indexed_name, split_index},
+    volumes::{
+        join::{MAX_COUNT, Volume, Want},
+        read::{Gap, JobState, Snapshot, volumes_of},
+    },
+};
+
+const MAX_MOVES: usize = 3;
+
+/// The scheduler's verdict.
+pub async fn plan(
+    client: &Client,
+    job: &JobState,
+    document: &Document,
+    volumes: &[Volume<'_>],
+) -> Result<Vec<Refusal>, Gap> {
+    if proposed_wants(volumes).next().is_none() {
+        return Ok(Vec::new());
+    }
+    let outcomes = plans::of_job_file(client, &job.namespace, &job.id, document.clone()).await?;
+    let mut refusals = Vec::new();
+    for group in &job.spec.task_groups {
+        let id = job.group_id(group);
+        let mut reason = outcomes
+            .iter()
+            .find_map(|outcome| outcome.refusal_of(&group.name));
+        // The scheduler places a canary beside its own job's CSI claim, and the canary then never
+        // starts.
+        if reason.is_none()
+            && outcomes
+                .iter()
+                .any(|outcome| outcome.has_canary_of(&group.name))
+        {
+            let mut csi = proposed_wants(volumes)
+                .filter(|(volume, want)| volume.kind == Kind::Csi && want.requester.id == id);
+            reason = csi.find_map(|(volume, want)| {
+                let writer = writer_in_the_way(volume, want)?;
+                Some(format!(
+                    "its canary cannot claim {} while allocation {} writes to it",
+                    volume.name, writer.id
+                ))
+            });
+        }
+        refusals.extend(reason.map(|reason| Refusal { group: id, reason }));
+    }
+    Ok(refusals)
+}
+
+/// Our own verdict, where the scheduler is not asked.
+pub fn without_a_node(
+    volumes: &[Volume],
+    locations: &Locations,
+    snapshot: &Snapshot,
+) -> Vec<Refusal> {
+    if !snapshot.has_nodes() {
+        return Vec::new();
+    }
+    let unmounted = proposed_wants(volumes).filter(|(volume, want)| {
+        volume.kind == Kind::Host && !volume.is_used_by(&want.requester.id)
+    });
+    let unplaceable = unmounted.filter(|(_, want)| !locations.has_node_for(want));
+    let refusal = |(_, want): (&Volume, &Want)| Refusal {
+        group: want.requester.id.clone(),
+        reason: format!(
+            "no usable node has {}",
+            host_volumes(want).join(" together with ")
+        ),
+    };
+    unplaceable.map(refusal).collect()
+}
+
+/// A sentence, if replicas would give up a volume for another.
+pub fn moved_replicas(snapshot: &Snapshot, volumes: &[Volume]) -> Option<String> {
+    let job = snapshot.proposed()?;
+    let mut moves = Vec::new();
+    for ((name, own_group), before) in replicas(snapshot, job, volumes) {
+        let index = split_index(&name).1.unwrap_or_default();
+        let groups = &job.spec.task_groups;
+        // If its group is renamed, any group may be its successor.
+        let has_group = groups.iter().any(|group| group.name == own_group);
+        let successors = groups
+            .iter()
+            .filter(|group| (!has_group || group.name == own_group) && index < group.count);
+        let after: BTreeSet<_> = successors
+            .flat_map(|group| volumes_of(group, &name))
+            .collect();
+        let only_in = |these: &BTreeSet<(Kind, String)>, others| {
+            let names = these
+                .difference(others)
+                .map(|(kind, name)| format!("{} volume {name}", kind.name()));
+            names.collect::<Vec<_>>().join(" and ")
+        };
+        let from = only_in(&before, &after);
+        let to = only_in(&after, &before);
+        if !from.is_empty() && !to.is_empty() {
+            moves.push(format!("{name} from {from} to {to}"));
+        }
+    }
+    if moves.is_empty() {
+        return None;
+    }
+
+    if moves.len() > MAX_MOVES {
+        let more = format!("and {} more", moves.len() - MAX_MOVES);
+        moves.splice(MAX_MOVES.., [more]);
+    }
+    Some(format!(
+        "The job file moves replicas to other volumes, without their data: {}.",
+        moves.join(", ")
+    ))
+}
+
+/// By name and group, the volumes of the job's replicas. Those of a replica that doesn't run now
+/// count where they exist.
+fn replicas<'a>(
+    snapshot: &'a Snapshot,
+    job: &JobState,
+    volumes: &[Volume],
+) -> BTreeMap<(String, &'a str), BTreeSet<(Kind, String)>> {
+    let existing: BTreeSet<_> = volumes
+        .iter()
+        .filter(|volume| volume.exists())
+        .map(|volume| (volume.kind, &*volume.name))
+        .collect();
+    let mut replicas = BTreeMap::new();
+    for group in snapshot
+        .replaced
+        .iter()
+        .flat_map(|registered| &registered.spec.task_groups)
+    {
+        for index in 0..group.count.clamp(1, MAX_COUNT) {
+            let name = indexed_name(&format!("{}.{}", job.id, group.name), index);
+            let own = volumes_of(group, &name)
+                .filter(|(kind, name)| existing.contains(&(*kind, name)))
+                .collect();
+            replicas.insert((name, &*group.name), own);
+        }
+    }
+    for live in &snapshot.live {
+        let stub = &live.stub;
+        if stub.is_meant_to_run() && stub.namespace == job.namespace && stub.job_id == job.id {
+            replicas.insert(
+                (stub.name.to_string(), &*stub.task_group),
+                live.volumes().collect(),
+            );
+        }
+    }
+    replicas
+}
+
+fn proposed_wants<'a>(
+    volumes: &'a [Volume<'a>],
+) -> impl Iterator<Item = (&'a Volume<'a>, &'a Want)> {
+    let all = volumes
+        .iter()
+        .flat_map(|volume| volume.wants.iter().map(move |want| (volume, want)));
+    all.filter(|(_, want)| want.requester.is_proposed && want.is_needed())
+}

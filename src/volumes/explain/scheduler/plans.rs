@@ -1,0 +1,226 @@
+//! Asks what the scheduler would do with a job. A plan stores nothing, and judges one job at a
+//! time.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{NODE_ID, reasons};
+use crate::{
+    nomad::{Client, Constraint, Plan, ReadError, job_path},
+    volumes::read::{Gap, Part, Scope, jobs},
+};
+
+/// A job in Nomad's JSON. The keys that a plan changes have their usual spelling.
+pub type Document = Map<String, Value>;
+
+pub enum Outcome {
+    Planned(Plan),
+    /// The plan itself failed, with these words.
+    Rejected(String),
+}
+
+impl Outcome {
+    /// Why this group finds no place, if it doesn't.
+    pub fn refusal_of(&self, group: &str) -> Option<String> {
+        match self {
+            Self::Planned(plan) => plan.failed_groups.get(group).map(reasons),
+            Self::Rejected(text) => Some(format!("its plan fails with \"{text}\"")),
+        }
+    }
+
+    pub fn has_canary_of(&self, group: &str) -> bool {
+        matches!(self, Self::Planned(plan) if plan.annotations.changes.get(group).is_some_and(|changes| changes.canary > 0))
+    }
+}
+
+/// A plan covers only a rollout's first step. So the job is planned as written, which shows its
+/// canaries, and then without a rollout, which shows every allocation.
+pub async fn of_job_file(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    job: Document,
+) -> Result<[Outcome; 2], Gap> {
+    let first_step = plan(client, namespace, id, job.clone()).await?;
+    let whole = plan(client, namespace, id, without_rollout(job)).await?;
+    Ok([first_step, whole])
+}
+
+/// A registered job, in a form that Nomad takes back. `None` if it was purged meanwhile.
+pub async fn registered(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+) -> Result<Option<Document>, Gap> {
+    let reading = || jobs::fetch::<Document>(client, namespace, id);
+    let mut job = jobs::unless_purged(client, namespace, id, reading)
+        .await
+        .map_err(|error| jobs::gap(namespace, id, &error))?;
+    // Nomad refuses a dispatched job's payload in a plan.
+    job.as_mut().and_then(|job| job.remove("Payload"));
+    Ok(job)
+}
+
+/// With the node ruled out, allocations elsewhere are updated in place, and those on it are placed
+/// anew.
+pub async fn of_drain(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    node: &str,
+) -> Result<Outcome, Gap> {
+    let Some(mut job) = registered(client, namespace, id).await? else {
+        return Ok(Outcome::Planned(Plan::default()));
+    };
+    constrain(
+        &mut job,
+        json!({ "LTarget": NODE_ID, "Operand": "!=", "RTarget": node }),
+    );
+    plan(client, namespace, id, without_rollout(job)).await
+}
+
+/// Some of a job's allocations, without their volumes, on some nodes.
+pub struct Trial<'a> {
+    /// How many of each group. The other groups are left out.
+    pub counts: BTreeMap<&'a str, u64>,
+    pub nodes: Vec<&'a str>,
+    /// The group that gets new volumes, and the constraints that come with those.
+    pub group: &'a str,
+    pub constraints: Vec<&'a Constraint>,
+}
+
+/// Why the trial fails, if it does.
+pub async fn of_trial(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    mut job: Document,
+    trial: &Trial<'_>,
+) -> Result<Option<String>, Gap> {
+    let groups: Vec<Value> = take_list(&mut job, "TaskGroups")
+        .into_iter()
+        .filter_map(|group| for_trial(group, trial))
+        .collect();
+    job.insert("TaskGroups".into(), groups.into());
+    constrain(
+        &mut job,
+        json!({ "LTarget": NODE_ID, "Operand": "set_contains_any", "RTarget": trial.nodes.join(",") }),
+    );
+    let outcome = plan(client, namespace, id, without_rollout(job)).await?;
+    Ok(trial
+        .counts
+        .keys()
+        .find_map(|group| outcome.refusal_of(&trial_name(group))))
+}
+
+/// Under a new name, all of a group is placed anew, and its present allocations make room.
+fn trial_name(group: &str) -> String {
+    format!("{group}-trial")
+}
+
+fn for_trial(group: Value, trial: &Trial) -> Option<Value> {
+    let Value::Object(mut group) = group else {
+        return None;
+    };
+    let name = group.remove("Name")?;
+    let name = name.as_str()?;
+    let count = *trial.counts.get(name)?;
+    group.remove("Scaling");
+    group.remove("Volumes");
+    for task in objects(&mut group, "Tasks") {
+        task.remove("VolumeMounts");
+    }
+    group.insert("Name".into(), trial_name(name).into());
+    group.insert("Count".into(), count.into());
+
+    if name == trial.group {
+        trial
+            .constraints
+            .iter()
+            .for_each(|constraint| constrain(&mut group, json!(constraint)));
+    }
+    Some(group.into())
+}
+
+pub fn has_distinct_property(job: &Document) -> bool {
+    json!(job).to_string().contains("\"distinct_property\"")
+}
+
+fn constrain(job_or_group: &mut Document, constraint: Value) {
+    let mut constraints = take_list(job_or_group, "Constraints");
+    constraints.push(constraint);
+    job_or_group.insert("Constraints".into(), constraints.into());
+}
+
+fn without_rollout(mut job: Document) -> Document {
+    job.remove("Update");
+    // A batch job has no rollout, and Nomad refuses one with an `update` block.
+    if !matches!(
+        job.get("Type").and_then(Value::as_str),
+        Some("batch" | "sysbatch")
+    ) {
+        for group in objects(&mut job, "TaskGroups") {
+            group.insert("Update".into(), json!({ "MaxParallel": 0 }));
+        }
+    }
+    job
+}
+
+/// The objects in the list under this key.
+fn objects<'a>(parent: &'a mut Document, key: &str) -> impl Iterator<Item = &'a mut Document> {
+    let list = parent.get_mut(key).and_then(Value::as_array_mut);
+    list.into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+fn take_list(object: &mut Document, key: &str) -> Vec<Value> {
+    match object.remove(key) {
+        Some(Value::Array(list)) => list,
+        _ => Vec::new(),
+    }
+}
+
+async fn plan(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    mut job: Document,
+) -> Result<Outcome, Gap> {
+    // A file may give only a name.
+
+    job.insert("ID".into(), id.into());
+    let path = format!("{}/plan", job_path(id));
+    let error = match client
+        .ask(
+            &path,
+            &[("namespace", namespace)],
+            json!({ "Job": job }).to_string(),
+        )
+        .await
+    {
+        Ok(plan) => return Ok(Outcome::Planned(plan)),
+        Err(error) => error,
+    };
+    let part = match (&error, error.error_answer()) {
+        (_, Some(error_answer)) if error_answer.blames_the_request() => {
+            return Ok(Outcome::Rejected(
+                error_answer
+                    .text
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            ));
+        }
+        (ReadError::Denied(_) | ReadError::NotFound(_), _) => Part::Plan,
+        // A gateway may let only GET through.
+        (_, Some(error_answer)) if error_answer.status == 405 => Part::Plan,
+        _ => Part::Evidence,
+    };
+    let cause = error.cause(&format!(
+        "plan-job (or submit-job) in namespace {namespace:?}"
+    ));
+    let message = format!(
+        "Nomad's scheduler could not be asked, so the datacenters, pools, constraints and resources of jobs were not checked: {cause}."
+    );
+    Err(Gap::new(part, Scope::job(namespace, id), message))
+}

@@ -1,0 +1,125 @@
+//! The usual mistakes behind a missing volume. Pure.
+
+use foldhash::HashMap;
+
+use super::{Form, Volume, catalog::Catalog};
+use crate::{
+    nomad::Kind,
+    volumes::read::{Part, Snapshot},
+};
+
+pub struct Hints<'a> {
+    snapshot: &'a Snapshot,
+    catalog: &'a Catalog<'a>,
+    /// By namespace and name.
+    csi_ids: HashMap<(&'a str, &'a str), &'a str>,
+}
+
+impl<'a> Hints<'a> {
+    pub fn new(snapshot: &'a Snapshot, catalog: &'a Catalog) -> Self {
+        let csi_ids = snapshot
+            .csi
+            .iter()
+            .map(|volume| ((&*volume.namespace, &*volume.name), &*volume.id))
+            .collect();
+        Self {
+            snapshot,
+            catalog,
+            csi_ids,
+        }
+    }
+
+    pub fn of(&self, missing: &Volume) -> Option<String> {
+        let namespace = missing.namespace.as_deref()?;
+        let kind = missing.kind;
+        let name = missing.name.as_str();
+        let source = &missing.source;
+        let is_wanted = |per_alloc: bool| {
+            missing
+                .wants
+                .iter()
+                .any(|want| want.index.is_some() == per_alloc)
+        };
+        let is_here = |(_, volume): &(usize, &Volume)| volume.is_open_to(namespace);
+        let exists = |kind, name: &str| self.catalog.named(kind, name).any(|found| is_here(&found));
+        let other_kind = if kind == Kind::Csi {
+            Kind::Host
+        } else {
+            Kind::Csi
+        };
+
+        // This hint comes first, because it is the reason why the script will not create the
+        // volume.
+        if let Form::Absent {
+            reported_by: Some(node),
+            ..
+        } = missing.form
+        {
+            let doubt = if self.snapshot.gaps.is_whole(Part::HostVolumes) {
+                ""
+            } else {
+                " in any namespace that this token can see"
+            };
+            return Some(format!(
+                "Node {} still reports {name}, but the servers don't know it{doubt}; its data may still be on that node.",
+                self.snapshot.node_label(&node.id)
+            ));
+        }
+        if name.contains("${") {
+            return Some(format!(
+                "Nomad takes the ${{...}} in {name} literally; for a volume per allocation, write a plain source with per_alloc = true."
+            ));
+        }
+        if kind == Kind::Csi
+            && let Some(id) = self.csi_ids.get(&(namespace, name))
+        {
+            return Some(format!(
+                "CSI volume {id} has the name {name}, but a job's source is a volume's ID; register it with that ID."
+            ));
+        }
+        if exists(other_kind, name) {
+            return Some(format!(
+                "{name} exists as a {} volume, but the job asks for type = \"{}\".",
+                other_kind.name(),
+                kind.name()
+            ));
+        }
+        if is_wanted(true) && exists(kind, source) {
+            return Some(format!(
+                "{source} exists without an index, but with per_alloc the job asks for {name}; create that, or drop per_alloc."
+            ));
+        }
+        let mut respelled = missing
+            .index
+            .into_iter()
+            .flat_map(|index| ["-", "_", ".", ""].map(|joint| format!("{source}{joint}{index}")));
+        if let Some(other) = respelled.find(|other| exists(kind, other)) {
+            return Some(format!(
+                "{other} exists, but with per_alloc Nomad asks for {name}, with brackets; give the volume that name."
+            ));
+        }
+        let elsewhere = self
+            .catalog
+            .named(kind, name)
+            .filter(|found| !is_here(found));
+        if let Some(other) = elsewhere
+            .filter_map(|(_, volume)| volume.namespace.as_ref())
+            .min()
+        {
+            return Some(format!(
+                "{name} exists in namespace {other}, but the job is in {namespace}."
+            ));
+        }
+        let (_, indexed) = self
+            .catalog
+            .indexes_of(kind, name)
+            .filter(is_here)
+            .min_by_key(|(_, volume)| volume.index)?;
+        is_wanted(false).then(|| {
+            format!(
+                "{name} exists only with indexes, such as {}; the job may lack per_alloc = true.",
+                indexed.name
+            )
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! The endpoint's query parameters. Pure.
+
+use http::Uri;
+
+use super::{Connection, FILTERS, Filter, Request, Wishes, choose::parse_switch};
+use crate::wire::route::Query;
+
+/// Those beside the filters.
+const OTHERS: [(&str, &str); 4] = [
+    (
+        "namespace",
+        "The namespace, or `*` for all. The default is `default`.",
+    ),
+    ("region", "The region. The default is the agent's own."),
+    (
+        "plan",
+        "Asks Nomad's scheduler about a `drain` of one node, or about the nodes of new volumes under `job` or \
+         `volume`. It is refused beside `If-None-Match` or `format=prometheus`.",
+    ),
+    ("format", "The form of the answer. The default is `json`."),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Json,
+    Prometheus,
+}
+
+/// Each with what the schema says of it.
+pub fn parameters() -> impl Iterator<Item = (&'static str, &'static str)> {
+    OTHERS
+        .into_iter()
+        .chain(FILTERS.iter().map(|filter| (filter.name, filter.help)))
+}
+
+/// `address` is where the caller reaches the proxy.
+pub fn parse(uri: &Uri, address: Option<String>) -> Result<(Request, Format), String> {
+    let query = Query::of(uri);
+    let names: Vec<&str> = parameters().map(|(name, _)| name).collect();
+    for (raw, pair) in query.pairs() {
+        let (name, _) = pair.ok_or(format!("parameter {raw:?} is not properly percent-encoded"))?;
+        if !names.contains(&&*name) {
+            return Err(format!(
+                "unknown parameter {name:?}; the map takes {}",
+                names.join(", ")
+            ));
+        }
+    }
+    let value = |name: &str| query.value(name).map(String::from);
+    let filter = Filter::parse(value("namespace"), value)?;
+    let format = match value("format").as_deref() {
+        None | Some("json") => Format::Json,
+        Some("prometheus") => Format::Prometheus,
+        Some(other) => return Err(format!("format is json or prometheus, not {other:?}")),
+    };
+    let asks_scheduler = parse_switch("plan", value("plan"))?;
+    let has_subject = if filter.is_drain {
+        filter.names_a_node()
+    } else {
+        filter.names_a_job_or_volume()
+    };
+    if asks_scheduler && !has_subject {
+        return Err("plan=true needs drain with one node, or else job or volume".into());
+    }
+    let commands = (format == Format::Json && filter.names_a_job_or_volume()).then_some(Wishes {
+        connection: Connection::Proxy { address },
+        plugin: None,
+        plans_nodes: asks_scheduler,
+    });
+    Ok((
+        Request {
+            filter,
+            job_file: None,
+            asks_scheduler,
+            commands,
+        },
+        format,
+    ))
+}
