@@ -559,7 +559,7 @@ async fn what_a_job_leaves_by_changing_its_source_stays_in_sight() {
     );
     assert!(
         !scene
-            .with_file(&second, "--status missing --commands")
+            .with_file(&second, "--status missing --commands --allow-replicas-move")
             .await
             .1
             .contains("exit 1")

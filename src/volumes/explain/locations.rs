@@ -92,6 +92,11 @@ impl<'a> Locations<'a> {
             .is_some_and(|owner| self.may_be_open(owner, namespace))
     }
 
+    pub fn is_anywhere(&self, name: &str, namespace: &str) -> bool {
+        let mut owners = self.copies.get(name).into_iter().flat_map(HashMap::values);
+        owners.any(|&owner| self.may_be_open(owner, namespace))
+    }
+
     /// A node has one volume of a name, whatever its namespace.
     pub fn has_name(&self, node: &str, name: &str) -> bool {
         self.owner(node, name).is_some()

@@ -98,7 +98,7 @@ pub async fn explain(case: Case<'_>, asks_scheduler: bool) -> Findings {
         last_users: evidence.history.last_users,
         drain_strands,
         drain,
-        moves: proposal::moved_replicas(snapshot, volumes),
+        moves: proposal::moved_replicas(snapshot, locations),
         gaps,
     }
 }

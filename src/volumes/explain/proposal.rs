@@ -84,10 +84,10 @@ pub fn without_a_node(
 }
 
 /// A sentence, if replicas would give up a volume for another.
-pub fn moved_replicas(snapshot: &Snapshot, volumes: &[Volume]) -> Option<String> {
+pub fn moved_replicas(snapshot: &Snapshot, locations: &Locations) -> Option<String> {
     let job = snapshot.proposed()?;
     let mut moves = Vec::new();
-    for ((name, own_group), before) in replicas(snapshot, job, volumes) {
+    for ((name, own_group), before) in replicas(snapshot, job, locations) {
         let index = split_index(&name).1.unwrap_or_default();
         let groups = &job.spec.task_groups;
         // If its group is renamed, any group may be its successor.
@@ -129,13 +129,17 @@ pub fn moved_replicas(snapshot: &Snapshot, volumes: &[Volume]) -> Option<String>
 fn replicas<'a>(
     snapshot: &'a Snapshot,
     job: &JobState,
-    volumes: &[Volume],
+    locations: &Locations,
 ) -> BTreeMap<(String, &'a str), BTreeSet<(Kind, String)>> {
-    let existing: BTreeSet<_> = volumes
+    let at_home = snapshot
+        .csi
         .iter()
-        .filter(|volume| volume.exists())
-        .map(|volume| (volume.kind, &*volume.name))
-        .collect();
+        .filter(|volume| volume.namespace == job.namespace);
+    let csi: BTreeSet<&str> = at_home.map(|volume| &*volume.id).collect();
+    let exists = |(kind, name): &(Kind, String)| match kind {
+        Kind::Csi => csi.contains(&**name),
+        Kind::Host => locations.is_anywhere(name, &job.namespace),
+    };
     let mut replicas = BTreeMap::new();
     for group in snapshot
         .replaced
@@ -144,9 +148,7 @@ fn replicas<'a>(
     {
         for index in 0..group.count.clamp(1, MAX_COUNT) {
             let name = indexed_name(&format!("{}.{}", job.id, group.name), index);
-            let own = volumes_of(group, &name)
-                .filter(|(kind, name)| existing.contains(&(*kind, name)))
-                .collect();
+            let own = volumes_of(group, &name).filter(exists).collect();
             replicas.insert((name, &*group.name), own);
         }
     }
