@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lab::{Cluster, Proxy, crowd};
+use lab::{Cluster, Protocol::Http1, Proxy, crowd};
 
 use crate::{Goal, Table, contenders, median, ours, recording::LIST, start_ours, time_request};
 
@@ -128,7 +128,7 @@ pub async fn measure(cluster: &Cluster, home: &Path, table: &mut Table) {
 async fn watchers(cluster: &Cluster, table: &mut Table) {
     let proxy = Proxy::start(ours(&cluster.url).args(["--max-upstream-connections", "0"])).await;
     let before = proxy.memory("VmRSS");
-    let watchers = crowd::watchers(&proxy.url, cluster, WATCHERS).await;
+    let watchers = crowd::watchers(Http1, &proxy.url, cluster, WATCHERS).await;
     lab::eventually("all to be connected", async || {
         (proxy.open_files() > 2 * WATCHERS).then_some(())
     })

@@ -164,8 +164,9 @@ async fn slow_uploads(cluster: &Cluster, table: &mut Table) {
     let time = async || {
         let mut delays = Vec::new();
         for _ in 0..21 {
+            let watcher = crowd::watchers(lab::Protocol::Http1, &proxy.url, cluster, 1).await;
             let start = Instant::now();
-            crowd::wake(cluster, crowd::watchers(&proxy.url, cluster, 1).await).await;
+            crowd::wake(cluster, watcher).await;
             delays.push(start.elapsed().as_secs_f64() * 1e3);
         }
         [

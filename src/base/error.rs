@@ -57,21 +57,16 @@ pub enum Error {
     )]
     TooManyStreams(usize),
     #[error(
-        "this proxy holds its limit of {limit} {what}; raise its limit on open files or on memory, or run another proxy"
+        "this proxy has no room for another request of this caller; raise its limit on memory or on open files, or run another proxy"
     )]
-    Full { limit: usize, what: &'static str },
+    Full,
     #[error("waited {seconds} seconds in vain for {shortage}")]
     QueueTimeout {
         seconds: u64,
         shortage: &'static str,
     },
     #[error(
-        "downloads are refused, because Nomad at {0} still counts too many connections of downloads that were cut; \
-         restart that agent, or raise its limits.http_max_conns_per_client, then --max-upstream-connections"
-    )]
-    TooManyLost(String),
-    #[error(
-        "Nomad's lists are too large for this proxy's memory limit; raise the container's limit or \
+        "Nomad's answers are too large for the memory that this proxy has free; raise the container's limit or \
          --memory-limit, or use `nomad-enrich volumes`"
     )]
     ListsTooLarge,
@@ -89,8 +84,8 @@ pub enum Error {
     GuardInDoubt(#[source] Cause),
     #[error("{0}")]
     BadAnswer(String),
-    #[error("not ready")]
-    NotReady(#[source] Cause),
+    #[error("not ready: {0}")]
+    NotReady(String),
     #[error(
         "this request came back to the proxy that sent it: the upstream is the proxy itself, \
          probably from an exported NOMAD_ADDR; start it with --upstream set to Nomad's own address"
@@ -107,11 +102,9 @@ impl Error {
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooManyStreams(_) => StatusCode::TOO_MANY_REQUESTS,
-            Self::QueueTimeout { .. }
-            | Self::TooManyLost(_)
-            | Self::ListsTooLarge
-            | Self::Full { .. }
-            | Self::NotReady(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::QueueTimeout { .. } | Self::ListsTooLarge | Self::Full | Self::NotReady(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::Unreachable(_)
             | Self::Unreadable { .. }
             | Self::GuardInDoubt(_)

@@ -10,7 +10,8 @@ use http::{Request, StatusCode, Uri};
 use super::{Failure, flags, settings, sources::Sources};
 use crate::{
     base::error::{Error, with_causes},
-    upstream::{self, Address, Delivery, Purpose, TlsSettings, Upstreams},
+    limit::memory::Memory,
+    upstream::{self, Address, Delivery, Sending, TlsSettings, Upstreams, Use},
     wire::body,
 };
 
@@ -43,7 +44,7 @@ pub fn run(mut sources: Sources) -> Result<(), Failure> {
 }
 
 async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
-    let proxy = Upstreams::new(upstream::Settings {
+    let settings = upstream::Settings {
         addresses: vec![Address::Tcp {
             host: address.ip().to_string(),
             port: address.port(),
@@ -57,11 +58,12 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
         max_connections: Some(0),
         credential_headers: Vec::new(),
         forward_proxies: Default::default(),
-    })?;
+    };
+    let proxy = Upstreams::new(settings, Memory::unlimited())?;
     let mut request = Request::new(body::empty());
     *request.uri_mut() = Uri::from_static("/_enrich/health");
     match proxy
-        .send(Purpose::Short, 0, &mut request, Delivery::Once)
+        .send(&mut request, Sending::new(Use::Short, 0, Delivery::Once))
         .await
     {
         Ok(response) if response.status() == StatusCode::OK => Ok(()),

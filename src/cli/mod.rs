@@ -28,7 +28,6 @@ use self::{
 };
 use crate::{
     base::{telemetry, text::printable},
-    limit::memory::{self, Scale},
     server,
 };
 
@@ -90,11 +89,6 @@ fn dispatch(matches: &ArgMatches, environment: &Environment) -> Result<ExitCode,
 
 fn serve(settings: Settings) -> Result<(), String> {
     let _log = telemetry::start_logging(settings.log_format, settings.log_filter);
-    limit_memory(settings.memory_limit);
-    // Each watcher takes two descriptors, and the usual soft limit is 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
     let runtime = runtime(settings.threads)?;
     let result = runtime.block_on(server::serve(
         settings.server,
@@ -104,24 +98,6 @@ fn serve(settings: Settings) -> Result<(), String> {
     // This closes what the drain left open, without waiting for a map that is still being made.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
-}
-
-fn limit_memory(given: Option<usize>) {
-    let Some(limit) = given.or_else(memory::container_limit) else {
-        return;
-    };
-    let scale = Scale::of(limit);
-    scale.install();
-    let megabytes = limit >> 20;
-    if limit < memory::MIN_LIMIT {
-        tracing::warn!(
-            megabytes,
-            "the memory limit is below {} MB, so load may exceed it",
-            memory::MIN_LIMIT >> 20
-        );
-    } else if !scale.is_full() {
-        tracing::info!(megabytes, "fitting the budget to the memory limit");
-    }
 }
 
 fn man_pages(arguments: &ArgMatches) -> Result<(), String> {

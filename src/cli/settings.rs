@@ -30,8 +30,7 @@ pub struct Settings {
     pub server: server::Settings,
     pub proxy: proxy::Settings,
     pub upstream: upstream::Settings,
-    /// `None` leaves it to the container.
-    pub memory_limit: Option<usize>,
+
     pub threads: usize,
     pub log_format: LogFormat,
     pub log_filter: Option<Targets>,
@@ -66,6 +65,7 @@ impl Settings {
                 listen,
                 tls,
                 guard_volume_delete: sources.switch(&flags::GUARD_VOLUME_DELETE),
+                memory_limit: sources.parsed(&flags::MEMORY_LIMIT, memory_limit),
                 drain_timeout: sources
                     .parsed(&flags::DRAIN_TIMEOUT, duration)
                     .unwrap_or(Duration::from_secs(10)),
@@ -77,7 +77,7 @@ impl Settings {
                 ui_links: !sources.switch(&flags::NO_UI_LINKS),
             },
             upstream,
-            memory_limit: sources.parsed(&flags::MEMORY_LIMIT, memory_limit),
+
             threads: sources
                 .parsed(&flags::THREADS, threads)
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),

@@ -23,6 +23,7 @@ use crate::{
         text::is_control,
     },
     field::lookup::Lookups,
+    limit::memory::Memory,
     nomad::{Caller, Client, Job},
     upstream::{Address, ForwardProxySettings, Upstreams},
     volumes::{
@@ -73,7 +74,9 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
             "warning: the script holds no credentials; run it with NOMAD_TOKEN, and NOMAD_HTTP_AUTH if need be",
         );
     }
-    let mut client = Client::new(Upstreams::new(upstream)?, caller);
+    let memory = Memory::unlimited();
+    let mapper = Mapper::new(Lookups::new(&memory), &memory);
+    let mut client = Client::new(Upstreams::new(upstream, memory)?, caller);
     let runtime = super::runtime(1)?;
 
     if let Some(name) = arguments.get_one::<String>("job-file") {
@@ -90,7 +93,7 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
             may_move_replicas: arguments.get_flag("allow-replicas-move"),
         });
     }
-    let mapper = Mapper::new(Lookups::new());
+
     let found = runtime
         .block_on(with_progress(mapper.map(&client, &request)))
         .map_err(|error| match error {

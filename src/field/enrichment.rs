@@ -1,6 +1,6 @@
 //! Picks the compression on each side of an enriched route, and puts the pipeline between them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use http::{
     HeaderValue, Request, Response, StatusCode,
@@ -16,7 +16,10 @@ use super::{
     values::Fields,
 };
 use crate::{
-    limit::CallerId,
+    limit::{
+        CallerId,
+        memory::{Memory, Use},
+    },
     nomad::Client,
     upstream::Upstreams,
     wire::{
@@ -27,14 +30,12 @@ use crate::{
     },
 };
 
-/// A list that takes Nomad longer than this to make is probably large.
-const SLOW_LIST: Duration = Duration::from_millis(4);
-
 pub struct Enrichment {
     route: &'static Enriched,
     source: Source,
     region: Option<String>,
     caller: CallerId,
+    memory: Arc<Memory>,
     /// `None` where the route needs no lookups.
     client: Option<Client>,
     accepted: Accepted,
@@ -76,35 +77,9 @@ impl Enrichment {
             source,
             region,
             caller,
+            memory: upstreams.memory.clone(),
             client,
             accepted,
-        }
-    }
-
-    pub fn may_need_many_lookups(&self) -> bool {
-        self.route.has_many_jobs
-    }
-
-    /// Waits for Nomad's answer. While Nomad makes a large list for a new caller, it opens the
-    /// connections that the lookups will need.
-    pub async fn while_connecting<T>(
-        &self,
-        lookups: &Lookups,
-        answer: impl Future<Output = T>,
-    ) -> T {
-        let connecting = async {
-            tokio::time::sleep(SLOW_LIST).await;
-            if let Some(client) = &self.client
-                && lookups.is_new_caller(client.caller.scope())
-            {
-                client.upstreams.connect_ahead(self.caller).await;
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            answer = answer => answer,
-            never = connecting => never,
         }
     }
 
@@ -155,7 +130,7 @@ impl Enrichment {
 
     fn choose_codec(&self, nomad_sent_gzip: bool) -> Option<Codec> {
         match self.source {
-            Source::Document => Codec::choose(self.accepted, self.caller),
+            Source::Document => Codec::choose(self.accepted, &self.memory, self.caller),
             // An encoder takes far more memory than a quiet stream, and would be held for days. So
             // the stream is compressed only where Nomad compresses it, which is before 1.11.2.
             Source::EventStream => (nomad_sent_gzip && self.accepted.gzip).then_some(Codec::Gzip),
@@ -171,6 +146,7 @@ impl Enrichment {
                 self.route.proves_read_job,
             ))
         });
-        pipeline::enrich(body, self.route, Fields::new(self.region, session))
+        let window = self.memory.limiter.empty(Use::Window, self.caller);
+        pipeline::enrich(body, self.route, Fields::new(self.region, session, window))
     }
 }

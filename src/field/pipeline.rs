@@ -71,7 +71,7 @@ impl Pipeline {
     async fn next(&mut self) -> Option<io::Result<Bytes>> {
         loop {
             let output = self.splicer.take();
-            self.fields.update_share(self.splicer.held());
+            self.fields.update_window(self.splicer.held());
             if !output.is_empty() {
                 return Some(Ok(output));
             }
@@ -110,7 +110,7 @@ impl Pipeline {
 
     /// It is also true when the response has used up its share of memory.
     fn window_reaches(&self, bytes: usize) -> bool {
-        self.splicer.held() + self.fields.stub_bytes() >= bytes || self.fields.is_short_of_memory()
+        self.splicer.held() + self.fields.stub_bytes() >= bytes || self.fields.is_short_of_memory
     }
 
     fn start_lookups(&mut self) {

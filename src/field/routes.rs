@@ -17,8 +17,6 @@ pub struct Enriched {
     /// Whether Nomad shows this route's stubs only to those who may read their jobs. Where it
     /// doesn't, a cached answer could outlive the caller's right to it.
     pub proves_read_job: bool,
-    /// It lists the allocations of many jobs, so a new caller needs many lookups.
-    pub has_many_jobs: bool,
 }
 
 /// A pattern for the percent-decoded path below `/v1/`.
@@ -46,10 +44,7 @@ const EVENTS: Node = Node::object(&[("Events", Node::Array(&EVENT))]);
 pub static TABLE: [Enriched; 14] = [
     get(Path::Id("allocation/"), &FULL),
     get(Path::Around("node/", "/allocations"), &Node::Array(&FULL)),
-    Enriched {
-        has_many_jobs: true,
-        ..get(Path::Exact("allocations"), &STUBS).proving_read_job()
-    },
+    get(Path::Exact("allocations"), &STUBS).proving_read_job(),
     get(Path::Around("job/", "/allocations"), &STUBS).proving_read_job(),
     get(Path::Around("evaluation/", "/allocations"), &STUBS).proving_read_job(),
     get(Path::Id("deployment/allocations/"), &STUBS).proving_read_job(),
@@ -82,7 +77,6 @@ const fn get(path: Path, root: &'static Node) -> Enriched {
         root,
         framing: Framing::Document,
         proves_read_job: false,
-        has_many_jobs: false,
     }
 }
 

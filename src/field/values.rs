@@ -10,10 +10,7 @@ use super::{
     resolve::UNKNOWN,
     splice::Object,
 };
-use crate::{
-    base::telemetry::METRICS,
-    limit::memory::{MEMORY, Share},
-};
+use crate::{base::telemetry::METRICS, limit::memory::Permit};
 
 /// The size of a field with one volume.
 const USUAL_FIELD: usize = 256;
@@ -31,21 +28,24 @@ pub struct Fields {
     waiting: Vec<Stub>,
     /// The size of the stubs in both.
     stub_bytes: usize,
-    share: Share,
+    window: Permit,
+    /// The window is larger than the memory budget has room for.
+    pub is_short_of_memory: bool,
     /// The request's span. It is kept here because the body is read after the request's future has
     /// ended.
     span: Span,
 }
 
 impl Fields {
-    pub fn new(region: Option<String>, session: Option<Box<Session>>) -> Self {
+    pub fn new(region: Option<String>, session: Option<Box<Session>>, window: Permit) -> Self {
         Self {
             region,
             session,
             batch: None,
             waiting: Vec::new(),
             stub_bytes: 0,
-            share: MEMORY.share(),
+            window,
+            is_short_of_memory: false,
             span: Span::current(),
         }
     }
@@ -60,10 +60,10 @@ impl Fields {
 
     /// Counts the text that waits for lookups against the memory budget. When that runs short, the
     /// session forgets what it has learned.
-    pub fn update_share(&mut self, text: usize) {
+    pub fn update_window(&mut self, text: usize) {
         let learned = match &mut self.session {
             Some(session) => {
-                if !self.share.may_grow() {
+                if self.is_short_of_memory {
                     session.forget();
                 }
                 session.learned_bytes()
@@ -72,15 +72,14 @@ impl Fields {
             // Text that passes straight on is part of each connection's own cost.
             None => return,
         };
-        self.share.set(text + self.stub_bytes + learned);
+        let bytes = text + self.stub_bytes + learned;
+        if bytes != self.window.claim().amount {
+            self.is_short_of_memory = !self.window.resize(bytes);
+        }
     }
 
     pub fn stub_bytes(&self) -> usize {
         self.stub_bytes
-    }
-
-    pub fn is_short_of_memory(&self) -> bool {
-        !self.share.may_grow()
     }
 
     /// Writes the allocation's field if that is known now. Otherwise it writes nothing, and the

@@ -10,8 +10,6 @@ use parking_lot::Mutex;
 use quick_cache::{Equivalent, Weighter};
 use tokio::time::Instant;
 
-use super::memory::Scale;
-
 /// Keys name an exact revision, so entries never go out of date. They expire only to free memory.
 const LIFETIME: Duration = Duration::from_secs(600);
 /// The key, the bookkeeping and the allocator's share.
@@ -36,9 +34,7 @@ impl<K, V> Weighter<K, Entry<V>> for ByBytes {
 }
 
 impl<K: Eq + Hash, V: Clone> Cache<K, V> {
-    /// `max_bytes` holds for the full memory budget.
-    pub fn new(max_bytes: u64) -> Self {
-        let max_bytes = Scale::current().apply(max_bytes as usize);
+    pub fn new(max_bytes: usize) -> Self {
         Self(quick_cache::sync::Cache::with_weighter(
             max_bytes / 1024,
             max_bytes as u64,
@@ -81,7 +77,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
 pub struct Interner<V: ?Sized>(Mutex<Cache<Arc<V>, Arc<V>>>);
 
 impl<V: Eq + Hash + ?Sized> Interner<V> {
-    pub fn new(max_bytes: u64) -> Self {
+    pub fn new(max_bytes: usize) -> Self {
         Self(Mutex::new(Cache::new(max_bytes)))
     }
 

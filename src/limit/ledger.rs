@@ -1,8 +1,8 @@
 //! Who may have how much of a shared thing, and who is next. Pure.
 //!
-//! There are three rules. A use has room while it is within its limit and leaves the other uses'
-//! reserves free. A caller leaves some of that room to others. Among those who wait, uses take
-//! turns, and within a use callers do.
+//! There are three rules. A request must fit into every limit on its use. A caller that already
+//! holds some of that use must leave a part of each limit to others, so it never gets the last.
+//! Among those who wait, uses take turns, and within a use callers do.
 
 use std::collections::hash_map::Entry;
 
@@ -10,171 +10,175 @@ use foldhash::HashMap;
 
 use super::queue::{CallerId, Queue, Ticket};
 
-const MAX_USES: usize = 6;
+const MAX_USES: usize = 9;
 
-/// The position of a use's [`Rule`].
-pub type Use = usize;
+/// What a permit is for. As a number, it is below [`MAX_USES`].
+pub trait Use: Copy + PartialEq + 'static {
+    fn number(self) -> usize;
+}
 
-#[derive(Clone, Copy)]
-pub struct Rule {
-    /// The uses that count against `limit`, and against a caller's share. It is one of them itself.
-    pub counted: &'static [Use],
-    pub limit: usize,
-    /// This much is kept for this use alone.
-    pub reserved: usize,
-    /// A caller may hold this many times as much as there is room. Permits cannot be taken back, so
-    /// fairness means leaving some for whoever comes next.
-    pub max_held_per_free: usize,
-    /// A caller may always hold this much of this use, whatever `max_held_per_free` says.
-    pub allowance: usize,
+pub struct Limit<U: 'static> {
+    /// The uses that it applies to.
+    pub of: &'static [U],
+    /// The uses that count against it.
+    pub counting: &'static [U],
+    pub most: usize,
+    /// What holds it may not end for minutes, so nobody queues for it.
+    pub refuses: bool,
+}
+
+impl<U> Limit<U> {
+    pub fn on(uses: &'static [U], most: usize) -> Self {
+        Self {
+            of: uses,
+            counting: uses,
+            most,
+            refuses: false,
+        }
+    }
+
+    pub fn refusing(self) -> Self {
+        Self {
+            refuses: true,
+            ..self
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PermitRequest {
-    pub usage: Use,
+pub struct Claim<U> {
+    pub usage: U,
     pub caller: CallerId,
     pub amount: usize,
 }
 
 type Amounts = [usize; MAX_USES];
 
-pub struct Ledger {
-    capacity: usize,
-    rules: Vec<Rule>,
+pub struct Ledger<U: 'static> {
+    limits: Vec<Limit<U>>,
+    /// A caller may hold this many times as much as it leaves. Permits cannot be taken back, so
+    /// fairness means leaving some for whoever comes next.
+    held_per_free: usize,
     used: Amounts,
     by_caller: HashMap<CallerId, Amounts>,
-    queues: Vec<Queue>,
-    /// The use whose queue is looked at first.
-    next_use: Use,
+    /// The use that was served last is at the back.
+    queues: Vec<(U, Queue)>,
 }
 
-fn sum(amounts: &Amounts, uses: &[Use]) -> usize {
-    uses.iter().map(|&usage| amounts[usage]).sum()
+fn sum<U: Use>(amounts: &Amounts, uses: &[U]) -> usize {
+    uses.iter().map(|usage| amounts[usage.number()]).sum()
 }
 
-impl Ledger {
-    pub fn new<const USES: usize>(capacity: usize, rules: [Rule; USES]) -> Self {
-        const { assert!(USES <= MAX_USES) };
-        let queues = rules.iter().map(|_| Queue::default()).collect();
+impl<U: Use> Ledger<U> {
+    pub fn new(limits: Vec<Limit<U>>, held_per_free: usize) -> Self {
         Self {
-            capacity,
-            rules: rules.into(),
+            limits,
+            held_per_free,
             used: Amounts::default(),
             by_caller: HashMap::default(),
-            queues,
-            next_use: 0,
+            queues: Vec::new(),
         }
     }
 
-    pub fn used(&self, uses: &[Use]) -> usize {
+    pub fn used(&self, uses: &[U]) -> usize {
         sum(&self.used, uses)
     }
 
-    fn room(&self, usage: Use) -> usize {
-        let mut taken_or_reserved = self.used[usage];
-        for (other, rule) in self
-            .rules
-            .iter()
-            .enumerate()
-            .filter(|(other, _)| *other != usage)
-        {
-            taken_or_reserved += self.used[other].max(rule.reserved);
-        }
-        let rule = &self.rules[usage];
-        self.capacity
-            .saturating_sub(taken_or_reserved)
-            .min(rule.limit.saturating_sub(self.used(rule.counted)))
-    }
-
-    /// A request that fits may be granted at once. It jumps no queue, because all that is free has
-    /// already been offered to those who wait.
-    pub fn fits(
+    /// The first limit that the claim doesn't fit into. Without one, it may be granted at once: it
+    /// jumps no queue, because all that is free has been offered to those who wait.
+    pub fn obstacle(
         &self,
-        PermitRequest {
+        Claim {
             usage,
             caller,
             amount,
-        }: PermitRequest,
-    ) -> bool {
-        let Some(left) = self.room(usage).checked_sub(amount) else {
-            return false;
+        }: Claim<U>,
+    ) -> Option<&Limit<U>> {
+        let held = self
+            .by_caller
+            .get(&caller)
+            .filter(|held| held[usage.number()] > 0);
+        let fits = |limit: &Limit<U>| {
+            let left = limit
+                .most
+                .checked_sub(self.used(limit.counting).saturating_add(amount));
+            let own = held.map_or(0, |held| sum(held, limit.counting) + amount);
+            left.is_some_and(|left| own <= left.saturating_mul(self.held_per_free))
         };
-        let rule = &self.rules[usage];
-        let share = rule.max_held_per_free.saturating_mul(left + 1);
-        let is_within_share = |held: &Amounts| sum(held, rule.counted) + amount <= share;
-        // Usually all callers together are within one share, which saves looking this one up.
-        is_within_share(&self.used)
-            || self
-                .by_caller
-                .get(&caller)
-                .is_none_or(|held| held[usage] < rule.allowance || is_within_share(held))
+        self.limits
+            .iter()
+            .find(|limit| limit.of.contains(&usage) && !fits(limit))
     }
 
     pub fn grant(
         &mut self,
-        PermitRequest {
+        Claim {
             usage,
             caller,
             amount,
-        }: PermitRequest,
+        }: Claim<U>,
     ) {
-        self.used[usage] += amount;
-        self.by_caller.entry(caller).or_default()[usage] += amount;
+        self.used[usage.number()] += amount;
+        self.by_caller.entry(caller).or_default()[usage.number()] += amount;
     }
 
     pub fn release(
         &mut self,
-        PermitRequest {
+        Claim {
             usage,
             caller,
             amount,
-        }: PermitRequest,
+        }: Claim<U>,
     ) {
-        self.used[usage] -= amount;
+        self.used[usage.number()] -= amount;
         if let Entry::Occupied(mut held) = self.by_caller.entry(caller) {
-            held.get_mut()[usage] -= amount;
+            held.get_mut()[usage.number()] -= amount;
             if *held.get() == Amounts::default() {
                 held.remove();
             }
         }
     }
 
-    pub fn join(&mut self, request: PermitRequest, ticket: Ticket) {
-        self.queues[request.usage].join(request.caller, ticket, request.amount);
+    pub fn queue(&mut self, usage: U) -> &mut Queue {
+        let position = self
+            .queues
+            .iter()
+            .position(|(other, _)| *other == usage)
+            .unwrap_or_else(|| {
+                self.queues.insert(0, (usage, Queue::default()));
+                0
+            });
+        &mut self.queues[position].1
     }
 
-    pub fn withdraw(&mut self, request: PermitRequest, ticket: Ticket) {
-        self.queues[request.usage].withdraw(request.caller, ticket);
-    }
-
-    /// Grants the next request that waits and fits. Call it after every change, until it gives
-    /// `None`.
-    pub fn serve_next(&mut self) -> Option<(Ticket, PermitRequest)> {
-        let mut in_turn = (self.next_use..self.rules.len()).chain(0..self.next_use);
-        let (usage, position) = in_turn.find_map(|usage| {
-            let queue = &self.queues[usage];
-            if queue.is_empty() || self.room(usage) == 0 {
-                return None;
-            }
-            Some((
-                usage,
-                queue.find(|caller, amount| {
-                    self.fits(PermitRequest {
-                        usage,
-                        caller,
-                        amount,
-                    })
-                })?,
-            ))
-        })?;
-        let (caller, ticket, amount) = self.queues[usage].serve(position)?;
-        self.next_use = (usage + 1) % self.rules.len();
-        let request = PermitRequest {
-            usage,
+    /// Grants the next claim that waits and fits. Call it after every change, until it gives `None`.
+    pub fn serve_next(&mut self) -> Option<(Ticket, Claim<U>)> {
+        let (turn, position) =
+            self.queues
+                .iter()
+                .enumerate()
+                .find_map(|(turn, &(usage, ref queue))| {
+                    let fits = |caller, amount| {
+                        self.obstacle(Claim {
+                            usage,
+                            caller,
+                            amount,
+                        })
+                        .is_none()
+                    };
+                    // Where not even a newcomer's least claim fits, the queue need not be searched.
+                    let has_room = !queue.is_empty() && fits(CallerId::MAX, 1);
+                    Some((turn, has_room.then(|| queue.find(fits))??))
+                })?;
+        self.queues[turn..].rotate_left(1);
+        let (usage, queue) = self.queues.last_mut()?;
+        let (caller, ticket, amount) = queue.serve(position)?;
+        let claim = Claim {
+            usage: *usage,
             caller,
             amount,
         };
-        self.grant(request);
-        Some((ticket, request))
+        self.grant(claim);
+        Some((ticket, claim))
     }
 }

@@ -1,4 +1,5 @@
-//! The one way to wait for anything that callers share: connections, turns and memory.
+//! The one way to share something among callers. There is a [`Limiter`] for each upstream's
+//! connections, and one for [`memory`].
 //!
 //! The [`Ledger`] decides. A [`Limiter`] adds the lock, the waking, the deadline and the metric.
 
@@ -16,7 +17,7 @@ use tokio::sync::oneshot;
 
 use self::{ledger::Ledger, queue::Ticket};
 pub use self::{
-    ledger::{PermitRequest, Rule, Use},
+    ledger::{Claim, Limit, Use},
     queue::CallerId,
 };
 use crate::base::{
@@ -24,61 +25,29 @@ use crate::base::{
     telemetry::{GaugeGuard, METRICS},
 };
 
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
-/// With this value of [`Rule::max_held_per_free`], one caller can get 76 of 80 permits.
-pub const USUAL_HELD_PER_FREE: usize = 16;
+pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Limiter {
-    state: Mutex<State>,
+pub struct Limiter<U: Use> {
+    state: Mutex<State<U>>,
     /// What is waited for, and what to do if that takes too long.
     shortage: &'static str,
 }
 
-struct State {
-    ledger: Ledger,
+struct State<U: Use> {
+    ledger: Ledger<U>,
     waiters: HashMap<Ticket, oneshot::Sender<()>>,
     last_ticket: Ticket,
 }
 
 /// Gives its amount back when it is dropped.
-pub struct Permit {
-    limiter: Arc<Limiter>,
-    request: PermitRequest,
+pub struct Permit<U: Use> {
+    limiter: Arc<Limiter<U>>,
+    claim: Claim<U>,
+    /// It is in the queue, or was until it was served.
+    ticket: Option<Ticket>,
 }
 
-impl Rule {
-    /// For a limiter that has only one use.
-    pub const ONE_PURPOSE: Self = Self {
-        counted: &[0],
-        limit: usize::MAX,
-        reserved: 0,
-        max_held_per_free: USUAL_HELD_PER_FREE,
-        allowance: 1,
-    };
-    /// The same, where one caller may take all.
-    pub const ONE_PURPOSE_WITHOUT_SHARES: Self = Self {
-        allowance: usize::MAX,
-        ..Self::ONE_PURPOSE
-    };
-}
-
-impl PermitRequest {
-    /// For a limiter that has only one use.
-    pub fn of(amount: usize, caller: CallerId) -> Self {
-        Self {
-            usage: 0,
-            caller,
-            amount,
-        }
-    }
-}
-
-impl State {
-    fn release(&mut self, request: PermitRequest) {
-        self.ledger.release(request);
-        self.serve();
-    }
-
+impl<U: Use> State<U> {
     fn serve(&mut self) {
         while !self.waiters.is_empty()
             && let Some((ticket, _)) = self.ledger.serve_next()
@@ -90,14 +59,11 @@ impl State {
     }
 }
 
-impl Limiter {
-    pub fn new<const USES: usize>(
-        capacity: usize,
-        rules: [Rule; USES],
-        shortage: &'static str,
-    ) -> Arc<Self> {
+impl<U: Use> Limiter<U> {
+    /// The limits that refuse come first.
+    pub fn new(limits: Vec<Limit<U>>, held_per_free: usize, shortage: &'static str) -> Arc<Self> {
         let state = State {
-            ledger: Ledger::new(capacity, rules),
+            ledger: Ledger::new(limits, held_per_free),
             waiters: HashMap::new(),
             last_ticket: 0,
         };
@@ -107,135 +73,144 @@ impl Limiter {
         })
     }
 
-    pub fn used(&self, uses: &[Use]) -> usize {
+    pub fn used(&self, uses: &[U]) -> usize {
         self.state.lock().ledger.used(uses)
     }
 
-    /// Of a limiter that has only one use.
-    pub fn total(&self) -> usize {
-        self.used(&[0])
+    pub fn has_room(&self, claim: Claim<U>) -> bool {
+        self.state.lock().ledger.obstacle(claim).is_none()
     }
 
-    pub fn has_room(&self, request: PermitRequest) -> bool {
-        self.state.lock().ledger.fits(request)
+    pub fn try_take(self: &Arc<Self>, claim: Claim<U>) -> Option<Permit<U>> {
+        self.take_at_once(claim).ok()
     }
 
-    pub fn try_acquire(self: &Arc<Self>, request: PermitRequest) -> Option<Permit> {
+    /// An error says whether the limit in the way refuses.
+    fn take_at_once(self: &Arc<Self>, claim: Claim<U>) -> Result<Permit<U>, bool> {
         let ledger = &mut self.state.lock().ledger;
-        if !ledger.fits(request) {
-            return None;
+        if let Some(limit) = ledger.obstacle(claim) {
+            return Err(limit.refuses);
         }
-        ledger.grant(request);
-        Some(Permit {
+        ledger.grant(claim);
+        Ok(Permit {
             limiter: self.clone(),
-            request,
+            claim,
+            ticket: None,
         })
     }
 
-    /// Queues for 30 seconds at most.
-    pub async fn acquire(self: &Arc<Self>, request: PermitRequest) -> Result<Permit, Error> {
-        if let Some(permit) = self.try_acquire(request) {
-            return Ok(permit);
+    /// A permit for nothing yet, to be grown.
+    pub fn empty(self: &Arc<Self>, usage: U, caller: CallerId) -> Permit<U> {
+        Permit {
+            limiter: self.clone(),
+            claim: Claim {
+                usage,
+                caller,
+                amount: 0,
+            },
+            ticket: None,
+        }
+    }
+
+    /// Queues for 30 seconds at most. `None` where a limit refuses.
+    pub async fn take(self: &Arc<Self>, claim: Claim<U>) -> Result<Option<Permit<U>>, Error> {
+        match self.take_at_once(claim) {
+            Ok(permit) => return Ok(Some(permit)),
+            Err(true) => return Ok(None),
+            Err(false) => {}
         }
         let _queued = GaugeGuard::new(&METRICS.queued);
         // Boxed, so that the many requests that never queue stay small.
-        Box::pin(tokio::time::timeout(QUEUE_TIMEOUT, self.wait(request)))
-            .await
-            .map_err(|_| {
-                METRICS.queue_timeouts.inc();
-                Error::QueueTimeout {
-                    seconds: QUEUE_TIMEOUT.as_secs(),
-                    shortage: self.shortage,
-                }
-            })
+        let waiting = Box::pin(tokio::time::timeout(QUEUE_TIMEOUT, self.wait(claim)));
+        waiting.await.map(Some).map_err(|_| {
+            METRICS.queue_timeouts.inc();
+            Error::QueueTimeout {
+                seconds: QUEUE_TIMEOUT.as_secs(),
+                shortage: self.shortage,
+            }
+        })
     }
 
-    /// Queues without a timeout. It is for a blocking query, which has a deadline of its own.
-    pub async fn wait(self: &Arc<Self>, request: PermitRequest) -> Permit {
+    /// Queues without a timeout.
+    pub async fn wait(self: &Arc<Self>, claim: Claim<U>) -> Permit<U> {
         let (sender, served) = oneshot::channel();
-        let mut waiter = {
+        let permit = {
             let mut state = self.state.lock();
             state.last_ticket += 1;
             let ticket = state.last_ticket;
             state.waiters.insert(ticket, sender);
-            state.ledger.join(request, ticket);
+            state
+                .ledger
+                .queue(claim.usage)
+                .join(claim.caller, ticket, claim.amount);
             state.serve();
-            Waiter {
-                limiter: self,
-                request,
+            Permit {
+                limiter: self.clone(),
+                claim,
                 ticket: Some(ticket),
             }
         };
-        // This cannot fail: the sender is removed only to be used, or when `waiter` is dropped.
+        // This cannot fail: the sender is removed only to be used, or when the permit is dropped.
         _ = served.await;
-        waiter.ticket = None;
-        Permit {
-            limiter: self.clone(),
-            request,
-        }
+        permit
     }
 }
 
-/// Leaves the queue when it is dropped. If it had been served meanwhile, it gives the amount back.
-struct Waiter<'a> {
-    limiter: &'a Limiter,
-    request: PermitRequest,
-    /// `None` once it has become a permit.
-    ticket: Option<Ticket>,
-}
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        let Some(ticket) = self.ticket else { return };
-        let mut state = self.limiter.state.lock();
-        match state.waiters.remove(&ticket) {
-            Some(_) => state.ledger.withdraw(self.request, ticket),
-            None => state.ledger.release(self.request),
-        }
-        state.serve();
-    }
-}
-
-impl Permit {
-    pub fn request(&self) -> PermitRequest {
-        self.request
+impl<U: Use> Permit<U> {
+    pub fn claim(&self) -> Claim<U> {
+        self.claim
     }
 
     /// Exchanges what it holds for something else, if that fits.
-    pub fn try_change(&mut self, request: PermitRequest) -> bool {
-        self.exchange(request, |ledger| ledger.fits(request))
+    pub fn try_change(&mut self, claim: Claim<U>) -> bool {
+        self.exchange(claim, false)
     }
 
-    /// Changes its amount whether that fits or not, for memory that is in use already.
-    pub fn resize(&mut self, amount: usize) {
-        self.exchange(
-            PermitRequest {
-                amount,
-                ..self.request
-            },
-            |_| true,
-        );
+    /// The same for what is in use already, and so is counted in any case. Returns whether it fits.
+    pub fn change(&mut self, claim: Claim<U>) -> bool {
+        self.exchange(claim, true)
     }
 
-    fn exchange(
-        &mut self,
-        request: PermitRequest,
-        is_allowed: impl FnOnce(&Ledger) -> bool,
-    ) -> bool {
+    pub fn try_resize(&mut self, amount: usize) -> bool {
+        self.try_change(Claim {
+            amount,
+            ..self.claim
+        })
+    }
+
+    pub fn resize(&mut self, amount: usize) -> bool {
+        self.change(Claim {
+            amount,
+            ..self.claim
+        })
+    }
+
+    fn exchange(&mut self, claim: Claim<U>, is_forced: bool) -> bool {
         let mut state = self.limiter.state.lock();
-        state.ledger.release(self.request);
-        let is_allowed = is_allowed(&state.ledger);
-        if is_allowed {
-            self.request = request;
+        state.ledger.release(self.claim);
+        let fits = state.ledger.obstacle(claim).is_none();
+        if fits || is_forced {
+            self.claim = claim;
         }
-        state.ledger.grant(self.request);
+        state.ledger.grant(self.claim);
         state.serve();
-        is_allowed
+        fits
     }
 }
 
-impl Drop for Permit {
+impl<U: Use> Drop for Permit<U> {
     fn drop(&mut self) {
-        self.limiter.state.lock().release(self.request);
+        let mut state = self.limiter.state.lock();
+        match self
+            .ticket
+            .filter(|ticket| state.waiters.remove(ticket).is_some())
+        {
+            Some(ticket) => state
+                .ledger
+                .queue(self.claim.usage)
+                .withdraw(self.claim.caller, ticket),
+            None => state.ledger.release(self.claim),
+        }
+        state.serve();
     }
 }

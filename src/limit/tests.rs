@@ -7,29 +7,36 @@ use tokio::time::Instant;
 
 use super::*;
 
-const ALL: &[Use] = &[0, 1, 2];
+impl Use for usize {
+    fn number(self) -> usize {
+        self
+    }
+}
+
+const ALL: &[usize] = &[0, 1, 2];
+
+fn claim(amount: usize, caller: CallerId) -> Claim<usize> {
+    Claim {
+        usage: 0,
+        caller,
+        amount,
+    }
+}
 
 /// Two uses with a reserve, and one with a limit.
-fn ledger(capacity: usize) -> Ledger {
-    let rule = |counted, limit, reserved| Rule {
-        counted,
-        limit,
-        reserved,
-        ..Rule::ONE_PURPOSE
-    };
-    Ledger::new(
-        capacity,
-        [
-            rule(&[0], capacity, 1),
-            rule(&[1, 2], capacity, 1),
-            rule(&[2], capacity / 2, 0),
-        ],
-    )
+fn ledger(capacity: usize) -> Ledger<usize> {
+    let limits = [
+        (ALL, capacity),
+        (&[0, 2], capacity - 1),
+        (&[1, 2], capacity - 1),
+        (&[2], (capacity / 2).min(capacity - 2)),
+    ];
+    Ledger::new(limits.map(|(uses, most)| Limit::on(uses, most)).into(), 16)
 }
 
 #[derive(Clone, Debug)]
 enum Event {
-    Ask(Use, CallerId),
+    Ask(usize, CallerId),
     Release(usize),
     Leave(usize),
 }
@@ -45,10 +52,10 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
 
 struct World {
     capacity: usize,
-    ledger: Ledger,
+    ledger: Ledger<usize>,
     tickets: Ticket,
-    waiting: BTreeMap<Ticket, PermitRequest>,
-    held: Vec<PermitRequest>,
+    waiting: BTreeMap<Ticket, Claim<usize>>,
+    held: Vec<Claim<usize>>,
 }
 
 impl World {
@@ -70,21 +77,23 @@ impl World {
                 self.tickets += 1;
                 self.waiting.insert(
                     self.tickets,
-                    PermitRequest {
+                    Claim {
                         usage,
                         caller,
                         amount: 1,
                     },
                 );
-                self.ledger.join(self.waiting[&self.tickets], self.tickets);
+                self.ledger.queue(usage).join(caller, self.tickets, 1);
             }
             Event::Release(any) if !self.held.is_empty() => {
                 self.ledger.release(self.held.remove(any % self.held.len()))
             }
             Event::Leave(any) if !self.waiting.is_empty() => {
                 let ticket = *self.waiting.keys().nth(any % self.waiting.len()).unwrap();
+                let claim = self.waiting.remove(&ticket).unwrap();
                 self.ledger
-                    .withdraw(self.waiting.remove(&ticket).unwrap(), ticket);
+                    .queue(claim.usage)
+                    .withdraw(claim.caller, ticket);
             }
             _ => {}
         }
@@ -101,11 +110,13 @@ impl World {
         for reserved in [0, 1] {
             assert!(
                 self.ledger.used(&[reserved]) > 0
-                    || self.ledger.fits(PermitRequest {
-                        usage: reserved,
-                        caller: 0,
-                        amount: 1
-                    })
+                    || self
+                        .ledger
+                        .obstacle(Claim {
+                            usage: reserved,
+                            ..claim(1, 0)
+                        })
+                        .is_none()
             );
         }
     }
@@ -138,45 +149,42 @@ proptest! {
 }
 
 #[test]
+fn the_last_permit_never_goes_to_a_caller_who_holds_one() {
+    for (capacity, share) in [(1, 1), (2, 1), (13, 12), (16, 15), (80, 75)] {
+        let limiter = Limiter::new(vec![Limit::on(ALL, capacity)], 16, "");
+        let held: Vec<_> = std::iter::from_fn(|| limiter.try_take(claim(1, 1))).collect();
+        assert_eq!(
+            (held.len(), limiter.has_room(claim(1, 2))),
+            (share, capacity > 1)
+        );
+    }
+}
+
+#[test]
 fn a_share_is_measured_in_amounts() {
-    let limiter = Limiter::new(
-        100,
-        [Rule {
-            max_held_per_free: 1,
-            ..Rule::ONE_PURPOSE
-        }],
-        "",
-    );
-    let mut first = limiter.try_acquire(PermitRequest::of(60, 1)).unwrap();
-    assert!(
-        !limiter.has_room(PermitRequest::of(10, 1)) && limiter.has_room(PermitRequest::of(40, 2))
-    );
-    assert!(!first.try_change(PermitRequest::of(101, 1)) && limiter.total() == 60);
+    let limiter = Limiter::new(vec![Limit::on(ALL, 100)], 1, "");
+    let mut first = limiter.try_take(claim(60, 1)).unwrap();
+    assert!(!limiter.has_room(claim(10, 1)) && limiter.has_room(claim(40, 2)));
+    assert!(!first.try_resize(101) && limiter.used(ALL) == 60);
     first.resize(10);
-    assert!(
-        limiter.has_room(PermitRequest::of(40, 1)) && !limiter.has_room(PermitRequest::of(41, 1))
-    );
+    assert!(limiter.has_room(claim(40, 1)) && !limiter.has_room(claim(41, 1)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_claim_queues_for_thirty_seconds_and_leaves_no_trace() {
-    let limiter = Limiter::new(1, [Rule::ONE_PURPOSE], "");
-    let taken = limiter.acquire(PermitRequest::of(1, 0)).await.unwrap();
+    let limiter = Limiter::new(vec![Limit::on(ALL, 1)], 16, "");
+    let taken = limiter.take(claim(1, 0)).await.unwrap();
     let start = Instant::now();
-    let error = limiter
-        .acquire(PermitRequest::of(1, 1))
-        .await
-        .err()
-        .unwrap();
+    let error = limiter.take(claim(1, 1)).await.err().unwrap();
     assert_eq!(
         (error.status().as_u16(), start.elapsed().as_secs()),
         (503, 30)
     );
 
-    let mut served_too_late = Box::pin(limiter.wait(PermitRequest::of(1, 2)));
+    let mut served_too_late = Box::pin(limiter.wait(claim(1, 2)));
     assert!(futures_util::poll!(&mut served_too_late).is_pending());
     drop(taken);
-    assert_eq!(limiter.total(), 1);
+    assert_eq!(limiter.used(ALL), 1);
     drop(served_too_late);
-    assert_eq!(limiter.total(), 0);
+    assert_eq!(limiter.used(ALL), 0);
 }

@@ -7,16 +7,11 @@ mod types;
 mod volume_request;
 mod volume_types;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
@@ -30,19 +25,20 @@ pub use self::{
 };
 use crate::{
     base::error::{Error, GatewayRefusal, cause, with_causes},
-    limit::{
-        CallerId, PermitRequest,
-        memory::{MEMORY, SMALL_LOOKUP, Scale},
-    },
-    upstream::{Delivery, Purpose, Upstreams},
+    limit::{CallerId, memory},
+    upstream::{Delivery, Sending, Upstreams, Use},
     wire::body,
 };
 
 /// About half a million allocations.
 const MAX_PAGE: usize = 512 << 20;
-/// What a map takes for each byte of its lists, as measured on 10,000 allocations with their
-/// volumes.
-const MAP_BYTES_PER_LISTED_BYTE: usize = 5;
+/// Nomad warns about a job of 512 KiB, so this is far above real use.
+const MAX_OBJECT: usize = 10 << 20;
+/// What a read is counted as before its answer comes.
+const USUAL_READ: usize = 16 << 10;
+/// What a volume, allocation or job takes while a map is made, as measured on 10,000 of the first
+/// two.
+pub const BYTES_PER_ENTRY: usize = 3 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The pauses before each retry of a document that was only just created, in milliseconds. Together
@@ -52,13 +48,6 @@ const PAUSES_FOR_A_NEW_DOCUMENT: [u64; 5] = [2, 8, 30, 80, 200];
 pub type Parameters<'a> = &'a [(&'a str, &'a str)];
 
 type Report<'a> = &'a (dyn Fn(bool) + Sync);
-
-/// What a read fetches, which sets how large it may be.
-#[derive(Clone, Copy)]
-enum Fetch {
-    Object,
-    List,
-}
 
 #[derive(Clone, Debug)]
 pub enum ReadError {
@@ -132,7 +121,8 @@ impl From<Error> for ReadError {
 pub struct Client {
     pub upstreams: Arc<Upstreams>,
     pub caller: Caller,
-    listed_bytes: Arc<AtomicUsize>,
+    /// It grows with each list that is read for a map.
+    pub map_memory: Option<Arc<Mutex<memory::Permit>>>,
 }
 
 impl Client {
@@ -140,7 +130,7 @@ impl Client {
         Self {
             upstreams,
             caller,
-            listed_bytes: Arc::default(),
+            map_memory: None,
         }
     }
 
@@ -160,9 +150,7 @@ impl Client {
     ) -> Result<T, ReadError> {
         parse(
             path,
-            self.read(path, parameters, None, Fetch::Object)
-                .await?
-                .body(),
+            self.read(path, parameters, None, MAX_OBJECT).await?.body(),
         )
     }
 
@@ -175,7 +163,7 @@ impl Client {
     ) -> Result<T, ReadError> {
         parse(
             path,
-            self.read(path, parameters, Some(json), Fetch::Object)
+            self.read(path, parameters, Some(json), MAX_OBJECT)
                 .await?
                 .body(),
         )
@@ -194,14 +182,10 @@ impl Client {
         announced_at: Option<u64>,
         report: Report<'_>,
     ) -> Result<T, ReadError> {
-        let _permit = MEMORY
-            .lookups
-            .acquire(PermitRequest::of(1, self.caller.id))
-            .await?;
         let mut pauses = PAUSES_FOR_A_NEW_DOCUMENT.into_iter();
         loop {
             let response = self
-                .exchange(path, parameters, None, Fetch::Object, Some(report))
+                .exchange(path, parameters, None, MAX_OBJECT, Some(report))
                 .await?;
             let is_behind =
                 index(response.headers()).is_some_and(|index| Some(index) < announced_at);
@@ -225,7 +209,7 @@ impl Client {
                 path,
                 &[parameters, &[("per_page", "1")]].concat(),
                 None,
-                Fetch::List,
+                MAX_PAGE,
             )
             .await?;
         Ok(page.headers().get("x-nomad-index").cloned())
@@ -244,14 +228,16 @@ impl Client {
             let mut parameters = parameters.to_vec();
             parameters.extend(tokens.last().map(|token| ("next_token", token.as_str())));
             let (head, body) = self
-                .read(path, &parameters, None, Fetch::List)
+                .read(path, &parameters, None, MAX_PAGE)
                 .await?
                 .into_parts();
             // A Nomad without dynamic host volumes answers their list with no body at all.
             if body.is_empty() && parameters.contains(&("type", HOST)) {
                 return Err(ReadError::Unsupported);
             }
-            entries.extend(parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default());
+            let page = parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default();
+            self.count_entries(page.len())?;
+            entries.extend(page);
             let token = head
                 .headers
                 .get("x-nomad-nexttoken")
@@ -293,24 +279,25 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
         question: Option<String>,
-        fetch: Fetch,
+        max_bytes: usize,
     ) -> Result<Response<Vec<u8>>, ReadError> {
         accepted(
             path,
-            self.exchange(path, parameters, question, fetch, None)
+            self.exchange(path, parameters, question, max_bytes, None)
                 .await?,
         )
     }
 
     /// A map that cannot fit into the memory limit is given up while it is still small.
-    fn count_listed(&self, bytes: usize) -> Result<(), Error> {
-        let listed = self.listed_bytes.fetch_add(bytes, Relaxed) + bytes;
-        let fits = listed <= Scale::current().largest_map() / MAP_BYTES_PER_LISTED_BYTE;
-        if fits {
-            Ok(())
-        } else {
-            Err(Error::ListsTooLarge)
-        }
+    pub fn count_entries(&self, entries: usize) -> Result<(), Error> {
+        let Some(mut permit) = self.map_memory.as_ref().map(|permit| permit.lock()) else {
+            return Ok(());
+        };
+        let bytes = permit.claim().amount + entries * BYTES_PER_ENTRY;
+        permit
+            .try_resize(bytes)
+            .then_some(())
+            .ok_or(Error::ListsTooLarge)
     }
 
     /// Reads the whole answer, whatever its status.
@@ -319,7 +306,7 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
         question: Option<String>,
-        fetch: Fetch,
+        max_bytes: usize,
         lookup: Option<Report<'_>>,
     ) -> Result<Response<Vec<u8>>, ReadError> {
         let region = self
@@ -342,54 +329,50 @@ impl Client {
         );
         let (request, delivery) = match question {
             Some(json) => (Request::post(target).body(body::full(json)), Delivery::Once),
-            None => (
-                Request::get(target).body(body::empty()),
-                Delivery::Repeatable,
-            ),
+            None => (Request::get(target).body(body::empty()), Delivery::READ),
         };
         let mut request = request.map_err(|error| failed(path, error))?;
         *request.headers_mut() = self.caller.headers();
 
-        let (purpose, report) = lookup.map_or((Purpose::Short, &(|_| {}) as Report), |report| {
-            (Purpose::Lookup, report)
-        });
+        let caller = self.caller.id;
+        let usage = if lookup.is_some() {
+            Use::Own
+        } else {
+            Use::Short
+        };
+        let sending = Sending {
+            report: lookup,
+            ..Sending::new(usage, caller, delivery)
+        };
         let reading = async {
-            let sending = self.upstreams.send_reporting(
-                purpose,
-                self.caller.id,
-                &mut request,
-                delivery,
-                report,
-            );
-            let (head, mut answer) = sending.await?.into_parts();
+            let mut permit = self
+                .upstreams
+                .memory
+                .take(memory::Use::Read, caller, USUAL_READ)
+                .await?;
+            let (head, mut answer) = self
+                .upstreams
+                .send(&mut request, sending)
+                .await?
+                .into_parts();
             let mut body = Vec::new();
-            let mut large_permit = None;
             while let Some(frame) = answer.frame().await {
                 let data = frame
                     .map_err(|error| failed(path, error))?
                     .into_data()
                     .unwrap_or_default();
-                let limit = match fetch {
-                    Fetch::Object => Scale::current().largest_object(),
-                    Fetch::List => self.count_listed(data.len()).map(|()| MAX_PAGE)?,
-                };
-                if body.len() + data.len() > limit {
+                let length = body.len() + data.len();
+                if length > max_bytes {
                     return Err(failed(
                         path,
-                        format!("it is larger than {} MB", limit >> 20),
+                        format!("it is larger than {} MB", max_bytes >> 20),
                     ));
                 }
-                body.extend_from_slice(&data);
-                if lookup.is_some() && body.len() > SMALL_LOOKUP && large_permit.is_none() {
-                    report(false);
-                    large_permit = Some(
-                        MEMORY
-                            .large_lookups
-                            .acquire(PermitRequest::of(1, self.caller.id))
-                            .await?,
-                    );
-                    report(true);
+                // The buffer doubles as it grows.
+                if 2 * length > permit.claim().amount && !permit.try_resize(2 * length) {
+                    return Err(Error::ListsTooLarge.into());
                 }
+                body.extend_from_slice(&data);
             }
             Ok(Response::from_parts(head, body))
         };

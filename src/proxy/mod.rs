@@ -3,7 +3,7 @@
 mod events;
 
 mod headers;
-mod occupancy;
+
 mod page;
 
 mod send;
@@ -11,17 +11,24 @@ mod tunnel;
 mod upload;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use http::{Request, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{headers::Via, occupancy::Occupancy, page::PageEdit};
+use self::{headers::Via, page::PageEdit};
 use crate::{
-    base::{error::Error, telemetry::Load},
+    base::{
+        error::Error,
+        telemetry::{GaugeGuard, METRICS},
+    },
     field::{Enriched, Enrichment, lookup::Lookups},
-    limit::{CallerId, Permit},
+    limit::{CallerId, memory::Permit},
     upstream::{Answer, Upstreams},
     wire::{
         body::{self, Body},
@@ -42,7 +49,9 @@ pub struct Proxy {
     /// Tunnels outlive their HTTP connection, so a drain waits for them here.
     tasks: TaskTracker,
     draining: CancellationToken,
-    occupancy: Occupancy,
+    started: Instant,
+    /// How many polls have brought no news.
+    polls: AtomicU64,
     via: Via,
 }
 
@@ -61,47 +70,33 @@ impl Proxy {
         tasks: TaskTracker,
         draining: CancellationToken,
     ) -> Self {
-        let max_files = rlimit::Resource::NOFILE
-            .get_soft()
-            .map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
-        let occupancy = Occupancy::new(max_files, upstreams.are_capped());
         Self {
             settings,
             upstreams,
             lookups,
             tasks,
             draining,
-            occupancy,
+            started: Instant::now(),
+            polls: AtomicU64::new(0),
             via: Via::new(),
         }
     }
 
-    pub fn load(&self) -> Load {
-        Load {
-            uncounted: self.occupancy.uncounted.taken(),
-            ..self.upstreams.load()
-        }
-    }
-
     /// It may leave `request` empty. Passing the request by value would copy it into every nested
-    /// future.
+    /// future. A tunnel takes the `admission` along, because it outlives its answer.
     pub async fn forward(
         &self,
         request: &mut Request<Body>,
         route: &Route,
         enriched: Option<&'static Enriched>,
         caller: CallerId,
+        admission: &mut Option<Permit>,
     ) -> Result<Response<Body>, Error> {
         if self.via.is_in(request.headers()) {
             return Err(Error::Loop);
         }
         let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
         headers::prepare_request(request, &self.via, upgrade.is_some());
-
-        let may_be_uncounted = matches!(route.hold, Hold::Events | Hold::Tunnel);
-        let permit = may_be_uncounted
-            .then(|| self.occupancy.uncounted.enter(caller))
-            .transpose()?;
 
         let edit = match (enriched, &route.treatment) {
             (Some(row), _) => {
@@ -113,21 +108,8 @@ impl Proxy {
             _ => Edit::None,
         };
 
-        let response = match &edit {
-            Edit::Enrich(enrichment)
-                if enrichment.may_need_many_lookups() && route.hold == Hold::Brief =>
-            {
-                Box::pin(
-                    enrichment.while_connecting(&self.lookups, self.send(request, route, caller)),
-                )
-                .await?
-            }
-            _ => self.send(request, route, caller).await?,
-        };
-        if matches!(edit, Edit::None) {
-            response.body().allow_large_reads();
-        }
-        let response = self.relay(response, route.hold, upgrade, permit)?;
+        let response = self.send(request, route, caller).await?;
+        let response = self.relay(response, route.hold, upgrade, admission)?;
         match edit {
             Edit::None => Ok(response),
             Edit::Enrich(enrichment) => {
@@ -142,13 +124,10 @@ impl Proxy {
         response: Response<Answer>,
         hold: Hold,
         upgrade: Option<OnUpgrade>,
-        permit: Option<Permit>,
+        admission: &mut Option<Permit>,
     ) -> Result<Response<Body>, Error> {
-        let permit = if send::is_uncounted(&response, hold) {
-            permit
-        } else {
-            None
-        };
+        let uncounted =
+            send::is_uncounted(&response, hold).then(|| GaugeGuard::new(&METRICS.uncounted));
         let (mut head, mut answer) = response.into_parts();
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         headers::prepare_response(&mut head, is_upgrade);
@@ -159,11 +138,12 @@ impl Proxy {
             let unasked =
                 || Error::BadAnswer("Nomad switched protocols without being asked".into());
             let (caller, nomad) = upgrade.zip(answer.into_tunnel()).ok_or_else(unasked)?;
-            self.tasks.spawn(tunnel::run(caller, nomad, permit));
+            self.tasks
+                .spawn(tunnel::run(caller, nomad, (admission.take(), uncounted)));
             body::empty()
-        } else if let Some(permit) = permit {
-            answer.leave_budget();
-            body::holding(Body::new(answer), permit)
+        } else if let Some(uncounted) = uncounted {
+            drop(answer.take_permit());
+            body::holding(Body::new(answer), uncounted)
         } else {
             Body::new(answer)
         };

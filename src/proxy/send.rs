@@ -1,24 +1,26 @@
 //! Gets Nomad's answer on the right kind of connection. An answer that a slow caller could hold up
 //! must not stay on one of the connections that are kept for short requests.
 
-use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body::Body as _;
 
 use super::{
     Proxy, events,
     upload::{self, Upload},
-    watch,
+    watch::Watcher,
 };
 use crate::{
     base::error::Error,
     limit::CallerId,
-    upstream::{Answer, Delivery, Purpose},
+    upstream::{Answer, Delivery, Sending, Use},
     wire::{
         body::Body,
         route::{Download, Hold, Route},
     },
 };
+
+/// A blocking query's body is kept to be sent again. The UI's list of jobs to watch is a few kB.
+const MAX_WATCHERS_BODY: usize = 64 << 10;
 
 /// Whether Nomad has stopped counting the connection.
 pub fn is_uncounted(response: &Response<Answer>, hold: Hold) -> bool {
@@ -33,42 +35,46 @@ impl Proxy {
         route: &Route,
         caller: CallerId,
     ) -> Result<Response<Answer>, Error> {
-        let has_body = !request.body().is_end_stream();
-        let upload = if has_body {
-            Box::pin(upload::read(request, caller)).await?
-        } else {
-            Upload::Whole(Bytes::new())
-        };
-        let delivery = match route.hold {
-            Hold::Tunnel => Delivery::Upgrade,
-            _ if !route.is_read || has_body => Delivery::Once,
-            Hold::Events => events::DELIVERY,
-            Hold::Download(download) => Delivery::Download(download),
-            _ => Delivery::Repeatable,
-        };
-        let purpose = match (route.hold, upload) {
-            (Hold::Watch(watch), upload) => {
-                return Box::pin(watch::send(self, request, watch, upload, caller, delivery)).await;
+        let mut upload = None;
+        if !request.body().is_end_stream() {
+            upload = Some(Box::pin(upload::read(request, &self.upstreams.memory, caller)).await?);
+        }
+        let delivery = match (route.hold, &upload) {
+            (Hold::Tunnel, _) => Delivery::Upgrade,
+            // A blocking query changes nothing, whatever its method.
+            (Hold::Watch(_), Some(Upload::Whole(body))) if body.len() <= MAX_WATCHERS_BODY => {
+                Delivery::Repeatable(body.clone())
             }
-            (Hold::Stream | Hold::Download(Download::Followed), _) => Purpose::Stream,
-            (Hold::Transfer | Hold::Download(Download::Whole), _) | (_, Upload::Streaming) => {
-                Purpose::Transfer
+            (Hold::Watch(_), None) => Delivery::READ,
+            _ if !route.is_read || upload.is_some() => Delivery::Once,
+            (Hold::Events, _) => events::DELIVERY,
+            (Hold::Download(download), _) => Delivery::Download(download),
+            _ => Delivery::READ,
+        };
+        let usage = match (route.hold, upload) {
+            (Hold::Watch(watch), _) => {
+                return Box::pin(Watcher::new(self, request, watch, caller, delivery).run()).await;
             }
+            (Hold::Stream | Hold::Download(Download::Followed), _) => Use::Stream,
+            (Hold::Transfer | Hold::Download(Download::Whole), _)
+            | (_, Some(Upload::Streaming)) => Use::Transfer,
             // Only the answer shows whether Nomad goes on counting events or a tunnel.
-            (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Purpose::Short,
+            (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Use::Short,
         };
-        let mut response =
-            Box::pin(self.upstreams.send(purpose, caller, request, delivery)).await?;
+        let sending = Sending::new(usage, caller, delivery.clone());
+        let mut response = Box::pin(self.upstreams.send(request, sending)).await?;
         if response.body().is_small() || is_uncounted(&response, route.hold) {
             return Ok(response);
         }
 
-        let is_stream = route.hold == Hold::Events && response.status() == StatusCode::OK;
-        let answer = response.body_mut();
-        let may_stay = if is_stream {
-            answer.try_make_long(Purpose::Stream)
+        let (usage, may_stay) = if route.hold == Hold::Events && response.status() == StatusCode::OK
+        {
+            (Use::Stream, response.body_mut().try_make_long(Use::Stream))
         } else {
-            answer.may_wait_for_its_reader().await
+            (
+                Use::Transfer,
+                response.body_mut().leave_short_connection().await,
+            )
         };
         // A write is never sent twice, so its answer keeps the short connection.
         if may_stay || !delivery.is_repeatable() {
@@ -77,11 +83,10 @@ impl Proxy {
         // The caller has seen nothing yet, so the request can be sent again once a long connection
         // is free.
         drop(response);
-        let purpose = if is_stream {
-            Purpose::Stream
-        } else {
-            Purpose::Transfer
-        };
-        Box::pin(self.upstreams.send(purpose, caller, request, delivery)).await
+        Box::pin(
+            self.upstreams
+                .send(request, Sending::new(usage, caller, delivery)),
+        )
+        .await
     }
 }

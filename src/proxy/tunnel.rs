@@ -8,14 +8,14 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{limit::Permit, wire::net::Transport};
+use crate::wire::net::Transport;
 
 /// How long Nomad may go on after the caller has closed, so that no tunnel keeps its permit for
 /// ever.
 const HALF_CLOSED_LIMIT: Duration = Duration::from_secs(30);
 
-/// `early` is what Nomad sent right behind its 101. The permit is held until the tunnel ends.
-pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _permit: Option<Permit>) {
+/// `early` is what Nomad sent right behind its 101. The guard is held until the tunnel ends.
+pub async fn run(caller: OnUpgrade, (nomad, early): (Transport, Bytes), _guard: impl Send) {
     let Ok(caller) = caller.await else { return };
     let (mut from_caller, mut to_caller) = tokio::io::split(TokioIo::new(caller));
     let (from_nomad, mut to_nomad) = tokio::io::split(nomad);

@@ -11,18 +11,28 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use crate::limit::memory::Permit;
 
 /// From the first byte of a request's head to its last, and for a new connection's first line.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// Longer than the 60 seconds of most load balancers, so that they close first.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// The limit on both while new connections wait for room.
+const CROWDED_TIMEOUT: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Activity {
+    /// Counts the connection against the memory limit.
+    _permit: Option<Permit>,
+    crowding: Arc<Notify>,
     open_requests: AtomicUsize,
-    had_request: AtomicBool,
+    served: AtomicUsize,
     head_begun: AtomicBool,
     has_served: AtomicBool,
     first_request: Notify,
@@ -35,11 +45,33 @@ pub struct OpenRequest(Arc<Activity>);
 
 #[derive(Debug, PartialEq)]
 pub enum Overdue {
+    /// It is closed at once.
     Head,
+    /// It is asked to close.
     Idle,
 }
 
 impl Activity {
+    pub fn new(permit: Option<Permit>, crowding: Arc<Notify>) -> Self {
+        Self {
+            _permit: permit,
+            crowding,
+            ..Self::default()
+        }
+    }
+
+    /// Returns when another connection needs the room, and this one has had no request for a moment.
+    pub async fn crowded_out(&self) {
+        loop {
+            self.crowding.notified().await;
+            let served = self.served.load(Relaxed);
+            sleep(CROWDED_TIMEOUT).await;
+            if self.open_requests.load(Relaxed) == 0 && self.served.load(Relaxed) == served {
+                return;
+            }
+        }
+    }
+
     pub fn open_request(self: &Arc<Self>) -> OpenRequest {
         self.open_requests.fetch_add(1, Relaxed);
         self.head_begun.store(false, Relaxed);
@@ -67,8 +99,11 @@ impl Activity {
         let mut idle = Duration::ZERO;
         let mut in_head = Duration::ZERO;
         loop {
-            tokio::time::sleep(TICK).await;
-            if self.had_request.swap(false, Relaxed) || self.open_requests.load(Relaxed) > 0 {
+            let served = self.served.load(Relaxed);
+            if timeout(TICK, self.crowded_out()).await.is_ok() {
+                return Overdue::Head;
+            }
+            if self.served.load(Relaxed) != served || self.open_requests.load(Relaxed) > 0 {
                 idle = Duration::ZERO;
                 in_head = Duration::ZERO;
             } else if self.head_begun.load(Relaxed) {
@@ -87,7 +122,7 @@ impl Activity {
 
 impl Drop for OpenRequest {
     fn drop(&mut self) {
-        self.0.had_request.store(true, Relaxed);
+        self.0.served.fetch_add(1, Relaxed);
         self.0.open_requests.fetch_sub(1, Relaxed);
     }
 }

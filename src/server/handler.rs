@@ -1,20 +1,21 @@
 //! Hands each request to its owner: our own routes, or the delete guard and then the proxy.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc, time::SystemTime};
 
-use http::{Request, Response, Version};
+use http::{Request, Response, Version, header::DATE};
 use http_body_util::BodyExt;
+use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::{Settings, own_routes, stall};
+use super::{Settings, admission::Admission, own_routes};
 use crate::{
     base::error::Error,
     field::{Enriched, lookup::Lookups},
-    limit::CallerId,
+    limit::{CallerId, memory::Permit},
     nomad::{Client, caller_id},
     proxy::Proxy,
     upstream::Upstreams,
-    volumes::{self, Maps},
+    volumes::{self, Mapper},
     wire::{
         body::Body,
         headers::{downgrade, public_address},
@@ -35,7 +36,8 @@ pub struct Shared {
     pub proxy: Proxy,
     pub upstreams: Arc<Upstreams>,
     pub lookups: Arc<Lookups>,
-    pub maps: Arc<Maps>,
+    pub mapper: Arc<Mapper>,
+    pub draining: CancellationToken,
 }
 
 pub struct Handler {
@@ -65,15 +67,26 @@ impl Handler {
     }
 
     pub async fn handle(self: Arc<Self>, mut call: Call) -> Response<Body> {
-        let is_http2 = call.request.version() == Version::HTTP_2;
-        match self.answer(&mut call).await {
-            Ok(response) if is_http2 => response.map(stall::limit_http2_download),
-            Ok(response) => response,
-            Err(error) => error.into_response(),
-        }
+        let credential_headers = &self.shared.upstreams.credential_headers;
+        let caller = caller_id(call.request.headers(), credential_headers, call.peer.ip());
+        let answering = async {
+            let mut admission = Admission::new(&self.shared.upstreams.memory, &call, caller)?;
+            let response = self
+                .answer(&mut call, caller, &mut admission.request)
+                .await?;
+            admission.cover(response, &self.shared.draining).await
+        };
+        answering
+            .await
+            .unwrap_or_else(|error| dated(error.into_response()))
     }
 
-    async fn answer(&self, call: &mut Call) -> Result<Response<Body>, Error> {
+    async fn answer(
+        &self,
+        call: &mut Call,
+        caller: CallerId,
+        admission: &mut Option<Permit>,
+    ) -> Result<Response<Body>, Error> {
         let Shared {
             settings,
             proxy,
@@ -82,11 +95,6 @@ impl Handler {
             ..
         } = &*self.shared;
         let request = &mut call.request;
-        let caller = caller_id(
-            request.headers(),
-            &upstreams.credential_headers,
-            call.peer.ip(),
-        );
         match &call.route.treatment {
             Treatment::Own => return Ok(Box::pin(self.answer_ourselves(request, caller)).await),
             Treatment::DeleteHostVolume { id } if settings.guard_volume_delete => {
@@ -101,7 +109,7 @@ impl Handler {
             _ => {}
         }
         proxy
-            .forward(request, &call.route, call.enriched, caller)
+            .forward(request, &call.route, call.enriched, caller, admission)
             .await
     }
 
@@ -116,6 +124,13 @@ impl Handler {
             .clone()
             .oneshot(std::mem::take(request))
             .await;
-        response.map(|body| Body::new(body.map_err(io::Error::other)))
+        dated(response.map(|body| Body::new(body.map_err(io::Error::other))))
     }
+}
+
+/// hyper would add the date to Nomad's answers too, where they have none.
+fn dated(mut response: Response<Body>) -> Response<Body> {
+    let now = httpdate::fmt_http_date(SystemTime::now()).parse();
+    response.headers_mut().extend(now.map(|now| (DATE, now)));
+    response
 }

@@ -1,6 +1,7 @@
 //! Accepts connections until a signal ends it, and hands each request to its owner.
 
 mod activity;
+mod admission;
 mod connection;
 mod handler;
 mod observe;
@@ -15,7 +16,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     signal::unix::{SignalKind, signal},
-    sync::Semaphore,
+    sync::Notify,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -28,10 +29,10 @@ use self::{
 use crate::{
     base::telemetry::METRICS,
     field::lookup::Lookups,
-    limit::memory::{self, Scale},
+    limit::memory::{self, Memory, Permit, Use},
     proxy::{self, Proxy},
     upstream::{self, Upstreams},
-    volumes::{Mapper, Maps},
+    volumes::Mapper,
     wire::net,
 };
 
@@ -46,6 +47,8 @@ pub struct Settings {
     pub tls: Option<ListenerTls>,
     pub guard_volume_delete: bool,
     pub drain_timeout: Duration,
+    /// `None` leaves it to the container.
+    pub memory_limit: Option<usize>,
 }
 
 /// Returns once it has drained, or with the reason why it cannot start.
@@ -55,7 +58,9 @@ pub async fn serve(
     upstream: upstream::Settings,
 ) -> Result<(), String> {
     let addresses: Vec<String> = upstream.addresses.iter().map(ToString::to_string).collect();
-    let upstreams = Upstreams::new(upstream)?;
+    let limit = memory_limit(&settings);
+    let memory = Memory::new(limit, max_files(), settings.tls.is_some());
+    let upstreams = Upstreams::new(upstream, memory.clone())?;
     let mut tls = settings.tls.as_ref().map(ListenerTls::load).transpose()?;
     let listen_for = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
     let mut terminate = listen_for(SignalKind::terminate())?;
@@ -66,11 +71,11 @@ pub async fn serve(
 
     let tasks = upstreams.tasks.clone();
     let draining = CancellationToken::new();
-    let lookups = Lookups::new();
-    let maps = Arc::new(Maps::new(Mapper::new(lookups.clone())));
+    let lookups = Lookups::new(&memory);
+    let mapper = Arc::new(Mapper::new(lookups.clone(), &memory));
     tokio::spawn(upstreams.clone().run_maintenance());
-    tokio::spawn(memory::release_free_memory());
-    tokio::spawn(sweep_caches(lookups.clone(), maps.clone()));
+    tokio::spawn(memory::release_free_memory(limit));
+    tokio::spawn(sweep_caches(lookups.clone(), mapper.clone()));
     let proxy = Proxy::new(
         proxy,
         upstreams.clone(),
@@ -83,14 +88,13 @@ pub async fn serve(
         proxy,
         upstreams: upstreams.clone(),
         lookups,
-        maps,
+        mapper,
+        draining: draining.clone(),
     });
 
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(listen = %format_args!("{scheme}://{address}"), upstream = %addresses.join(","), "listening");
-    let callers = Arc::new(Semaphore::new(
-        Scale::current().max_callers().min(Semaphore::MAX_PERMITS),
-    ));
+    let crowding = Arc::new(Notify::new());
     let serve = |(stream, peer): (TcpStream, SocketAddr), tls: &Option<TlsAcceptor>, permit| {
         // It fails only for a caller who has already gone, which the first read shows.
         let _ = net::tune(&stream);
@@ -99,16 +103,18 @@ pub async fn serve(
             peer,
             tls: tls.clone(),
             permit,
+            crowding: crowding.clone(),
         };
         let handler = handler.clone();
         let handle = move |call| handler.clone().handle(call);
         tasks.spawn(connection::serve(accepted, handle, draining.clone()));
     };
     loop {
-        // Callers that the memory limit has no room for wait in the kernel's backlog.
         let next = async {
-            let permit = callers.clone().acquire_owned().await.ok();
-            (permit, accept(&listener).await)
+            (
+                Some(make_room(&memory, &crowding).await),
+                accept(&listener).await,
+            )
         };
         tokio::select! {
             (permit, accepted) = next => serve(accepted, &tls, permit),
@@ -131,6 +137,43 @@ pub async fn serve(
         _ = interrupt.recv() => {}
     }
     Ok(())
+}
+
+fn memory_limit(settings: &Settings) -> usize {
+    let limit = settings
+        .memory_limit
+        .or_else(memory::container_limit)
+        .unwrap_or(usize::MAX);
+    if limit < memory::MIN_LIMIT {
+        tracing::warn!(
+            megabytes = limit >> 20,
+            "the memory limit is below {} MB, so load may exceed it",
+            memory::MIN_LIMIT >> 20
+        );
+    }
+    limit
+}
+
+/// Raises the limit first, because the usual soft one is 1,024.
+fn max_files() -> usize {
+    let limit = rlimit::increase_nofile_limit(u64::MAX)
+        .inspect_err(|error| tracing::warn!(%error, "cannot raise the limit on open files"));
+    limit.map_or(1024, |limit| limit.try_into().unwrap_or(usize::MAX))
+}
+
+/// Waits for the memory of one more connection, and has idle ones closed meanwhile. New callers wait
+/// in the kernel's backlog.
+async fn make_room(memory: &Memory, crowding: &Notify) -> Permit {
+    loop {
+        // Nobody knows yet whose it is, so it has no share.
+        if let Some(permit) =
+            memory.try_take(Use::Connection, fastrand::u64(..), memory.per_connection)
+        {
+            return permit;
+        }
+        crowding.notify_waiters();
+        tokio::time::sleep(ACCEPT_RETRY).await;
+    }
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
@@ -198,10 +241,10 @@ fn reload(settings: &Settings, tls: &mut Option<TlsAcceptor>, upstreams: &Upstre
     }
 }
 
-async fn sweep_caches(lookups: Arc<Lookups>, maps: Arc<Maps>) {
+async fn sweep_caches(lookups: Arc<Lookups>, mapper: Arc<Mapper>) {
     loop {
         tokio::time::sleep(CACHE_SWEEP).await;
         lookups.drop_expired();
-        maps.mapper.drop_expired();
+        mapper.drop_expired();
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::Sleep;
 
 use tracing::{Instrument, Level, Span};
 
-use super::{activity::OpenRequest, handler::Call};
+use super::{activity::OpenRequest, handler::Call, stall::note_offer};
 use crate::{
     base::{
         error::{Error, with_causes},
@@ -55,8 +55,12 @@ pub fn observe<Answering: Future<Output = Response<Body>>>(
     let answering = Box::pin(handle(call).instrument(log.span.clone()));
     async move {
         let response = answering.await;
+        note_offer(true);
         log.status = Some(response.status());
         let error = response.extensions().get::<Error>();
+        if matches!(error, Some(Error::Full | Error::TooManyStreams(_))) {
+            METRICS.watchers_refused.inc();
+        }
         log.problem = error
             .filter(|error| !error.is_callers_fault())
             .map(|error| with_causes(error));
@@ -66,6 +70,20 @@ pub fn observe<Answering: Future<Output = Response<Body>>>(
             failure: None,
         })
     }
+}
+
+/// For a request whose head hyper has refused by itself.
+pub fn observe_refusal(error: &hyper::Error, peer: SocketAddr) {
+    let status = match (
+        error.is_parse_too_large(),
+        error.to_string().contains("URI"),
+    ) {
+        (true, true) => 414,
+        (true, false) => 431,
+        (false, _) => 400,
+    };
+    METRICS.finished(RouteKind::Own, status, Duration::ZERO);
+    tracing::info!(status, kind = %RouteKind::Own, %peer, %error, "request");
 }
 
 /// Written out when it is dropped, so that a request is recorded however it ends.
@@ -133,7 +151,9 @@ impl HttpBody for Observed {
             ready!(pause.as_mut().poll(cx));
             return Poll::Ready(failure.take().map(|(error, _)| Err(error)));
         }
-        match ready!(Pin::new(body).poll_frame(cx)) {
+        let polled = Pin::new(body).poll_frame(cx);
+        note_offer(polled.is_ready());
+        match ready!(polled) {
             Some(Ok(frame)) => {
                 log.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
                 Poll::Ready(Some(Ok(frame)))

@@ -17,7 +17,7 @@ use crate::{
         error::Error,
         telemetry::{Load, METRICS},
     },
-    limit::{CallerId, memory::MEMORY},
+    limit::{CallerId, memory::Use},
     nomad::Client,
     ui,
     wire::headers::public_address,
@@ -54,12 +54,13 @@ impl IntoResponse for Error {
 }
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    let memory = &shared.upstreams.memory.limiter;
     let load = Load {
-        held_bytes: MEMORY.held(),
-        upload_bytes: MEMORY.uploads.total(),
-        map_bytes: MEMORY.maps.total(),
-        encoder_bytes: MEMORY.encoders.total(),
-        ..shared.proxy.load()
+        held_bytes: memory.used(&[Use::Window]),
+        upload_bytes: memory.used(&[Use::Upload]),
+        map_bytes: memory.used(&[Use::Map]),
+        encoder_bytes: memory.used(&[Use::Encoder]),
+        ..shared.upstreams.load()
     };
     (
         [(
@@ -93,5 +94,9 @@ async fn volume_map(
 ) -> Result<Response, Error> {
     let address = public_address(&request.headers, shared.settings.tls.is_some());
     let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
-    shared.maps.clone().respond(client, &request, address).await
+    shared
+        .mapper
+        .clone()
+        .respond(client, &request, address)
+        .await
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 
 use super::{activity::Activity, stall::StallTimer};
 use crate::wire::net::Transport;
@@ -16,12 +16,13 @@ use crate::wire::net::Transport;
 /// hyper refuses a longer target in any case.
 const MAX_FIRST_LINE: usize = 65 << 10;
 
-/// Up to this size, copying the pieces together costs less than the kernel's vectored write. It
-/// saves about 3% of a small response's CPU time.
-const MAX_GATHERED: usize = 8 << 10;
+/// hyper doubles a connection's buffer whenever a read fills it, and keeps that size while the
+/// connection is idle.
+const MAX_READ: u64 = (16 << 10) - 1;
+const SMALL_WRITE: usize = 8 << 10;
 
 pub struct Socket {
-    stream: Transport,
+    stream: Take<Transport>,
     /// What was read to see the first line, to be read again.
     start: Bytes,
     pub is_http2: bool,
@@ -46,7 +47,7 @@ impl Socket {
         }
         let is_http2 = start.starts_with(b"PRI * HTTP/2.0");
         Ok(Self {
-            stream,
+            stream: stream.take(0),
             start: escape_first_query(start).into(),
             is_http2,
             activity,
@@ -104,6 +105,7 @@ impl AsyncRead for Socket {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         if self.start.is_empty() {
+            self.stream.set_limit(MAX_READ);
             ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         } else {
             let length = self.start.len().min(buffer.remaining());
@@ -122,7 +124,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        let written = Pin::new(self.stream.get_mut()).poll_write(cx, bytes);
         self.watch_write(cx, written)
     }
 
@@ -131,34 +133,25 @@ impl AsyncWrite for Socket {
         cx: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let length = slices.iter().map(|slice| slice.len()).sum();
-        let written = if length <= MAX_GATHERED {
-            // The other ready tasks run first. Under load their writes then go out in a burst,
-            // which wakes the peer once. That gives 14% more small responses per CPU-second on a
-            // virtual Xeon, and nothing on an EPYC.
-            if !std::mem::replace(&mut self.has_yielded, true) {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            let mut gathered = Vec::with_capacity(length);
-            for slice in slices {
-                gathered.extend_from_slice(slice);
-            }
-            let written = Pin::new(&mut self.stream).poll_write(cx, &gathered);
-            self.has_yielded = written.is_pending();
-            written
-        } else {
-            Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
-        };
+        // The other ready tasks run first. Under load their writes then go out in a burst, which
+        // wakes the peer once. That gives 14% more small responses per CPU-second on a virtual
+        // Xeon, and nothing on an EPYC.
+        let length: usize = slices.iter().map(|slice| slice.len()).sum();
+        if length <= SMALL_WRITE && !std::mem::replace(&mut self.has_yielded, true) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let written = Pin::new(self.stream.get_mut()).poll_write_vectored(cx, slices);
+        self.has_yielded = written.is_pending();
         self.watch_write(cx, written)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
+        self.stream.get_ref().is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        match Pin::new(&mut self.stream).poll_flush(cx) {
+        match Pin::new(self.stream.get_mut()).poll_flush(cx) {
             // A flush of plain TCP always succeeds, so it must not reset the stall timer.
             Poll::Ready(Ok(())) => Poll::Ready(Ok(())),
             flushed => self.watch_write(cx, flushed),
@@ -166,7 +159,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
+        let closed = Pin::new(self.stream.get_mut()).poll_shutdown(cx);
         self.watch_write(cx, closed)
     }
 }

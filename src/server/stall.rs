@@ -1,22 +1,28 @@
-//! Timeouts for a caller who stops in the middle of a body, and so holds a connection to Nomad.
+//! One rule for a caller who stops in the middle of a body, and so holds memory or a connection to
+//! Nomad: after a minute, the request ends.
 
 use std::{
+    cell::Cell,
     io,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures_util::stream;
 use http_body::Body as _;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::{sync::mpsc, time::Sleep};
+use tokio::time::{Instant, Sleep, sleep};
 use tower_http::timeout::TimeoutBody;
 
 use crate::wire::body::{self, Body};
 
-pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+tokio::task_local! {
+    /// Since when the caller of this HTTP/2 stream has had something to take.
+    static OFFERED: Cell<Option<Instant>>;
+}
 
 /// A timer that exists only while something is blocked.
 #[derive(Default)]
@@ -29,21 +35,11 @@ impl StallTimer {
             self.0 = None;
             return progress.map(Ok);
         }
-        ready!(
-            self.0
-                .get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_TIMEOUT)))
-                .as_mut()
-                .poll(cx)
-        );
-        Poll::Ready(Err(stalled()))
+        let timer = self.0.get_or_insert_with(|| Box::pin(sleep(STALL_TIMEOUT)));
+        ready!(timer.as_mut().poll(cx));
+        let cause = format!("the caller stalled for {STALL_TIMEOUT:?}");
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, cause)))
     }
-}
-
-fn stalled() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::TimedOut,
-        format!("the caller stalled for {STALL_TIMEOUT:?}"),
-    )
 }
 
 pub fn limit_upload(body: Incoming) -> Body {
@@ -53,33 +49,34 @@ pub fn limit_upload(body: Incoming) -> Body {
     Body::new(TimeoutBody::new(STALL_TIMEOUT, body).map_err(io::Error::other))
 }
 
-/// Under HTTP/2 one stream can stall while its socket flows. Nobody polls the body then, so a
-/// task of its own has to.
-pub fn limit_http2_download(mut source: Body) -> Body {
-    if source.is_end_stream() {
-        return source;
-    }
-    let (sender, receiver) = mpsc::channel(1);
-    tokio::spawn(async move {
-        loop {
-            let frame = tokio::select! {
-                frame = source.frame() => frame,
-                () = sender.closed() => return,
+/// Call it whenever a head or a piece of body is handed to hyper (true), or is waited for (false).
+pub fn note_offer(is_offered: bool) {
+    _ = OFFERED.try_with(|offered| offered.set(is_offered.then(Instant::now)));
+}
+
+/// Runs the streams of an HTTP/2 connection. One can stall while its socket flows, and hyper then
+/// waits without polling the body. Ending the stream's task resets it.
+#[derive(Clone)]
+pub struct StreamExecutor;
+
+impl<Stream: Future + Send + 'static> hyper::rt::Executor<Stream> for StreamExecutor {
+    fn execute(&self, stream: Stream) {
+        let stalled = async {
+            let waited = || {
+                OFFERED
+                    .with(Cell::get)
+                    .map_or(Duration::ZERO, |since| since.elapsed())
             };
-            let is_last = !matches!(frame, Some(Ok(_)));
-            if sender.send_timeout(frame, STALL_TIMEOUT).await.is_err() || is_last {
-                return;
+            while waited() < STALL_TIMEOUT {
+                sleep(STALL_TIMEOUT.saturating_sub(waited())).await;
             }
-        }
-    });
-    Body::new(StreamBody::new(stream::unfold(
-        receiver,
-        |mut receiver| async {
-            let frame = receiver
-                .recv()
-                .await
-                .unwrap_or_else(|| Some(Err(stalled())))?;
-            Some((frame, receiver))
-        },
-    )))
+        };
+        tokio::spawn(OFFERED.scope(Cell::new(None), async {
+            tokio::select! {
+                biased;
+                _ = stream => {}
+                () = stalled => {}
+            }
+        }));
+    }
 }

@@ -9,7 +9,6 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
-use super::{budget::ConnectionPermit, pool::Pool};
 use crate::{
     base::telemetry::{GaugeGuard, METRICS},
     wire::route::Download,
@@ -30,17 +29,16 @@ const QUIET_PAUSES: u32 = 2;
 const QUIET_BYTES: usize = 256 << 10;
 const QUIET_FRAMES: u32 = 64;
 
-/// Returns whether the connection may now be closed, which is false if the end is too far.
-pub async fn read_to_the_end(
-    answer: &mut (impl Body<Data = Bytes> + Unpin),
-    download: Download,
-) -> bool {
+pub async fn read_to_the_end(mut answer: impl Body<Data = Bytes> + Unpin, download: Download) {
     let _abandoned = GaugeGuard::new(&METRICS.abandoned);
-    timeout(MAX_TIME, discard(answer, download))
-        .await
-        .unwrap_or(false)
+    if timeout(MAX_TIME, discard(&mut answer, download)).await != Ok(true) {
+        tracing::warn!(
+            "a cancelled download had to be cut, and Nomad counts its connection until that agent restarts"
+        );
+    }
 }
 
+/// False if the end is too far.
 async fn discard(answer: &mut (impl Body<Data = Bytes> + Unpin), download: Download) -> bool {
     let mut total = 0;
     let mut quiet = Quiet::default();
@@ -56,16 +54,6 @@ async fn discard(answer: &mut (impl Body<Data = Bytes> + Unpin), download: Downl
         }
     }
     false
-}
-
-pub fn count_as_lost(pool: &Pool, permit: ConnectionPermit) {
-    let lost = pool.budget.lose(permit);
-    tracing::warn!(
-        upstream = %pool.address,
-        lost,
-        "a cancelled download had to be cut, and Nomad keeps counting its connection; only a restart of that agent, \
-         or a higher limits.http_max_conns_per_client, makes up for it"
-    );
 }
 
 /// Tells when a followed file has been read to its present end.

@@ -5,20 +5,23 @@ use std::{
     future::poll_fn,
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
-use http::Response;
+
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::{abandoned, budget::Purpose, lease::Lease};
-use crate::{
-    base::telemetry::METRICS,
-    wire::{net::Transport, route::Download},
+use super::{
+    abandoned,
+    budget::{Permit, Use},
+    lease::Lease,
+    pool::Pool,
 };
+use crate::{base::telemetry::METRICS, wire::net::Transport};
 
 /// An answer up to this size fits into the buffers towards its caller.
 const SMALL: u64 = 64 << 10;
@@ -45,85 +48,66 @@ pub struct Discarded {
 }
 
 impl Answer {
-    pub(super) fn wrap(response: Response<(Incoming, Lease)>) -> Response<Self> {
-        response.map(|(body, lease)| Self {
+    pub(super) fn new(body: Incoming, lease: Lease) -> Self {
+        Self {
             body: Some(body),
             lease: Some(lease),
             ahead: VecDeque::new(),
-        })
+        }
     }
 
     pub fn is_small(&self) -> bool {
         self.size_hint().upper().is_some_and(|size| size <= SMALL)
     }
 
-    /// Whether its connection now counts as long.
-    pub fn try_make_long(&mut self, purpose: Purpose) -> bool {
-        let Some(Lease {
-            pool,
-            permit: Some(permit),
-            ..
-        }) = &mut self.lease
-        else {
-            return true;
-        };
-        pool.budget.try_make_long(permit, purpose)
+    /// Returns whether its connection now counts as long.
+    pub fn try_make_long(&mut self, usage: Use) -> bool {
+        let permit = self.lease.as_mut().and_then(|lease| lease.permit.as_mut());
+        permit.is_none_or(|permit| {
+            let claim = permit.claim();
+            claim.usage.is_long() || permit.try_change(usage.of(claim.caller))
+        })
     }
 
-    /// Whether a slow reader would keep no short request waiting: it is small, has ended, or now
-    /// has a long connection.
-    pub async fn may_wait_for_its_reader(&mut self) -> bool {
-        if self.is_small() || self.try_make_long(Purpose::Transfer) {
+    /// Sees to it that a slow reader keeps no short request waiting: the answer is small, gets a long
+    /// connection, or is read to its end. Returns whether that worked.
+    pub async fn leave_short_connection(&mut self) -> bool {
+        if self.is_small() || self.try_make_long(Use::Transfer) {
             return true;
         }
-        // A body that has ended holds no connection.
-        _ = Box::pin(tokio::time::timeout(READ_AHEAD_TIME, self.read_ahead())).await;
-        self.try_make_long(Purpose::Transfer)
+        self.read_ahead().await;
+        self.try_make_long(Use::Transfer)
     }
 
-    /// Reads a download whose caller has left, to the point where it may be closed.
-    async fn finish(mut self, download: Download) {
-        if !abandoned::read_to_the_end(&mut self, download).await
-            && let Some(lease) = &mut self.lease
-            && let Some(permit) = lease.permit.take()
-        {
-            abandoned::count_as_lost(&lease.pool, permit);
-        }
+    /// The start of the body, which stays in it.
+    pub(super) async fn peek(&mut self) -> Vec<u8> {
+        self.read_ahead().await;
+        let pieces = self.ahead.iter().flatten().filter_map(Frame::data_ref);
+        pieces.flat_map(|piece| piece.iter().copied()).collect()
     }
 
-    /// Gives the permit back, for a connection that Nomad has stopped counting.
-    pub fn leave_budget(&mut self) {
-        if let Some(lease) = &mut self.lease {
-            lease.permit = None;
-        }
-    }
-
-    /// For a body that goes on unread. One that is scanned or inflated would only take more memory.
-    pub fn allow_large_reads(&self) {
-        if let Some(connection) = self
-            .lease
-            .as_ref()
-            .and_then(|lease| lease.connection.as_ref())
-        {
-            connection
-                .large_reads
-                .grant(self.size_hint().exact().is_some());
-        }
+    /// With its upstream. The answer then no longer counts against the budget.
+    pub fn take_permit(&mut self) -> Option<(Arc<Pool>, Permit)> {
+        let lease = self.lease.as_mut()?;
+        Some((lease.pool.clone(), lease.permit.take()?))
     }
 
     /// Reads without waiting for the caller.
     async fn read_ahead(&mut self) {
-        let mut bytes = 0;
-        while bytes <= READ_AHEAD
-            && let Some(item) = poll_fn(|cx| self.poll_nomad(cx)).await
-        {
-            bytes += item
-                .as_ref()
-                .ok()
-                .and_then(Frame::data_ref)
-                .map_or(0, Bytes::len);
-            self.ahead.push_back(item);
-        }
+        let reading = async {
+            let mut bytes = 0;
+            while bytes <= READ_AHEAD
+                && let Some(item) = poll_fn(|cx| self.poll_nomad(cx)).await
+            {
+                bytes += item
+                    .iter()
+                    .filter_map(Frame::data_ref)
+                    .map(Bytes::len)
+                    .sum::<usize>();
+                self.ahead.push_back(item);
+            }
+        };
+        _ = Box::pin(tokio::time::timeout(READ_AHEAD_TIME, reading)).await;
     }
 
     /// Reads past the body, so that its connection can be used again.
@@ -213,7 +197,7 @@ impl Drop for Answer {
                 lease: self.lease.take(),
                 ahead: VecDeque::new(),
             };
-            tasks.spawn_on(rest.finish(download), &runtime);
+            tasks.spawn_on(abandoned::read_to_the_end(rest, download), &runtime);
         }
     }
 }

@@ -19,10 +19,10 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 
-use super::intake::{Allowance, Intake, LARGEST_READ};
 use crate::wire::{body::Body, net::Transport};
 
-const MAX_HEAD: usize = 128 << 10;
+/// Limits an answer's head, and one read.
+const MAX_BUFFER: usize = 128 << 10;
 
 /// How the header names of answers are passed on. Requests always keep their spelling.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,30 +36,27 @@ pub enum Spelling {
 pub struct Connection {
     sender: http1::SendRequest<Body>,
     /// `None` once HTTP has ended on it.
-    driver: Option<http1::Connection<TokioIo<Intake>, Body>>,
+    driver: Option<http1::Connection<TokioIo<Transport>, Body>>,
     /// What is left then: the stream, and bytes that were read past the last answer.
     remains: Option<(Transport, Bytes)>,
-    pub large_reads: Allowance,
 }
 
 impl Connection {
     pub async fn over(transport: Transport, spelling: Spelling) -> io::Result<Box<Self>> {
-        let large_reads = Allowance::default();
         let (sender, driver) = http1::Builder::new()
             .preserve_header_case(spelling == Spelling::AsSent)
             .title_case_headers(true)
-            .max_buf_size(LARGEST_READ)
-            .max_header_size(MAX_HEAD)
+            .max_buf_size(MAX_BUFFER)
+            .max_header_size(MAX_BUFFER)
             // Requests are small, and the kernel takes one buffer faster than a list.
             .writev(false)
-            .handshake(TokioIo::new(Intake::new(transport, large_reads.clone())))
+            .handshake(TokioIo::new(transport))
             .await
             .map_err(io::Error::other)?;
         Ok(Box::new(Self {
             sender,
             driver: Some(driver),
             remains: None,
-            large_reads,
         }))
     }
 
@@ -101,7 +98,7 @@ impl Connection {
     fn end_http(&mut self) {
         if let Some(driver) = self.driver.take() {
             let parts = driver.into_parts();
-            self.remains = Some((parts.io.into_inner().into_inner(), parts.read_buf));
+            self.remains = Some((parts.io.into_inner(), parts.read_buf));
         }
     }
 

@@ -8,7 +8,8 @@ use tokio::{sync::oneshot, time::sleep};
 use super::{
     abandoned::MAX_TIME,
     answer::Answer,
-    lease::{Delivery, Failure, Lease, copy_head, unless_outranked},
+    attempt::{self, Delivery, Failure, copy_head, unless_outranked},
+    lease::Lease,
 };
 use crate::wire::{body::Body, route::Download};
 
@@ -25,12 +26,13 @@ pub async fn send(
     let pool = lease.pool.clone();
     lease.download = Some(download);
     pool.tasks.spawn(async move {
-        let given_up = async {
+        let delivery = Delivery::READ;
+let given_up = async {
             answer.closed().await;
             sleep(MAX_TIME).await;
         };
         tokio::select! {
-            result = lease.send(&mut request, Delivery::Repeatable, None) => drop(answer.send(result.map(Answer::wrap))),
+            result = attempt::send(lease, &mut request, &delivery, None) => drop(answer.send(result)),
             () = given_up => {}
         }
     });

@@ -1,21 +1,20 @@
 //! One upstream: its idle connections, its budget and whether it is up.
 //!
 //! Idle connections hold no permit. They still stay within the cap, because a connection is opened
-//! only by the holder of a permit: when none is idle, in place of an idle one, or while less than
-//! half of the cap is open.
+//! only by the holder of a permit: when none is idle, or in place of an idle one.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::{
     address::Address,
-    budget::Budget,
-    connection::{Connection, Spelling},
+    budget::{Budget, Permit, Use},
+    check::Checks,
+    connection::Connection,
     dial::Dialer,
     health::{HealthTable, Observation, State},
-    turns::Turns,
 };
 use crate::{
     base::{
@@ -31,11 +30,14 @@ const MAX_IDLE_SECONDS: u8 = 10;
 /// This limit matters only without a cap, after thousands of watchers have woken.
 const MAX_IDLE: usize = 256;
 
+/// Long enough that Nomad is not asked in vain more than ten times a second.
+const PARKING_TIME: Duration = Duration::from_secs(10);
+
 pub struct Pool {
     pub address: Address,
     pub dialer: Dialer,
-    pub budget: Arc<Budget>,
-    pub turns: Arc<Turns>,
+    pub budget: Budget,
+    pub checks: Checks,
     pub tasks: TaskTracker,
     /// Its position in the order of preference, and in `health`.
     pub position: usize,
@@ -54,10 +56,16 @@ impl Pool {
 
     pub fn add_load(&self, load: &mut Load) {
         self.budget.add_load(load);
-        load.watchers += self.turns.watchers();
-        load.idle += self.idle_count();
+
+        load.idle += self.idle.lock().len();
         load.upstreams
             .push((self.address.to_string(), self.state() == State::Healthy));
+    }
+
+    pub fn has_connections(&self) -> bool {
+        let mut load = Load::default();
+        self.add_load(&mut load);
+        load.long + load.short + load.lookup + load.idle > 0
     }
 
     /// The most recently used connection, so that the others can time out. If it has closed
@@ -66,13 +74,22 @@ impl Pool {
         self.idle.lock().pop().map(|(connection, _)| connection)
     }
 
-    pub fn idle_count(&self) -> usize {
-        self.idle.lock().len()
-    }
-
-    pub async fn add_idle(&self) -> io::Result<()> {
-        self.put_idle(Connection::over(self.connect().await?, Spelling::TitleCase).await?);
-        Ok(())
+    /// Nomad has refused a connection, so it counts more than we do: those of an earlier process, of
+    /// another client, or of downloads that were cut. The permit goes unused for a while.
+    pub fn park(&self, permit: Option<Permit>) {
+        let Some(mut permit) = permit else { return };
+        if self.budget.parked() == 0 {
+            tracing::warn!(
+                upstream = %self.address,
+                "Nomad counts more connections from this address than the proxy holds, so requests queue sooner; if \
+                 that lasts, restart that agent or raise its limits.http_max_conns_per_client"
+            );
+        }
+        permit.change(Use::Parked.of(0));
+        tokio::spawn(async move {
+            tokio::time::sleep(PARKING_TIME).await;
+            drop(permit);
+        });
     }
 
     pub fn put_idle(&self, connection: Box<Connection>) {
@@ -96,11 +113,6 @@ impl Pool {
         match &result {
             Err(error) => {
                 METRICS.upstream_failures.inc();
-                // A refused connection means that the agent has stopped, and has forgotten the lost
-                // connections.
-                if error.kind() == io::ErrorKind::ConnectionRefused {
-                    self.budget.regain_lost();
-                }
                 self.record_health(Observation::Failed(State::Down), &with_causes(error));
             }
             Ok(_) if !self.is_checked => self.record_health(Observation::Connected, ""),

@@ -17,7 +17,8 @@ use http::{
     header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY},
     request::Parts,
 };
-use tokio::{runtime::Handle, time::Instant};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -27,37 +28,20 @@ use super::{
 };
 use crate::{
     base::error::Error,
-    limit::{
-        Permit, PermitRequest,
-        cache::Cache,
-        memory::{MAPS, MEMORY, Scale},
-    },
-    nomad::{Client, Scope},
+    limit::memory::{Permit, Use},
+    nomad::Client,
     wire::compression::{Accepted, Codec, Encoder},
 };
 
-/// No map reserves more than this, so that under the full budget two callers' maps fit at once.
-const MAX_RESERVED: usize = MAPS / 2;
-/// No map reserves less than this. Each takes a thread, so this limits those threads to 32.
-const MIN_RESERVED: usize = MAPS / 32;
-/// One map leaves this part of the budget to finished maps, so that a slow reader stops nobody.
-const FOR_FINISHED_MAPS_ONE_IN: usize = 5;
-const SIZE_CACHE_BYTES: u64 = 1 << 20;
 /// hyper takes the next piece only when it has room, so the request stays open while it is read.
 const PIECE: usize = 64 << 10;
 const CACHING: [(HeaderName, &str); 2] = [(CACHE_CONTROL, "no-store"), (VARY, "Accept-Encoding")];
-
-pub struct Maps {
-    pub mapper: Mapper,
-    /// By credentials, the memory that their last map took. Filters don't change that.
-    sizes: Cache<Scope, usize>,
-}
 
 /// It counts against the budget until its reader has the last piece.
 struct MapBody {
     text: Bytes,
     encoding: Option<HeaderValue>,
-    _permit: Permit,
+    _permit: Arc<Mutex<Permit>>,
 }
 
 type Writer = fn(&Report) -> io::Result<Vec<u8>>;
@@ -71,14 +55,7 @@ impl Iterator for MapBody {
     }
 }
 
-impl Maps {
-    pub fn new(mapper: Mapper) -> Self {
-        Self {
-            mapper,
-            sizes: Cache::new(SIZE_CACHE_BYTES),
-        }
-    }
-
+impl Mapper {
     /// `address` is where the caller reaches the proxy.
     pub async fn respond(
         self: Arc<Self>,
@@ -107,8 +84,6 @@ impl Maps {
         // Making an `ETag` costs extra reads, so only a caller that sends `If-None-Match` gets one.
         let mut version = None;
         if if_none_match.is_some() {
-            // With a client of its own, these reads don't count towards the size of the map.
-            let client = Client::new(client.upstreams.clone(), client.caller.clone());
             let query = request.uri.query().unwrap_or_default();
             version = Some(Version::read(&client, &asked.filter.namespace, query).await);
         }
@@ -147,25 +122,27 @@ impl Maps {
         accepted: Accepted,
         version: Option<Version>,
     ) -> Result<(MapBody, Option<Tag>), Error> {
-        let scope = client.caller.scope();
-        let largest = max_reserved();
-        // A caller's first map may be of any size.
-        let size = self.sizes.get(&scope, Instant::now()).unwrap_or(largest);
-        let memory = PermitRequest::of(size.max(MIN_RESERVED).min(largest), client.caller.id);
-        let mut permit = MEMORY.maps.acquire(memory).await?;
+        let memory = client.upstreams.memory.clone();
+        let turn = memory.take(Use::Mapper, client.caller.id, 1).await?;
+        let permit = Arc::new(Mutex::new(memory.limiter.empty(Use::Map, client.caller.id)));
+        let client = Client {
+            map_memory: Some(permit.clone()),
+            ..client
+        };
         let making = async move {
-            let map = self.mapper.map(&client, &asked).await?;
-            self.sizes.insert(scope, map.weight, 0);
+            let _turn = turn;
+            let map = self.map(&client, &asked).await?;
             let failed = |error| Error::BadAnswer(format!("the map was not written: {error}"));
             let mut text = write(&map).map_err(failed)?;
             let tag = version.map(|version| version.tag(&map, &text));
             drop(map);
-            let codec = Codec::choose(accepted, client.caller.id);
+            let codec = Codec::choose(accepted, &memory, client.caller.id);
             let encoding = codec.as_ref().map(Codec::name);
             if let Some(codec) = codec {
                 text = compress(&text, codec).map_err(failed)?;
             }
-            permit.resize(text.len().min(largest));
+            text.shrink_to_fit();
+            permit.lock().resize(text.len());
             let body = MapBody {
                 text: text.into(),
                 encoding,
@@ -181,11 +158,6 @@ fn compress(text: &[u8], codec: Codec) -> io::Result<Vec<u8>> {
     let mut encoder = Encoder::new(codec)?;
     encoder.write_all(text)?;
     encoder.finish()
-}
-
-fn max_reserved() -> usize {
-    let budget = Scale::current().apply(MAPS);
-    MAX_RESERVED.min(budget - budget / FOR_FINISHED_MAPS_ONE_IN)
 }
 
 /// The work ends when this future is dropped. Its connections are still driven by the runtime.

@@ -51,7 +51,7 @@ pub async fn guard_delete(
         cache: None,
     };
     let (snapshot, unread) = read_around(reader, &volume).await?;
-    let volumes = join::join(&snapshot).volumes;
+    let volumes = join::join(&snapshot, 0).volumes;
     let found = volumes.iter().find(|each| each.id == Some(&volume.id));
     let is_node_away = snapshot.is_gone(&volume.node_id)
         || snapshot

@@ -28,7 +28,6 @@ use self::{
 pub use self::{
     advise::{Connection, NamedPlugin, Wishes},
     choose::{FILTERS, Filter, parse_statuses},
-    endpoint::Maps,
     guard::guard_delete,
     join::{MAX_COUNT, Status, distinct},
     publish::{Code, Report, Row, VolumeMap, prometheus, script},
@@ -38,7 +37,8 @@ pub use self::{
 use crate::{
     base::error::Error,
     field::lookup::Lookups,
-    nomad::{Client, Job},
+    limit::memory::Memory,
+    nomad::{BYTES_PER_ENTRY, Client, Job},
 };
 
 /// What a map is asked for.
@@ -66,10 +66,10 @@ pub struct Mapper {
 }
 
 impl Mapper {
-    pub fn new(lookups: Arc<Lookups>) -> Self {
+    pub fn new(lookups: Arc<Lookups>, memory: &Memory) -> Self {
         Self {
             lookups,
-            jobs: JobCache::new(),
+            jobs: JobCache::new(memory.for_caches / 3),
         }
     }
 
@@ -94,7 +94,17 @@ impl Mapper {
             snapshot = snapshot.with_job_file(&filter.namespace, id, file.job.clone());
         }
 
-        let joined = join::join(&snapshot);
+        let joined = join::join(
+            &snapshot,
+            client.upstreams.memory.capacity / 8 / BYTES_PER_ENTRY,
+        );
+        client.count_entries(
+            joined
+                .volumes
+                .iter()
+                .filter(|volume| !volume.exists())
+                .count(),
+        )?;
         let past = Past::read(reader, &snapshot, &joined.volumes, filter).await;
         let shown = choose::choose(joined, &snapshot, filter, past, *asks_scheduler);
 

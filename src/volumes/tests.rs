@@ -84,7 +84,7 @@ impl Snapshot {
             ..Filter::default()
         };
         look(choose::choose(
-            join::join(self),
+            join::join(self, usize::MAX),
             self,
             &filter,
             Past::default(),
@@ -97,7 +97,7 @@ impl Snapshot {
     }
 
     fn hint(&self) -> Option<String> {
-        let volumes = join::join(self).volumes;
+        let volumes = join::join(self, usize::MAX).volumes;
         volumes
             .into_iter()
             .find(|volume| volume.status == Status::Missing)
@@ -107,7 +107,7 @@ impl Snapshot {
 
     /// The first problem of each volume, in all namespaces.
     fn codes(&self) -> Vec<&'static str> {
-        let volumes = join::join(self).volumes;
+        let volumes = join::join(self, usize::MAX).volumes;
         let all = problems::find(
             &volumes,
             self,
@@ -370,7 +370,10 @@ fn a_hidden_namespace_leaves_host_volumes_in_doubt_unless_their_node_lends_none(
             ["c Unused".into(), format!("d@n {dynamic}")],
             "{version}"
         );
-        assert_eq!(join::join(&snapshot).volumes[2].status, Status::Unknown);
+        assert_eq!(
+            join::join(&snapshot, usize::MAX).volumes[2].status,
+            Status::Unknown
+        );
         assert_eq!(snapshot.gaps(), []);
     }
 }

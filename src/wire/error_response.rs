@@ -27,9 +27,13 @@ impl Error {
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if matches!(
             self,
-            Self::TooManyStreams(_) | Self::QueueTimeout { .. } | Self::Full { .. }
+            Self::TooManyStreams(_) | Self::QueueTimeout { .. } | Self::Full
         ) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
+        }
+        if matches!(self, Self::Full) {
+            // Otherwise a refused caller would keep the memory of its connection.
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response.extensions_mut().insert(self);
         response

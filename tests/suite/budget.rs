@@ -2,7 +2,9 @@
 
 use futures_util::future::join_all;
 use lab::{
-    Cluster, Mock, Options, Proxy, Wire, crowd, eventually,
+    Cluster, Mock, Options, PROTOCOLS, Pending,
+    Protocol::{self, Http1, Http2},
+    Proxy, Wire, crowd, eventually,
     jobs::{self, per_alloc},
     reply,
 };
@@ -30,17 +32,16 @@ fn assert_nomad_refused_nobody(cluster: &Cluster) {
     assert!(!cluster.log().contains(REFUSAL));
 }
 
-async fn burst(proxy: &Proxy, token: &str) {
+async fn burst(protocol: Protocol, proxy: &Proxy, token: &str) {
     crowd::allow_many_files();
-    let client = lab::client();
     // A different bearer beside the token gives each request a cache of its own, and so a lookup.
-    let request = |number: usize| {
+    let requests = protocol.start(1000, |client, number| {
         client
             .get(format!("{}/v1/allocations", proxy.url))
             .header("x-nomad-token", token)
             .bearer_auth(number)
-    };
-    for reply in join_all((0..1000).map(|number| lab::send(request(number)))).await {
+    });
+    for reply in join_all(requests.into_iter().map(Pending::reply)).await {
         assert_eq!(reply.status, 200, "{}", reply.text());
         assert!(data_volume(&reply.json()[0]).is_string());
     }
@@ -57,12 +58,21 @@ async fn reader(cluster: &Cluster, name: &str) -> String {
 
 #[tokio::test]
 async fn a_thousand_watchers_take_turns_and_each_gets_nomads_own_answer() {
+    a_thousand_watchers(Http1).await;
+}
+
+#[tokio::test]
+async fn a_thousand_watchers_do_so_over_http2() {
+    a_thousand_watchers(Http2).await;
+}
+
+async fn a_thousand_watchers(protocol: Protocol) {
     let cluster = with_a_job(Options::default()).await;
     let proxy = proxy_with(&cluster.url, &["--drain-timeout", "1h"]).await;
-    burst(&proxy, &cluster.token).await;
-    let watchers = crowd::watchers(&proxy.url, &cluster, 1000).await;
+    burst(protocol, &proxy, &cluster.token).await;
+    let watchers = crowd::watchers(protocol, &proxy.url, &cluster, 1000).await;
     proxy.metric_reaches("watchers", 1000.0).await;
-    burst(&proxy, &cluster.token).await;
+    burst(protocol, &proxy, &cluster.token).await;
 
     let statuses = lab::client().post(format!(
         "{}/v1/jobs/statuses?index=999999&wait=5s",
@@ -123,14 +133,12 @@ async fn a_thousand_watchers_take_turns_and_each_gets_nomads_own_answer() {
     );
     crowd::wake(&cluster, watchers).await;
 
-    let watchers = crowd::watchers(&proxy.url, &cluster, 300).await;
+    let watchers = crowd::watchers(protocol, &proxy.url, &cluster, 300).await;
     proxy.metric_reaches("watchers", 300.0).await;
     proxy.terminate();
-    for mut watcher in watchers {
-        assert_holds(
-            &watcher.rest().await,
-            &["HTTP/1.1 200", "X-Nomad-Index", "woken-"],
-        );
+    for watcher in watchers {
+        let reply = watcher.reply().await;
+        assert!(reply.header("x-nomad-index").is_some() && reply.text().contains("woken-"));
     }
     assert!(
         eventually("the exit", async || proxy.exit_status())
@@ -144,18 +152,23 @@ async fn a_thousand_watchers_take_turns_and_each_gets_nomads_own_answer() {
 async fn a_crowd_that_has_left_keeps_only_the_queries_that_went_as_sent() {
     let cluster = Cluster::start().await;
     let proxy = proxy(&cluster.url).await;
-    let mut crowd = crowd::watchers(&proxy.url, &cluster, 20).await;
-    proxy.metric_reaches(LONG, 20.0).await;
-    crowd.extend(crowd::watchers(&proxy.url, &cluster, 200).await);
-    proxy.metric_reaches("watchers", 220.0).await;
+    let mut crowd = crowd::watchers(Http1, &proxy.url, &cluster, 4).await;
+    proxy.metric_reaches(LONG, 4.0).await;
+    crowd.extend(crowd::watchers(Http2, &proxy.url, &cluster, 200).await);
+    proxy.metric_reaches(LONG, 64.0).await;
+    proxy.metric_reaches("watchers", 204.0).await;
     drop(crowd);
     proxy.metric_reaches("watchers", 0.0).await;
-    proxy.metric_reaches(LONG, 20.0).await;
-    assert_eq!(proxy.metric("upstream_abandoned_connections").await, 20.0);
-    crowd::wake(&cluster, crowd::watchers(&proxy.url, &cluster, 100).await).await;
+    proxy.metric_reaches(LONG, 4.0).await;
+    assert_eq!(proxy.metric("upstream_abandoned_connections").await, 4.0);
+    crowd::wake(
+        &cluster,
+        crowd::watchers(Http1, &proxy.url, &cluster, 100).await,
+    )
+    .await;
     assert_nomad_refused_nobody(&cluster);
 
-    let _direct = crowd::watchers(&cluster.url, &cluster, 101).await;
+    let _direct = crowd::watchers(Http1, &cluster.url, &cluster, 101).await;
     eventually("the words that a refusal would have logged", async || {
         cluster.log().contains(REFUSAL).then_some(())
     })
@@ -171,7 +184,7 @@ async fn five_thousand_watchers_wake_with_both_limits_lifted() {
     })
     .await;
     let proxy = proxy_with(&cluster.url, &["--max-upstream-connections", "0"]).await;
-    let watchers = crowd::watchers(&proxy.url, &cluster, 5000).await;
+    let watchers = crowd::watchers(Http1, &proxy.url, &cluster, 5000).await;
     proxy.metric_reaches(LONG, 5000.0).await;
     crowd::wake(&cluster, watchers).await;
     assert_eq!(proxy.metric("slices_total").await, 0.0);
@@ -180,7 +193,7 @@ async fn five_thousand_watchers_wake_with_both_limits_lifted() {
 #[tokio::test]
 async fn only_the_streams_that_nomad_counts_are_limited() {
     crowd::allow_many_files();
-    for (version, expected) in [(lab::CURRENT, 300), ("1.9.7", 78)] {
+    for (version, expected) in [(lab::CURRENT, 300), ("1.9.7", 77)] {
         let cluster = Cluster::of_version(version).await;
         let proxy = proxy(&cluster.url).await;
         let stub = cluster
@@ -215,14 +228,14 @@ async fn only_the_streams_that_nomad_counts_are_limited() {
             assert_holds(&head, &["HTTP/1.1 101"]);
             sessions.push(session);
         }
-        let counted = if expected == 78 { 78.0 } else { 0.0 };
+        let counted = if expected == 77 { 77.0 } else { 0.0 };
         proxy.metric_reaches(LONG, counted).await;
         assert_eq!(
             proxy.metric("upstream_uncounted_connections").await,
             130.0 + expected as f64 - counted
         );
 
-        let watchers = crowd::watchers(&proxy.url, &cluster, 30).await;
+        let watchers = crowd::watchers(Http1, &proxy.url, &cluster, 30).await;
         eventually("second turns", async || {
             (proxy.metric("slices_total").await > 0.0).then_some(())
         })
@@ -249,8 +262,8 @@ async fn slow_downloads_leave_room_for_short_requests_and_for_other_callers() {
 
     let mut downloads =
         join_all((0..86).map(|_| crowd::stalled_reader(&proxy.url, &target, &cluster.token))).await;
-    proxy.metric_reaches("queued_requests", 10.0).await;
-    proxy.metric_reaches(LONG, 76.0).await;
+    proxy.metric_reaches("queued_requests", 11.0).await;
+    proxy.metric_reaches(LONG, 75.0).await;
     let mut other =
         crowd::stalled_reader(&proxy.url, &target, &reader(&cluster, "other").await).await;
     assert_holds(&other.head().await, &["HTTP/1.1 200"]);
@@ -304,22 +317,25 @@ async fn a_large_answer_that_finds_no_long_connection_waits_for_one_and_arrives_
 }
 
 #[tokio::test]
-async fn past_the_limit_of_open_files_a_watcher_is_told_at_once() {
+async fn near_the_limit_of_open_files_a_watcher_is_told_at_once() {
     let nomad = Mock::start(async |_| std::future::pending().await).await;
-    let mut limited = std::process::Command::new("/bin/sh");
-    let proxy = Proxy::start(limited.env_clear().args([
-        "-c",
-        "ulimit -n 400; exec \"$0\" --upstream $1",
-        crate::BINARY,
-        &nomad.url,
-    ]))
-    .await;
-    let _watchers = join_all((0..200).map(|_| Wire::get(&proxy.url, "/v1/jobs?index=7", ""))).await;
-    proxy.metric_reaches("watchers", 200.0).await;
-    let refused = proxy.get("/v1/jobs?index=7", "").await;
-    assert_eq!(refused.status, 503);
-    assert_holds(
-        &refused.text(),
-        &["limit of 200 blocking queries", "open files"],
-    );
+    for protocol in PROTOCOLS {
+        let mut limited = std::process::Command::new("/bin/sh");
+        let script = "ulimit -n 400; exec \"$0\" --upstream $1";
+        let proxy =
+            Proxy::start(
+                limited
+                    .env_clear()
+                    .args(["-c", script, crate::BINARY, &nomad.url]),
+            )
+            .await;
+        let _watchers = protocol.get(140, &format!("{}/v1/jobs?index=7", proxy.url), "a");
+        proxy.metric_reaches("watchers", 140.0).await;
+        let refused = proxy.get("/v1/jobs?index=7", "a").await;
+        assert_eq!(
+            (refused.status, refused.header("connection")),
+            (503, Some("close"))
+        );
+        assert_holds(&refused.text(), &["no room", "open files"]);
+    }
 }

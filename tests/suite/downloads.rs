@@ -46,7 +46,7 @@ async fn cancelled_downloads_cost_nomad_no_connection() {
 }
 
 #[tokio::test]
-async fn a_download_that_had_to_be_cut_is_counted_until_its_agent_restarts() {
+async fn a_download_without_an_end_is_cut_and_logged() {
     let answer = async |request: Seen| {
         if request.path != "/v1/client/fs/cat/endless" {
             return reply(200, &[], "small");
@@ -56,33 +56,12 @@ async fn a_download_that_had_to_be_cut_is_counted_until_its_agent_restarts() {
         tokio::spawn(async move { while chunks.send(Ok(chunk.clone())).await.is_ok() {} });
         lab::streamed(body)
     };
-    let port = lab::free_port();
-    let nomad = Mock::on_port(port, answer).await;
+    let nomad = Mock::start(answer).await;
     let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "6"]).await;
     crowd::stalled_reader(&proxy.url, "/v1/client/fs/cat/endless", "")
         .await
         .head()
         .await;
-    assert_holds(
-        &proxy.logged("had to be cut").await,
-        &["WARN", "restart", "http_max_conns_per_client"],
-    );
-    let refusal = proxy.get("/v1/client/fs/cat/small", "").await;
-    assert_holds(
-        &refusal.text(),
-        &["downloads are refused", "restart that agent"],
-    );
-    assert_eq!(
-        (
-            refusal.status,
-            proxy.get("/v1/jobs", "").await.status,
-            proxy.metric(LOST).await
-        ),
-        (503, 200, 1.0)
-    );
-
-    drop(nomad);
-    proxy.metric_reaches(LOST, 0.0).await;
-    let _nomad = Mock::on_port(port, answer).await;
+    assert_holds(&proxy.logged("had to be cut").await, &["WARN", "restart"]);
     assert_eq!(proxy.get("/v1/client/fs/cat/small", "").await.status, 200);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use lab::{Cluster, Gate, Mock, Proxy, Wire, WireServer, crowd, free_port, reply};
+use lab::{Cluster, Gate, Mock, Protocol::Http1, Proxy, Wire, WireServer, crowd, free_port, reply};
 
 use crate::{assert_holds, proxy, proxy_with};
 
@@ -118,7 +118,7 @@ async fn reads_and_watchers_leave_a_frozen_server_and_return() {
         (answering_server(&proxy, &cluster.token).await == name).then_some(())
     })
     .await;
-    let watchers = crowd::watchers(&proxy.url, &cluster, 100).await;
+    let watchers = crowd::watchers(Http1, &proxy.url, &cluster, 100).await;
     proxy.metric_reaches("watchers", 100.0).await;
 
     let count = |text: &str| {

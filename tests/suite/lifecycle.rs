@@ -68,14 +68,14 @@ async fn completions_know_the_flags() {
 }
 
 #[tokio::test]
-async fn sigterm_lets_requests_streams_and_tunnels_finish() {
+async fn sigterm_lets_requests_downloads_and_tunnels_finish() {
     let nomad = WireServer::start().await;
     let proxy = proxy_with(&nomad.url, &["--drain-timeout", "1h"]).await;
     let mut idle = Wire::get(&proxy.url, "/_enrich/health", "").await;
     idle.until("ok\n").await;
     let mut open = Vec::new();
     for (target, headers, answer) in [
-        ("/v1/agent/monitor", "", "HTTP/1.1 200 OK\r\n\r\n"),
+        ("/v1/operator/snapshot", "", "HTTP/1.1 200 OK\r\n\r\n"),
         (
             "/v1/client/allocation/x/exec",
             "Connection: Upgrade\r\nUpgrade: websocket\r\n",
@@ -164,7 +164,7 @@ async fn running_out_of_descriptors_does_not_stop_the_accept_loop() {
     let mut limited = Command::new("/bin/sh");
     let proxy = Proxy::start(limited.env_clear().args([
         "-c",
-        "ulimit -n 32; exec \"$0\" --upstream 127.0.0.1:1",
+        "ulimit -n 16; exec \"$0\" --upstream 127.0.0.1:1",
         BINARY,
     ]))
     .await;

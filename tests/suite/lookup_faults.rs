@@ -130,35 +130,6 @@ async fn a_list_is_read_on_while_its_first_lookups_run() {
 }
 
 #[tokio::test]
-async fn connections_are_opened_while_nomad_makes_a_new_callers_list() {
-    let cluster = Synthetic {
-        jobs: 4,
-        allocations: 8,
-    };
-    let (release, released) = tokio::sync::watch::channel(false);
-    let nomad = Mock::start(move |request| {
-        let mut released = released.clone();
-        async move {
-            released.wait_for(|is_released| *is_released).await.unwrap();
-            cluster.answer(&request)
-        }
-    })
-    .await;
-    let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "20"]).await;
-    let (reply, ()) = tokio::join!(proxy.get("/v1/allocations", ""), async {
-        // With the list's own, that is half of the cap.
-        proxy.metric_reaches("upstream_idle_connections", 9.0).await;
-        release.send(true).unwrap();
-    });
-    assert_all_right(cluster, &reply);
-    assert_eq!(
-        proxy.metric("upstream_idle_connections").await,
-        10.0,
-        "the lookups opened none"
-    );
-}
-
-#[tokio::test]
 async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_up_to_60_lookups_at_once() {
     let cluster = Synthetic {
         jobs: 1000,

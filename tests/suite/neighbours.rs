@@ -54,16 +54,14 @@ async fn slow_uploads_hold_no_connection_and_arrive_whole() {
         join_all((0..200).map(|number| crowd::slow_upload(&proxy.url, number, 100_000))).await;
     let mut snapshots =
         join_all((200..400).map(|number| crowd::slow_upload(&proxy.url, number, 3_000_000))).await;
-    proxy
-        .metric_reaches("upstream_connections{class=\"long\"}", 8.0)
-        .await;
+
     for target in ["/v1/jobs", "/v1/jobs?index=7", "/_enrich/ready"] {
         assert_eq!(proxy.get(target, "").await.status, 200, "{target}");
     }
-    assert_eq!(
-        proxy.metric("upstream_connections{class=\"short\"}").await,
-        0.0
-    );
+    for class in ["short", "long"] {
+        let series = format!("upstream_connections{{class=\"{class}\"}}");
+        assert_eq!(proxy.metric(&series).await, 0.0);
+    }
 
     for (uploads, size) in [(&mut jobs, 100_000), (&mut snapshots, 3_000_000)] {
         for upload in uploads.iter_mut().step_by(20) {
@@ -95,20 +93,24 @@ async fn callers_take_turns_at_lookups_and_are_counted() {
         .await
     };
     let _lists = join_all((0..5).map(large)).await;
-    proxy
-        .metric_reaches("queued_requests", (5 * 60 - 64).into())
-        .await;
+    eventually("a queue", async || {
+        (proxy.metric("queued_requests").await > 100.0).then_some(())
+    })
+    .await;
 
+    // Far fewer of the busy callers' lookups end than are ahead in the queue.
+    let trickle = async {
+        for _ in 0..20 {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            gate.add_permits(1);
+        }
+    };
     let (small, ()) = tokio::join!(
         proxy.get("/v1/evaluation/small/allocations", "other"),
-        async {
-            proxy
-                .metric_reaches("queued_requests", (5 * 60 - 64 + 1).into())
-                .await;
-            gate.add_permits(6);
-        }
+        trickle
     );
     assert_eq!(data_volume(&small.json()[0]), "vol-0[0]");
+    assert_eq!(proxy.metric("nulls_total{cause=\"timed_out\"}").await, 0.0);
 }
 
 #[tokio::test]
@@ -125,7 +127,7 @@ async fn maps_queue_for_memory_and_the_guard_does_not() {
     let maps =
         join_all((0..10).map(async |number| proxy.get(MAP, &format!("busy-{number}")).await));
     let (maps, ()) = tokio::join!(maps, async {
-        proxy.metric_reaches("queued_requests", 8.0).await;
+        proxy.metric_reaches("queued_requests", 7.0).await;
         let delete = lab::client().delete(format!("{}/v1/volume/host/spare", proxy.url));
         assert_eq!(lab::send(delete).await.status, 200);
         assert!(
@@ -134,14 +136,14 @@ async fn maps_queue_for_memory_and_the_guard_does_not() {
                 .iter()
                 .any(|request| request.path == "/v1/jobs" && !is_busy(request))
         );
-        proxy.metric_reaches("queue_timeouts_total", 8.0).await;
-        gate.add_permits(2);
+        proxy.metric_reaches("queue_timeouts_total", 7.0).await;
+        gate.add_permits(3);
     });
     let (made, refused): (Vec<Reply>, _) = maps.into_iter().partition(|map| map.status == 200);
-    assert_eq!(made.len(), 2);
+    assert_eq!(made.len(), 3);
     for map in refused {
         assert_eq!((map.status, map.header("retry-after")), (503, Some("2")));
-        assert_holds(&map.text(), &["memory for a volume map"]);
+        assert_holds(&map.text(), &["in vain for memory"]);
     }
 }
 

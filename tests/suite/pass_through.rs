@@ -1,6 +1,7 @@
 //! Requests reach Nomad as sent, and answers come back the same way.
 
 use lab::{Wire, WireServer};
+use tokio::io::AsyncReadExt;
 
 use crate::{assert_holds, proxy, proxy_with};
 
@@ -125,7 +126,7 @@ async fn raw_quotes_are_escaped_in_a_first_request_only() {
 }
 
 #[tokio::test]
-async fn a_chunked_body_streams_up_even_on_a_get() {
+async fn a_large_chunked_body_streams_up_even_on_a_get() {
     let nomad = WireServer::start().await;
     let proxy = proxy(&nomad.url).await;
     let mut caller = Wire::get(
@@ -135,7 +136,16 @@ async fn a_chunked_body_streams_up_even_on_a_get() {
     )
     .await;
     assert_eq!(caller.head().await, "HTTP/1.1 100 Continue\r\n\r\n");
+    caller
+        .send(format!("100001\r\n{}!\r\n", "x".repeat(0x100000)))
+        .await;
     let (mut upstream, seen) = nomad.request().await;
+    upstream
+        .stream
+        .read_exact(&mut vec![0; 0x100000])
+        .await
+        .unwrap();
+    upstream.until("!\r\n").await;
     assert_holds(
         &seen,
         &["Transfer-Encoding: chunked", "Expect: 100-continue"],
@@ -179,8 +189,9 @@ async fn conflicting_lengths_never_reach_nomad() {
         "Content-Length: 4\r\nTransfer-Encoding: chunked\r\n",
         "Transfer-Encoding: chunked\r\nContent-Length: 4\r\n",
     ] {
-        let _caller = Wire::get(&proxy.url, "/", both).await;
-        assert!(!nomad.request().await.1.contains("Content-Length"));
+        let mut caller = Wire::get(&proxy.url, "/", both).await;
+        caller.send("2\r\nok\r\n0\r\n\r\n").await;
+        assert!(!nomad.request().await.1.contains("Content-Length: 4"));
     }
 }
 

@@ -8,7 +8,9 @@ use std::{
 };
 
 use lab::{
-    Cluster, Proxy, crowd, eventually, free_port,
+    Cluster,
+    Protocol::Http1,
+    Proxy, crowd, eventually, free_port,
     jobs::{self, per_alloc},
 };
 use serde_json::{Value, json};
@@ -414,5 +416,9 @@ async fn a_proxy_without_docker_feeds_prometheus_and_works_behind_nginx() {
     .await
     .until("{}")
     .await;
-    crowd::wake(&cluster, crowd::watchers(&nginx.url, &cluster, 3).await).await;
+    crowd::wake(
+        &cluster,
+        crowd::watchers(Http1, &nginx.url, &cluster, 3).await,
+    )
+    .await;
 }

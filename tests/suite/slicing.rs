@@ -36,35 +36,30 @@ fn waits(nomad: &Mock) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn each_slice_repeats_the_query_and_the_last_ends_with_the_callers_wait() {
+async fn each_turn_repeats_the_query_and_the_last_ends_with_the_callers_wait() {
     let nomad = patient_nomad().await;
-    let proxy = proxy_with(&nomad.url, &SCARCE).await;
-    let request = lab::client()
-        .post(format!(
-            "{}/v1/jobs/statuses?index=7&wait=3s&a=%20",
-            proxy.url
-        ))
-        .body("jobs");
-    assert_eq!(lab::send(request).await.status, 404);
-    let seen = nomad.take_seen();
-    assert!(
-        seen.iter()
-            .all(|request| request.body == "jobs"
-                && request.query.starts_with("index=7&a=%20&wait=")),
-        "{seen:?}"
+    let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "10"]).await;
+    let url = format!("{}/v1/jobs/statuses?index=7&wait=20s&a=%20", proxy.url);
+    assert_eq!(
+        lab::send(lab::client().post(url).body("jobs")).await.status,
+        404
     );
-    let waits: Vec<u64> = seen
-        .iter()
-        .map(|request| {
-            request
-                .parameter("wait")
-                .unwrap()
-                .trim_end_matches("ms")
-                .parse()
-                .unwrap()
-        })
-        .collect();
-    assert!(matches!(waits[..], [2000, 1..=1000]), "{waits:?}");
+    let seen = nomad.take_seen();
+    let is_repeated =
+        |request: &Seen| request.body == "jobs" && request.query.starts_with("index=7&a=%20&wait=");
+    assert!(seen.iter().all(is_repeated), "{seen:?}");
+    let millis = |request: &Seen| {
+        request
+            .parameter("wait")
+            .unwrap()
+            .trim_end_matches("ms")
+            .parse()
+            .unwrap()
+    };
+    let mut waits: Vec<u64> = seen.iter().map(millis).collect();
+    waits.dedup();
+    // A new process polls, and makes no slice until those of its predecessor have ended.
+    assert!(matches!(waits[..], [1, 26, 8000, 1..8000]), "{waits:?}");
 }
 
 #[tokio::test]
@@ -76,7 +71,7 @@ async fn a_higher_index_or_none_is_the_answer() {
         ("/v1/index/none?index=7", 500),
     ] {
         assert_eq!(proxy.get(target, "").await.status, status);
-        assert_eq!(waits(&nomad), ["2000ms"]);
+        assert_eq!(waits(&nomad), ["1ms"]);
     }
 }
 
@@ -147,7 +142,7 @@ async fn a_turn_that_freezes_in_its_body_ends_with_the_callers_wait() {
         proxy.get("/v1/jobs?index=7&wait=4s", "").await.text(),
         "news"
     );
-    assert_eq!(waits(&nomad), ["2000ms", "1ms"]);
+    assert_eq!(waits(&nomad), ["1ms", "1ms"]);
 }
 
 #[tokio::test]

@@ -137,6 +137,7 @@ async fn a_stalled_reader_holds_up_the_sender_in_both_directions() {
     let proxy = proxy(&nomad.url).await;
     for target in ["/v1/operator/snapshot", "/v1/allocations"] {
         let mut caller = Wire::get(&proxy.url, target, "Content-Length: 1000000000\r\n").await;
+        caller.send(vec![b' '; (1 << 20) + 1]).await;
         let (mut upstream, _) = nomad.request().await;
         upstream.send("HTTP/1.1 200 OK\r\n\r\n").await;
         caller.head().await;

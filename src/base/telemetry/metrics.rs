@@ -35,11 +35,11 @@ pub struct Load {
     pub short: usize,
     pub lookup: usize,
     pub idle: usize,
-    pub uncounted: usize,
+
     pub limit: usize,
     pub long_limit: usize,
     pub lost: usize,
-    pub watchers: usize,
+
     pub upload_bytes: usize,
     pub map_bytes: usize,
     pub encoder_bytes: usize,
@@ -62,11 +62,6 @@ impl Load {
                 self.idle,
             ),
             (
-                "upstream_uncounted_connections",
-                "Tunnels and event streams outside the budget",
-                self.uncounted,
-            ),
-            (
                 "upstream_connection_limit",
                 "The cap, summed over capped upstreams",
                 self.limit,
@@ -78,10 +73,9 @@ impl Load {
             ),
             (
                 "upstream_lost_connections",
-                "Connections that Nomad still counts for downloads that were cut",
+                "Connections that Nomad has lately refused, because it counts more than we do",
                 self.lost,
             ),
-            ("watchers", "Blocking queries that are open", self.watchers),
             (
                 "upload_bytes",
                 "Bodies of requests that are read ahead",
@@ -172,6 +166,8 @@ pub struct Metrics {
     pub cache_bytes: Gauge,
     pub not_understood: Counter,
     pub abandoned: Gauge,
+    pub uncounted: Gauge,
+    pub watchers: Gauge,
     pub queued: Gauge,
     pub watchers_waiting: Gauge,
     pub watchers_refused: Counter,
@@ -233,6 +229,12 @@ impl Metrics {
                 "upstream_abandoned_connections",
                 "Connections in use whose caller has left",
             ),
+            uncounted: single(
+                r,
+                "upstream_uncounted_connections",
+                "Tunnels and event streams outside the budget",
+            ),
+            watchers: single(r, "watchers", "Blocking queries that are open"),
             queued: single(
                 r,
                 "queued_requests",
@@ -246,7 +248,7 @@ impl Metrics {
             watchers_refused: single(
                 r,
                 "watchers_refused",
-                "Blocking queries, streams and tunnels that were refused",
+                "Requests that were refused for lack of room",
             ),
             queue_timeouts: single(
                 r,

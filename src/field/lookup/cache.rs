@@ -17,8 +17,6 @@ use crate::{
     nomad::{Group, Scope},
 };
 
-const PROOF_BYTES: u64 = 40 << 20;
-const GROUP_BYTES: u64 = 24 << 20;
 /// A job version has more than one proof only where the job was purged and registered again, or
 /// its oldest allocations are of several evaluations.
 const MAX_PROOFS: usize = 8;
@@ -44,10 +42,10 @@ pub struct LookupCache {
 }
 
 impl LookupCache {
-    pub fn new() -> Self {
+    pub fn new(max_bytes: usize) -> Self {
         Self {
-            proofs: Cache::new(PROOF_BYTES),
-            groups: Interner::new(GROUP_BYTES),
+            proofs: Cache::new(max_bytes / 8 * 5),
+            groups: Interner::new(max_bytes / 8 * 3),
         }
     }
 

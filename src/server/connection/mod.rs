@@ -15,19 +15,22 @@ use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
 };
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::{sync::OwnedSemaphorePermit, time::timeout};
+use hyper_util::rt::TokioIo;
+use tokio::{sync::Notify, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     activity::{Activity, HEAD_TIMEOUT, Overdue},
     handler::Call,
-    observe::observe,
+    observe::{observe, observe_refusal},
     socket::Socket,
-    stall,
+    stall::{self, StreamExecutor},
 };
-use crate::wire::{body::Body, net::Transport};
+use crate::{
+    limit::memory::Permit,
+    wire::{body::Body, net::Transport},
+};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a drain waits for a new connection's first request. Callers retry when a reused
@@ -36,12 +39,18 @@ const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(5);
 /// Limits a request's head, and how far we run ahead of a slow reader.
 const MAX_BUFFER: usize = 256 << 10;
 
+const MAX_STREAMS: u32 = 200;
+/// How much of a body HTTP/2 buffers, each way.
+pub const STREAM_WINDOW: u32 = 64 << 10;
+
 pub struct Accepted {
     pub stream: Transport,
     pub peer: SocketAddr,
     pub tls: Option<TlsAcceptor>,
     /// Counts it against the memory limit until it ends.
-    pub permit: Option<OwnedSemaphorePermit>,
+    pub permit: Option<Permit>,
+    /// Tells idle connections that another needs their room.
+    pub crowding: Arc<Notify>,
 }
 
 pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
@@ -54,10 +63,10 @@ pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
         peer,
         tls,
         permit,
+        crowding,
     } = accepted;
     Box::pin(async move {
-        let _permit = permit;
-        let activity = Arc::new(Activity::default());
+        let activity = Arc::new(Activity::new(permit, crowding));
         let Some(socket) = Box::pin(open(stream, tls, &activity, &draining)).await else {
             return;
         };
@@ -70,10 +79,17 @@ pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
         });
         let socket = TokioIo::new(socket);
         if is_http2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
+            let mut builder = http2::Builder::new(StreamExecutor);
             builder
                 .auto_date_header(false)
-                .max_header_list_size(MAX_BUFFER as u32);
+                .max_header_list_size(MAX_BUFFER as u32)
+                .max_concurrent_streams(MAX_STREAMS)
+                // A browser cancels all its requests at once when it leaves a page.
+                .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+                .initial_stream_window_size(STREAM_WINDOW)
+                // An upload that waits holds its part of this, and must starve no other.
+                .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW)
+                .max_send_buf_size(STREAM_WINDOW as usize);
             let mut connection = Box::pin(builder.serve_connection(socket, service));
             supervise(
                 connection.as_mut(),
@@ -91,7 +107,7 @@ pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
                 .max_buf_size(MAX_BUFFER);
             let mut connection =
                 Box::pin(builder.serve_connection(socket, service).with_upgrades());
-            supervise(
+            let outcome = supervise(
                 connection.as_mut(),
                 |connection| connection.graceful_shutdown(),
                 &activity,
@@ -99,6 +115,11 @@ pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
             )
             .await;
             activity.is_tunnel.store(true, Relaxed);
+            if let Some(Err(error)) = outcome
+                && error.is_parse()
+            {
+                observe_refusal(&error, peer);
+            }
         }
     })
 }
@@ -128,6 +149,7 @@ async fn open(
     tokio::select! {
         biased;
         socket = opening => socket,
+        _ = activity.crowded_out() => None,
         () = async { draining.cancelled().await; tokio::time::sleep(FIRST_REQUEST_GRACE).await } => None,
     }
 }
@@ -138,7 +160,7 @@ async fn supervise<C: Future>(
     close: impl Fn(Pin<&mut C>),
     activity: &Arc<Activity>,
     draining: CancellationToken,
-) {
+) -> Option<C::Output> {
     // The watchdog has its own task, so that its timer and token are not polled with every request.
     let watched = activity.clone();
     let watchdog = tokio::spawn(async move {
@@ -150,15 +172,15 @@ async fn supervise<C: Future>(
     });
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        outcome = &mut connection => return Some(outcome),
         alarm = AbortOnDropHandle::new(watchdog) => if matches!(alarm, Ok(Some(Overdue::Head))) {
-            return;
+            return None;
         },
     }
     close(connection.as_mut());
     tokio::select! {
-        _ = connection => {}
-        _ = activity.overdue() => {}
+        outcome = connection => Some(outcome),
+        _ = activity.overdue() => None,
     }
 }
 

@@ -45,6 +45,7 @@ fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
         peer: ([127, 0, 0, 1], 1).into(),
         tls: None,
         permit: None,
+        crowding: Arc::default(),
     };
     (
         caller,
@@ -67,7 +68,7 @@ async fn lifetime(sent: &[u8]) -> Option<u64> {
 async fn slow_heads_idle_connections_and_stalled_writes_time_out() {
     assert_eq!(lifetime(b"").await, Some(20));
     assert_eq!(lifetime(b"GET / HTTP/1.1\r\nHost: slow").await, Some(25));
-    assert_eq!(lifetime(b"GET / HTTP/1.1\r\n\r\n").await, Some(80));
+    assert_eq!(lifetime(b"GET / HTTP/1.1\r\n\r\n").await, Some(75));
     assert_eq!(lifetime(b"GET /endless HTTP/1.1\r\n\r\n").await, Some(60));
     assert_eq!(
         lifetime(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await,
@@ -95,14 +96,18 @@ async fn a_stalled_upload_times_out() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stalled_http2_stream_lets_go_of_its_source() {
-    let (sender, mut receiver) = tokio::sync::mpsc::channel::<std::io::Result<Frame<Bytes>>>(8);
-    (0..8).for_each(|_| sender.try_send(Ok(Frame::data("x".into()))).unwrap());
-    let source = StreamBody::new(stream::poll_fn(move |cx| receiver.poll_recv(cx)));
-    let start = Instant::now();
-    let unread = stall::limit_http2_download(Body::new(source));
-    sender.closed().await;
-    assert_eq!(start.elapsed().as_secs(), 60);
+async fn a_stalled_http2_stream_is_reset_and_its_neighbour_goes_on() {
+    let (caller, _server) = connect();
+    let handshake = hyper::client::conn::http2::handshake(
+        hyper_util::rt::TokioExecutor::new(),
+        TokioIo::new(caller),
+    );
+    let (mut sender, connection) = handshake.await.unwrap();
+    tokio::spawn(connection);
+    let mut get = |path| sender.send_request(Request::get(path).body(body::empty()).unwrap());
+    let mut quiet = Box::pin(get("http://lab/quiet"));
+    let unread = get("http://lab/endless").await.unwrap().into_body();
+    assert!(timeout(Duration::from_secs(61), &mut quiet).await.is_err());
     assert!(unread.collect().await.is_err());
 }
 

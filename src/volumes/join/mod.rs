@@ -26,14 +26,7 @@ pub use self::{
     wants::MAX_COUNT,
 };
 use super::read::{Gap, Part, Scope, Snapshot};
-use crate::{
-    limit::memory::Scale,
-    nomad::{Kind, Node, split_index},
-};
-
-/// What a volume, allocation or job takes while a map is made, as measured on 10,000 of the first
-/// two.
-pub const BYTES_PER_ENTRY: usize = 3 << 10;
+use crate::nomad::{Kind, Node, split_index};
 
 pub struct Joined<'a> {
     /// By namespace, with static volumes last, and then by source and index.
@@ -53,12 +46,13 @@ struct Join<'a> {
     unlisted: HashMap<&'a str, &'a Node>,
 }
 
-pub fn join(snapshot: &Snapshot) -> Joined<'_> {
+/// `room` is how many absent volumes the memory allows.
+pub fn join(snapshot: &Snapshot, room: usize) -> Joined<'_> {
     let mut join = Join {
         snapshot,
         catalog: Catalog::new(snapshot),
         absent: HashMap::default(),
-        max_absent: (MAX_COUNT as usize).min(Scale::current().largest_map() / BYTES_PER_ENTRY),
+        max_absent: (MAX_COUNT as usize).min(room),
         unlisted: snapshot
             .unlisted_volumes()
             .map(|(node, name, _)| (name, node))

@@ -12,7 +12,7 @@ use super::{
     advise::{Advice, Step},
     choose::Shown,
     explain::{Findings, host_path},
-    join::{BYTES_PER_ENTRY, Form, Status, Volume, Want, distinct},
+    join::{Form, Status, Volume, Want, distinct},
     read::{Gap, Part, Snapshot},
 };
 use crate::{
@@ -36,8 +36,6 @@ pub struct Report {
     namespaces: Vec<SmolStr>,
     /// A CSI volume has more claims than users, so one may become stale by time alone.
     pub has_loose_claim: bool,
-    /// About how many bytes it took to make.
-    pub weight: usize,
 }
 
 impl Report {
@@ -84,11 +82,6 @@ pub fn publish(
             .filter(|name| shown.includes(name))
             .cloned()
             .collect(),
-        weight: (snapshot.csi.len()
-            + snapshot.dynamic.len()
-            + snapshot.allocations.len()
-            + snapshot.jobs.len())
-            * BYTES_PER_ENTRY,
         ..Report::default()
     };
     let mut rows = Vec::with_capacity(shown.selected().count());

@@ -17,10 +17,6 @@ const JOBS_AT_ONCE: usize = 8;
 /// How often a job that is listed and not found is read again. It may have been registered anew.
 const RETRIES: usize = 3;
 
-/// Enough for 100 callers of 500 jobs.
-const PROOF_BYTES: u64 = 20 << 20;
-const JOB_BYTES: u64 = 12 << 20;
-
 /// Credentials, namespace, job and `JobModifyIndex`.
 type Key = (nomad::Scope, SmolStr, SmolStr, u64);
 
@@ -32,10 +28,10 @@ pub struct JobCache {
 }
 
 impl JobCache {
-    pub fn new() -> Self {
+    pub fn new(max_bytes: usize) -> Self {
         Self {
-            proofs: Cache::new(PROOF_BYTES),
-            jobs: Interner::new(JOB_BYTES),
+            proofs: Cache::new(max_bytes / 8 * 5),
+            jobs: Interner::new(max_bytes / 8 * 3),
         }
     }
 

@@ -8,8 +8,8 @@ use zstd::zstd_safe::CParameter;
 
 use super::accept::Accepted;
 use crate::limit::{
-    CallerId, Permit, PermitRequest,
-    memory::{MEMORY, ZSTD_ENCODER},
+    CallerId,
+    memory::{Memory, Permit, Use},
 };
 
 /// Several times as fast as Nomad's own gzip. Level 1 is half as large again, and level 5 takes
@@ -22,6 +22,9 @@ const ZSTD_LEVEL: i32 = 1;
 /// window.
 const ZSTD_SETTINGS: [CParameter; 2] = [CParameter::WindowLog(18), CParameter::HashLog(12)];
 
+/// Its state of just over 1 MiB, and an output buffer.
+const ZSTD_ENCODER: usize = 1152 << 10;
+
 pub enum Codec {
     Gzip,
     /// The permit is for the encoder's memory.
@@ -31,11 +34,9 @@ pub enum Codec {
 impl Codec {
     /// The best that the caller accepts. It is zstd only while the memory budget has room for
     /// another encoder, so that nobody has to wait for one.
-    pub fn choose(accepted: Accepted, caller: CallerId) -> Option<Self> {
+    pub fn choose(accepted: Accepted, memory: &Memory, caller: CallerId) -> Option<Self> {
         if accepted.prefers_zstd
-            && let Some(permit) = MEMORY
-                .encoders
-                .try_acquire(PermitRequest::of(ZSTD_ENCODER, caller))
+            && let Some(permit) = memory.try_take(Use::Encoder, caller, ZSTD_ENCODER)
         {
             return Some(Self::Zstd(permit));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use crate::{Cluster, Wire, eventually, get, jobs};
+use crate::{Cluster, Pending, Protocol, Wire, eventually, get, jobs};
 
 const PAGE_TIME: Duration = Duration::from_millis(1200);
 
@@ -22,28 +22,23 @@ pub fn allow_many_files() {
 }
 
 /// Blocking queries that nothing wakes but [`wake`].
-pub async fn watchers(url: &str, cluster: &Cluster, count: usize) -> Vec<Wire> {
+pub async fn watchers(
+    protocol: Protocol,
+    url: &str,
+    cluster: &Cluster,
+    count: usize,
+) -> Vec<Pending> {
     let now = get(format!("{}/v1/namespaces", cluster.url), &cluster.token).await;
-    let target = format!(
-        "/v1/namespaces?index={}",
-        now.header("x-nomad-index").unwrap()
-    );
-    let mut watchers = Vec::new();
-    for _ in 0..count {
-        watchers.push(
-            Wire::get(
-                url,
-                &target,
-                &format!("X-Nomad-Token: {}\r\n", cluster.token),
-            )
-            .await,
-        );
-    }
-    watchers
+    let index = now.header("x-nomad-index").unwrap();
+    protocol.get(
+        count,
+        &format!("{url}/v1/namespaces?index={index}"),
+        &cluster.token,
+    )
 }
 
 /// Makes a change, and checks that it is the one answer that each watcher gets.
-pub async fn wake(cluster: &Cluster, watchers: Vec<Wire>) {
+pub async fn wake(cluster: &Cluster, watchers: Vec<Pending>) {
     let name = format!("woken-{}", fastrand::u32(..));
     cluster
         .api(
@@ -52,10 +47,13 @@ pub async fn wake(cluster: &Cluster, watchers: Vec<Wire>) {
             json!({ "Name": name }),
         )
         .await;
-    for mut watcher in watchers {
-        let head = watcher.head().await;
-        assert!(head.starts_with("HTTP/1.1 200"), "{head}");
-        watcher.until(&name).await;
+    for watcher in watchers {
+        let reply = watcher.reply().await;
+        assert!(
+            reply.status == 200 && reply.text().contains(&name),
+            "{}",
+            reply.text()
+        );
     }
 }
 

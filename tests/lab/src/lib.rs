@@ -1,6 +1,7 @@
 //! Throwaway Nomad clusters and scripted upstreams, all on loopback. Failures panic.
 
 mod agent;
+mod callers;
 mod certificates;
 mod cluster;
 mod container;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 
 pub use self::{
     agent::Agent,
+    callers::{PROTOCOLS, Pending, Protocol},
     certificates::Certificates,
     cluster::{Cluster, Options, has_root},
     container::{Container, Image, release_file},

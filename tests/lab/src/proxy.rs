@@ -126,14 +126,30 @@ impl Proxy {
     }
 
     pub async fn metric_reaches(&self, series: &str, value: f64) {
-        eventually(&format!("{series} = {value}"), async || {
-            (self.metric(series).await == value).then_some(())
-        })
-        .await;
+        let deadline = std::time::Instant::now() + crate::PATIENCE;
+        loop {
+            let found = self.metric(series).await;
+            if found == value {
+                return;
+            }
+            assert!(
+                std::time::Instant::now() < deadline,
+                "{series} is {found}, not {value}"
+            );
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
     }
 
     pub fn terminate(&self) {
         reaper::terminate(self.pid);
+    }
+
+    pub fn kill(&self) {
+        reaper::signal(self.pid, Signal::KILL);
+    }
+
+    pub async fn exit(&self) -> ExitStatus {
+        eventually("the exit", async || self.exit_status()).await
     }
 
     pub fn hang_up(&self) {

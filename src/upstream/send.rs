@@ -1,0 +1,118 @@
+//! The one loop that tries again: after a stale connection, after Nomad's refusal of one, and at
+//! another upstream.
+
+use std::{io, pin::pin, sync::Arc};
+
+use http::{Request, Response};
+use tokio::time::Instant;
+
+use super::{
+    Answer, Delivery, Upstreams, Use,
+    attempt::{self, Failure, unless_outranked},
+    download,
+    lease::Lease,
+    pool::Pool,
+};
+use crate::{
+    base::error::{Error, FailedAttempts, cause},
+    limit::{CallerId, QUEUE_TIMEOUT},
+    wire::body::Body,
+};
+
+pub struct Sending<'a> {
+    pub usage: Use,
+    pub caller: CallerId,
+    pub delivery: Delivery,
+    /// Hears when the request starts to wait for Nomad (true), and for us again (false).
+    pub report: Option<&'a (dyn Fn(bool) + Sync)>,
+}
+
+impl Sending<'_> {
+    pub fn new(usage: Use, caller: CallerId, delivery: Delivery) -> Self {
+        Self {
+            usage,
+            caller,
+            delivery,
+            report: None,
+        }
+    }
+}
+
+impl Upstreams {
+    /// Tries for as long as that cannot repeat a write. `request` is emptied only if it is one.
+    pub async fn send(
+        &self,
+        request: &mut Request<Body>,
+        sending: Sending<'_>,
+    ) -> Result<Response<Answer>, Error> {
+        let mut tried = Vec::new();
+        let mut attempts = FailedAttempts::default();
+        let mut first_refusal = None;
+        while let Some(pool) = self.choose(&sending, &tried) {
+            let failure = match try_at(pool, request, &sending, &tried).await {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            sending.report.inspect(|report| report(false));
+            let (error, may_go_on) = match failure {
+                Failure::Final(error) => return Err(error),
+                Failure::Stale => continue,
+                Failure::Refused
+                    if first_refusal.get_or_insert_with(Instant::now).elapsed() < QUEUE_TIMEOUT =>
+                {
+                    continue;
+                }
+                Failure::Refused => (
+                    io::Error::other("it takes no more connections from this address"),
+                    true,
+                ),
+                Failure::Unsent(error) => (error, true),
+                Failure::Unanswered(error) => (error, sending.delivery.is_repeatable()),
+            };
+            tried.push(pool.position);
+            attempts.0.push((pool.address.to_string(), cause(error)));
+            if !may_go_on {
+                break;
+            }
+        }
+        Err(Error::Unreachable(attempts))
+    }
+
+    /// Of those in the best state, the first that has room, or else the first. Watchers keep to the
+    /// first, so that the limits on their cost hold for the cluster.
+    fn choose(&self, sending: &Sending, tried: &[usize]) -> Option<&Arc<Pool>> {
+        let may_spill = self.pools.len() > 1
+            && !matches!(sending.usage, Use::Poll | Use::Hold | Use::WholeHold);
+        let is_full = |pool: &Pool| {
+            may_spill
+                && !pool
+                    .budget
+                    .limiter
+                    .has_room(sending.usage.of(sending.caller))
+        };
+        let untried = self
+            .pools
+            .iter()
+            .filter(|pool| !tried.contains(&pool.position));
+        untried.min_by_key(|pool| (pool.is_checked.then(|| pool.state()), is_full(pool)))
+    }
+}
+
+async fn try_at(
+    pool: &Arc<Pool>,
+    request: &mut Request<Body>,
+    sending: &Sending<'_>,
+    tried: &[usize],
+) -> Result<Response<Answer>, Failure> {
+    let permit = {
+        let taking = pin!(pool.budget.take(sending.usage, sending.caller));
+        let taken = unless_outranked(pool, Some(tried), taking).await;
+        taken.map_err(Failure::Unsent)?.map_err(Failure::Final)?
+    };
+    sending.report.inspect(|report| report(true));
+    let lease = Lease::new(pool, Some(permit));
+    match sending.delivery {
+        Delivery::Download(kind) => Box::pin(download::send(lease, request, kind, tried)).await,
+        _ => attempt::send(lease, request, &sending.delivery, Some(tried)).await,
+    }
+}
