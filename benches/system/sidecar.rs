@@ -1,17 +1,22 @@
-//! The image, under a real memory limit and every kind of load at once.
+//! The image, under a real memory limit.
 
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use lab::{Container, Image, Mock, reply, synthetic::Synthetic};
+use lab::{
+    Container, Image, Mock, Pending,
+    Protocol::{Http1, Http2},
+    Wire, reply,
+    synthetic::Synthetic,
+};
 use tokio::{
     io::AsyncWriteExt,
     net::TcpSocket,
     time::{sleep, timeout},
 };
 
-use crate::{Goal, Table, time_request};
+use crate::{Goal, Table, scale, time_request};
 
 const LOAD_TIME: Duration = Duration::from_secs(40);
 
@@ -143,6 +148,104 @@ pub async fn measure(table: &mut Table) {
         megabytes,
         " MB",
         Goal::AtMost(64.0),
+        detail,
+    );
+    drop(container);
+
+    let unread_lists = async |url: &str| {
+        let url = format!("{url}/v1/allocations?large");
+        let lists: Vec<_> = (0..80)
+            .flat_map(|token| Http2.get(3, &url, &token.to_string()))
+            .collect();
+        let _unread = join_all(lists.into_iter().map(Pending::head)).await;
+        sleep(Duration::from_secs(5)).await;
+        String::new()
+    };
+    within(
+        &image,
+        &nomad,
+        64,
+        "80 HTTP/2 connections with unread lists",
+        unread_lists,
+        table,
+    )
+    .await;
+
+    let idle_posters = async |url: &str| {
+        let request = "POST /v1/jobs HTTP/1.1\r\nHost: lab\r\nContent-Length: 400000\r\n\r\n"
+            .to_owned()
+            + &" ".repeat(400_000);
+        let mut idle = Vec::new();
+        for _ in 0..3000 {
+            let mut caller = Wire::connect(url).await;
+            caller.send(&request).await;
+            caller.until("{}").await;
+            nomad.take_seen();
+            idle.push(caller);
+        }
+        String::new()
+    };
+    within(
+        &image,
+        &nomad,
+        512,
+        "3,000 idle connections that have posted 400 kB",
+        idle_posters,
+        table,
+    )
+    .await;
+
+    let nomad = scale::serve(Synthetic {
+        jobs: 1000,
+        allocations: 100_000,
+    })
+    .await;
+    let maps = async |url: &str| {
+        let url = format!("{url}/_enrich/v1/volumes");
+        let maps = ["a", "b", "c"].map(|token| Http1.get(1, &url, token).remove(0).reply());
+        let statuses: Vec<String> = join_all(maps)
+            .await
+            .iter()
+            .map(|map| map.status.to_string())
+            .collect();
+        format!("they got {}", statuses.join(", "))
+    };
+    within(
+        &image,
+        &nomad,
+        512,
+        "three maps of 100,000 allocations",
+        maps,
+        table,
+    )
+    .await;
+}
+
+/// `load` returns the row's detail.
+async fn within(
+    image: &Image,
+    nomad: &Mock,
+    mebibytes: u32,
+    work: &str,
+    load: impl AsyncFn(&str) -> String,
+    table: &mut Table,
+) {
+    let options = [
+        &format!("--env=NOMAD_ADDR={}", nomad.url),
+        &format!("--memory={mebibytes}m"),
+        &format!("--memory-swap={mebibytes}m"),
+        "--ulimit=nofile=16384:16384",
+        "--env=RUST_LOG=error",
+    ];
+    let container = image.run(&options).await;
+    let detail = load(&container.url).await;
+    let megabytes = peak(&container).expect("the kernel killed the proxy");
+    let work = format!("Memory, peak in {mebibytes} MiB: {work}");
+    table.add(
+        &work,
+        megabytes,
+        " MB",
+        Goal::AtMost(mebibytes.into()),
         detail,
     );
 }

@@ -9,8 +9,8 @@ use tokio::time::sleep;
 
 use crate::{Goal, Table, median, percentile, recording, start_ours, time_request};
 
-/// Long enough for first turns and early slices to be over.
-const SETTLING: Duration = Duration::from_secs(7);
+/// Long enough for a new process to have begun its slices.
+const SETTLING: Duration = Duration::from_secs(11);
 
 async fn write(cluster: &Cluster, target: usize, value: &str) {
     cluster
