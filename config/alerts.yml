@@ -32,12 +32,14 @@ groups:
         expr: increase(nomad_enrich_watchers_refused_total[10m]) + increase(nomad_enrich_queue_timeouts_total[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The proxy has too few connections to Nomad, or is asked for too many maps at once."
+          summary: "The proxy has too few connections to Nomad, or too little memory."
       - alert: NomadEnrichLostConnections
-        expr: nomad_enrich_upstream_lost_connections > 0
+        expr: max_over_time(nomad_enrich_upstream_lost_connections[5m]) > 0
+        for: 15m
+
         labels: {severity: warning}
         annotations:
-          summary: "Nomad still counts connections of downloads that were cut. Restart that agent, or raise its limit."
+          summary: "Nomad keeps refusing connections, because it counts some that are gone. Restart that agent, or raise its limit."
       - alert: NomadEnrichWatchersAreLate
         expr: histogram_quantile(0.99, rate(nomad_enrich_watcher_round_seconds_bucket[10m])) > 10
         for: 10m

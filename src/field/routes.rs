@@ -41,7 +41,7 @@ const EVENT: Node = Node::object(&[("Payload", PAYLOAD)]);
 const EVENTS: Node = Node::object(&[("Events", Node::Array(&EVENT))]);
 
 /// The first row that matches applies.
-pub static TABLE: [Enriched; 14] = [
+pub static TABLE: &[Enriched] = &[
     get(Path::Id("allocation/"), &FULL),
     get(Path::Around("node/", "/allocations"), &Node::Array(&FULL)),
     get(Path::Exact("allocations"), &STUBS).proving_read_job(),
@@ -216,7 +216,7 @@ mod tests {
             ("GET", "job/x/evaluations", false),
             ("GET", "event/stream", false),
         ];
-        for row in &TABLE {
+        for row in TABLE {
             let is_row = |method, path| {
                 self::row(method, &format!("/v1/{path}"))
                     .is_some_and(|found| std::ptr::eq(found, row))
