@@ -19,7 +19,10 @@ scrape_configs:
     static_configs:
       - targets: ["127.0.0.1:4645"]
 
+    # Where callers need a certificate, this target is the address of --status-listen, and the one above
+  # needs `scheme: https` and a `tls_config` with `ca_file`, `cert_file` and `key_file`.
   - job_name: nomad-enrich
+
     metrics_path: /_enrich/metrics
     static_configs:
       - targets: ["127.0.0.1:4645"]

@@ -15,6 +15,11 @@ variable "port" {
   default = 4645
 }
 
+locals {
+  tls_files     = ["ca_cert", "client_cert", "client_key", "listen_cert", "listen_key", "listen_client_ca"]
+  with_variable = "{{ if nomadVarExists \"nomad/jobs/nomad-enrich\" }}{{ with nomadVar \"nomad/jobs/nomad-enrich\" }}"
+}
+
 job "nomad-enrich" {
   type      = "system"
   node_pool = "all"
@@ -24,10 +29,16 @@ job "nomad-enrich" {
   }
 
   group "proxy" {
+    # Time to leave the service catalog.
+    shutdown_delay = "2s"
+
     network {
       port "http" {
         static = var.port
       }
+
+      # Health and metrics only. It never has TLS, so that the check needs no certificate.
+      port "status" {}
     }
 
     service {
@@ -37,10 +48,17 @@ job "nomad-enrich" {
 
       check {
         type     = "http"
+        port     = "status"
         path     = "/_enrich/ready"
         interval = "10s"
         timeout  = "5s"
       }
+    }
+
+    service {
+      name     = "nomad-enrich-status"
+      provider = "nomad"
+      port     = "status"
     }
 
     task "proxy" {
@@ -52,15 +70,41 @@ job "nomad-enrich" {
       }
 
       env {
-        NOMAD_ENRICH_LISTEN     = "${NOMAD_ADDR_http}"
-        NOMAD_ENRICH_UPSTREAM   = var.upstream
-        NOMAD_ENRICH_LOG_FORMAT = "json"
-        NOMAD_ENRICH_THREADS    = "2"
+        NOMAD_ENRICH_LISTEN        = "${NOMAD_ADDR_http}"
+        NOMAD_ENRICH_STATUS_LISTEN = "${NOMAD_ADDR_status}"
+        NOMAD_ENRICH_UPSTREAM      = var.upstream
+        NOMAD_ENRICH_LOG_FORMAT    = "json"
+        NOMAD_ENRICH_THREADS       = "2"
       }
 
-      # Time to leave the service catalog, then more than the drain timeout.
-      shutdown_delay = "2s"
-      kill_timeout   = "15s"
+      # TLS is optional, and comes from the variable nomad/jobs/nomad-enrich; see docs/install.md.
+      dynamic "template" {
+        for_each = local.tls_files
+
+        content {
+          destination   = "secrets/${template.value}"
+          data          = "${local.with_variable}{{ range $name, $value := . }}{{ if eq $name \"${template.value}\" }}{{ $value }}{{ end }}{{ end }}{{ end }}{{ end }}"
+          change_mode   = "signal"
+          change_signal = "SIGHUP"
+        }
+      }
+
+      # Each item of the variable becomes the setting of its name.
+      template {
+        destination = "secrets/settings"
+        env         = true
+        data        = <<-END
+          ${local.with_variable}{{ range $name, $value := . }}
+          {{ if "${join(" ", local.tls_files)}" | split " " | contains $name }}
+          NOMAD_ENRICH_{{ $name | toUpper }}={{ env "NOMAD_SECRETS_DIR" }}/{{ $name }}
+          {{ else }}
+          NOMAD_ENRICH_{{ $name | toUpper }}={{ $value.Value | toJSON }}
+          {{ end }}{{ end }}{{ end }}{{ end }}
+        END
+      }
+
+      # More than the drain timeout.
+      kill_timeout = "15s"
 
       resources {
         cpu    = 200

@@ -77,12 +77,24 @@ prometheus_tools() {
   find "$prefix" -maxdepth 1 -name '*.deb' -exec dpkg-deb --extract {} "$prefix" \; -delete
 }
 
+# Those of the folder given, or else of tests/browser.
 javascript_tools() {
+  local folder=${1:-tests/browser}
   has_node || install_node
-  if [[ ! tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]]; then
-    echo "Installing the JavaScript tools into tests/browser/node_modules" >&2
-    npm ci --prefix tests/browser --loglevel=error
+  if [[ ! $folder/node_modules/.package-lock.json -nt $folder/package-lock.json ]]; then
+    echo "Installing the JavaScript tools into $folder/node_modules" >&2
+    npm ci --prefix "$folder" --loglevel=error
   fi
+}
+
+client_generators() {
+  local folder=tests/clients
+  javascript_tools "$folder"
+  [[ ! $folder/.venv/bin/openapi-python-client -nt $folder/requirements.txt ]] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || debian_packages python3-venv
+  echo "Installing the Python tools into $folder/.venv" >&2
+  python3 -m venv --clear "$folder/.venv"
+  "$folder/.venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$folder/requirements.txt"
 }
 
 browser() {

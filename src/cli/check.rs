@@ -104,6 +104,11 @@ pub fn drain(found: &Report, is_strict: bool) -> Result<ExitCode, Failure> {
     } else if is_strict && !drain.planned {
         cannot_tell("what a drain would strand: Nomad's scheduler could not judge every job")
     } else {
+        if drain.planned {
+            report(
+                "each job with volumes there finds another place when it is judged alone; together they may not fit",
+            );
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -85,6 +85,12 @@ pub const LISTEN_CLIENT_CA: Flag = flag(
     "Admit only callers with a certificate from this CA",
 );
 
+pub const STATUS_LISTEN: Flag = flag(
+    "status-listen",
+    One("ADDR"),
+    "Also serve health, readiness and metrics, and nothing else, on this address without TLS",
+);
+
 pub const UPSTREAM: Flag = flag(
     "upstream",
     Many("URL"),
@@ -158,7 +164,7 @@ pub const GUARD_VOLUME_DELETE: Flag = flag(
 pub const MEMORY_LIMIT: Flag = flag(
     "memory-limit",
     One("SIZE"),
-    "Fit into this much memory, such as 64MiB; 0 for no limit [default: the container's limit]",
+    "Fit into this much memory, such as 64MiB; 0 for no limit [default: the limit of the Nomad task or container]",
 );
 pub const THREADS: Flag = flag(
     "threads",
@@ -184,7 +190,13 @@ pub const REGION: Flag = flag(
 )
 .or("NOMAD_REGION");
 
-const LISTENER: &[Flag] = &[LISTEN, LISTEN_CERT, LISTEN_KEY, LISTEN_CLIENT_CA];
+const LISTENER: &[Flag] = &[
+    LISTEN,
+    LISTEN_CERT,
+    LISTEN_KEY,
+    LISTEN_CLIENT_CA,
+    STATUS_LISTEN,
+];
 const CONNECTION: &[Flag] = &[
     UPSTREAM,
     CA_CERT,
@@ -291,6 +303,7 @@ pub fn command() -> Command {
             "Accept a job file that gives replicas other volumes, without their data",
         )
         .requires("job-file"),
+        switch("preserve-counts", "Check the job file at the counts that its groups have now, as nomad job run does with this flag").requires("job-file"),
         text("var", "NAME=VALUE", "Set a variable of the HCL job file")
             .action(ArgAction::Append)
             .requires("job-file"),
@@ -329,6 +342,10 @@ pub fn command() -> Command {
     with_flags(root, &[LISTENER, CONNECTION, SERVING]).subcommands([
         with_flags(
             Command::new("serve").about("Run the proxy (the default)"),
+            &[LISTENER, CONNECTION, SERVING],
+        ),
+        with_flags(
+            Command::new("validate").about("Check the settings and certificates, and exit"),
             &[LISTENER, CONNECTION, SERVING],
         ),
         with_flags(volumes, &[VIEW, CONNECTION])

@@ -18,9 +18,10 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(mut sources: Sources) -> Result<(), Failure> {
-    let mut address = settings::listen_address(&mut sources);
-    let uses_tls = sources.is_set(&flags::LISTEN_CERT);
-    let demands_certificate = sources.is_set(&flags::LISTEN_CLIENT_CA);
+    let status = sources.parsed(&flags::STATUS_LISTEN, settings::socket_address);
+    let mut address = status.unwrap_or(settings::listen_address(&mut sources));
+    let uses_tls = status.is_none() && sources.is_set(&flags::LISTEN_CERT);
+    let demands_certificate = status.is_none() && sources.is_set(&flags::LISTEN_CLIENT_CA);
     sources.finish(())?;
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {

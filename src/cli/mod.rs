@@ -28,7 +28,9 @@ use self::{
 };
 use crate::{
     base::{telemetry, text::printable},
+    limit::memory::Memory,
     server,
+    upstream::Upstreams,
 };
 
 /// Why a command exits 1, a line for each cause.
@@ -79,6 +81,7 @@ fn dispatch(matches: &ArgMatches, environment: &Environment) -> Result<ExitCode,
     match matches.subcommand() {
         Some(("volumes", arguments)) => return volumes::run(sources(), arguments),
         Some(("health", _)) => health::run(sources())?,
+        Some(("validate", _)) => validate(Settings::read(sources())?)?,
         Some(("completions", arguments)) => completions(arguments)?,
         Some(("man", arguments)) => man_pages(arguments)?,
         Some(("version", _)) => print(&flags::command().render_version())?,
@@ -98,6 +101,16 @@ fn serve(settings: Settings) -> Result<(), String> {
     // This closes what the drain left open, without waiting for a map that is still being made.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
+}
+
+fn validate(settings: Settings) -> Result<(), Failure> {
+    let listener = settings.server.tls.and_then(|tls| tls.load().err());
+    let upstream = Upstreams::new(settings.upstream, Memory::unlimited()).err();
+    let problems: Vec<String> = listener.into_iter().chain(upstream).collect();
+    if !problems.is_empty() {
+        return Err(problems.into());
+    }
+    Ok(print("The settings and certificates are valid.\n")?)
 }
 
 fn man_pages(arguments: &ArgMatches) -> Result<(), String> {

@@ -8,7 +8,7 @@ use std::{
 use bytesize::ByteSize;
 use http::HeaderName;
 use rustls::pki_types::ServerName;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 
 use super::{
     flags::{self, Flag},
@@ -33,7 +33,7 @@ pub struct Settings {
 
     pub threads: usize,
     pub log_format: LogFormat,
-    pub log_filter: Option<Targets>,
+    pub log_filter: Targets,
 }
 
 impl Settings {
@@ -59,13 +59,17 @@ impl Settings {
                 client_ca,
             }
         });
-        let log_filter = sources.variable("RUST_LOG").map(str::parse).transpose();
+        let log_filter = log_filter(sources.variable("RUST_LOG").unwrap_or("info"))
+            .map_err(|problem| sources.complain(format!("RUST_LOG: {problem}")));
         let settings = Self {
             server: server::Settings {
                 listen,
+                status_listen: sources.parsed(&flags::STATUS_LISTEN, socket_address),
                 tls,
                 guard_volume_delete: sources.switch(&flags::GUARD_VOLUME_DELETE),
-                memory_limit: sources.parsed(&flags::MEMORY_LIMIT, memory_limit),
+                memory_limit: sources
+                    .parsed(&flags::MEMORY_LIMIT, memory_limit)
+                    .or_else(|| limit_of_the_task(&sources)),
                 drain_timeout: sources
                     .parsed(&flags::DRAIN_TIMEOUT, duration)
                     .unwrap_or(Duration::from_secs(10)),
@@ -84,10 +88,7 @@ impl Settings {
             log_format: sources
                 .parsed(&flags::LOG_FORMAT, log_format)
                 .unwrap_or(LogFormat::Text),
-            log_filter: log_filter.unwrap_or_else(|error| {
-                sources.complain(format!("RUST_LOG: {error}"));
-                None
-            }),
+            log_filter: log_filter.unwrap_or_default(),
         };
         sources.finish(settings)
     }
@@ -181,7 +182,7 @@ fn key_pair(sources: &mut Sources, cert: &Flag, key: &Flag) -> Option<KeyPair> {
 }
 
 /// A bare port is on loopback and, as in Go, `:port` is on every interface.
-fn socket_address(text: &str) -> Result<SocketAddr, String> {
+pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let bare = text
         .strip_prefix("http://")
         .unwrap_or(text)
@@ -223,6 +224,33 @@ fn memory_limit(text: &str) -> Result<usize, String> {
             MIN_LIMIT >> 20
         )),
     }
+}
+
+/// Under the `exec` driver, a task cannot see its control group.
+fn limit_of_the_task(sources: &Sources) -> Option<usize> {
+    let text = sources
+        .variable("NOMAD_MEMORY_MAX_LIMIT")
+        .or(sources.variable("NOMAD_MEMORY_LIMIT"))?;
+    text.parse::<usize>()
+        .ok()?
+        .checked_mul(1 << 20)
+        .filter(|&bytes| bytes > 0)
+}
+
+/// The library takes any word that is no level for a module's name, which would silence the log.
+fn log_filter(text: &str) -> Result<Targets, String> {
+    let is_module = |word: &str| word.contains('=') || word.starts_with(env!("CARGO_CRATE_NAME"));
+    if let Some(word) = text
+        .split(',')
+        .find(|word| !is_module(word) && word.parse::<LevelFilter>().is_err())
+    {
+        return Err(format!(
+            "{word:?} is not a level; there are off, error, warn, info, debug and trace"
+        ));
+    }
+    format!("info,{text}")
+        .parse()
+        .map_err(|error| format!("{error}"))
 }
 
 fn threads(text: &str) -> Result<usize, String> {

@@ -35,6 +35,18 @@ impl<'a> Sources<'a> {
             file: HashMap::new(),
             problems: Vec::new(),
         };
+        let known: Vec<String> = flags::in_file()
+            .chain([&flags::CONFIG])
+            .map(Flag::variable)
+            .collect();
+        for name in environment
+            .keys()
+            .filter(|name| name.starts_with("NOMAD_ENRICH_") && !known.contains(name))
+        {
+            super::report(&format!(
+                "warning: {name} is ignored, because no setting has that name"
+            ));
+        }
         if let Some(name) = sources.value::<String>(&flags::CONFIG) {
             sources.file_name = name;
             sources.read_file();

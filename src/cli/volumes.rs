@@ -87,9 +87,11 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
             &request.filter.namespace,
         ))?;
         let document = file.document.clone();
+        let preserves_counts = file.preserves_counts || arguments.get_flag("preserve-counts");
         request.job_file = Some(Proposal {
             job: select_job_of(file, &mut request.filter, &mut client.caller)?,
             document,
+            preserves_counts,
             may_move_replicas: arguments.get_flag("allow-replicas-move"),
         });
     }

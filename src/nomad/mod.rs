@@ -9,6 +9,7 @@ mod volume_types;
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
@@ -63,31 +64,21 @@ pub enum ReadError {
 /// An answer that is neither a success, a denial nor a 404.
 #[derive(Debug, thiserror::Error)]
 #[error("Nomad answered {status} {text}")]
-pub struct ErrorAnswer {
-    pub status: u16,
-    pub text: String,
-}
-
-impl ErrorAnswer {
-    /// Nomad answers 500 both to a job that it cannot take and while it has no leader.
-    pub fn blames_the_request(&self) -> bool {
-        let outages = [
-            "No cluster leader",
-            "No path to region",
-            "failed to get conn",
-            "no servers",
-            "EOF",
-            "i/o timeout",
-        ];
-        matches!(self.status, 400 | 500) && !outages.iter().any(|outage| self.text.contains(outage))
-    }
+struct ErrorAnswer {
+    status: u16,
+    text: String,
 }
 
 impl ReadError {
-    pub fn error_answer(&self) -> Option<&ErrorAnswer> {
+    /// Whether the request may not be made, as opposed to having failed. A gateway may let only GET
+    /// through.
+    pub fn is_refusal(&self) -> bool {
         match self {
-            Self::Failed(Error::Unreadable { cause, .. }) => cause.downcast_ref(),
-            _ => None,
+            Self::Failed(Error::Unreadable { cause, .. }) => cause
+                .downcast_ref::<ErrorAnswer>()
+                .is_some_and(|answer| answer.status == 405),
+            Self::Failed(_) => false,
+            _ => true,
         }
     }
 
@@ -196,6 +187,31 @@ impl Client {
                 _ => return parse(path, accepted(path, response)?.body()),
             }
         }
+    }
+
+    /// Whatever region the caller has named.
+    pub async fn agents_region(&self) -> Option<String> {
+        let mut client = self.clone();
+        client.caller.region = None;
+        let mut regions: Vec<String> = client.get("regions", &[]).await.ok()?;
+        if regions.len() == 1 {
+            return regions.pop();
+        }
+        // Any token may ask for a leader, and the agent's own region is the one with the agent's leader.
+        let own: String = client.get("status/leader", &[]).await.ok()?;
+        let leader_of = async |region: String| {
+            let leader = client
+                .get::<String>("status/leader", &[("region", &region)])
+                .await;
+            (leader, region)
+        };
+        let mut answers: FuturesUnordered<_> = regions.into_iter().map(&leader_of).collect();
+        while let Some((leader, region)) = answers.next().await {
+            if leader.is_ok_and(|leader| leader == own) {
+                return Some(region);
+            }
+        }
+        None
     }
 
     /// A list's `X-Nomad-Index`, at the cost of one entry.

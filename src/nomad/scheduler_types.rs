@@ -21,6 +21,12 @@ pub struct Evaluation {
     pub failed_groups: BTreeMap<String, PlacementFailure>,
 }
 
+impl Evaluation {
+    pub fn is_blocked(&self) -> bool {
+        self.status == "blocked"
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Plan {
@@ -42,6 +48,23 @@ pub struct Annotations {
 #[serde(rename_all = "PascalCase", default)]
 pub struct GroupChanges {
     pub canary: u64,
+    place: u64,
+    ignore: u64,
+    in_place_update: u64,
+    destructive_update: u64,
+}
+
+impl GroupChanges {
+    /// How many the group would have. Old versions count `place` down past zero.
+    pub fn allocations(&self) -> u64 {
+        let all = [
+            self.place,
+            self.ignore,
+            self.in_place_update,
+            self.destructive_update,
+        ];
+        all.into_iter().fold(0, u64::wrapping_add)
+    }
 }
 
 /// Nomad's reasons, each with the number of nodes that it ruled out.
@@ -61,4 +84,6 @@ pub struct PlacementFailure {
 #[serde(rename_all = "PascalCase")]
 pub struct Deployment {
     pub status: String,
+    pub job_version: Option<u64>,
+    pub job_create_index: Option<u64>,
 }

@@ -101,21 +101,28 @@ pub struct Job {
     pub task_groups: Vec<Arc<Group>>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+impl Job {
+    pub fn count_of(&self, name: &str) -> Option<u64> {
+        let group = self.task_groups.iter().find(|group| group.name == name)?;
+        Some(group.count)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Update {
     pub auto_revert: bool,
     pub canary: u64,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Scaling {
     pub enabled: bool,
     pub max: u64,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Group {
     pub name: SmolStr,
@@ -146,7 +153,7 @@ impl Group {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Task {
     #[serde(default, deserialize_with = "or_default")]
@@ -155,7 +162,7 @@ pub struct Task {
     pub volume_mounts: Vec<VolumeMount>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeMount {
     #[serde(default, deserialize_with = "or_default")]

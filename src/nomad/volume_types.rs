@@ -27,7 +27,8 @@ pub struct CsiVolumeStub {
     pub current_readers: u64,
     #[serde(default)]
     pub current_writers: u64,
-
+    #[serde(default)]
+    pub create_index: u64,
     /// Zero where Nomad doesn't know it.
     #[serde(default)]
     pub create_time: u64,
@@ -50,7 +51,8 @@ pub struct DynamicHostVolume {
     pub capacity_bytes: u64,
     /// Not in lists.
     pub host_path: Option<Box<str>>,
-
+    #[serde(default)]
+    pub modify_index: u64,
     /// Zero where Nomad doesn't know it.
     #[serde(default)]
     pub create_time: u64,

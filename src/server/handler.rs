@@ -23,6 +23,9 @@ use crate::{
     },
 };
 
+/// They need no token, and tell nothing about jobs or callers.
+const STATUS_ROUTES: [&str; 3] = ["/_enrich/health", "/_enrich/ready", "/_enrich/metrics"];
+
 /// A request, and what it is.
 pub struct Call {
     pub request: Request<Body>,
@@ -66,10 +69,16 @@ impl Handler {
         Arc::new(Self { shared, own_routes })
     }
 
-    pub async fn handle(self: Arc<Self>, mut call: Call) -> Response<Body> {
+    pub async fn handle(self: Arc<Self>, mut call: Call, is_status_port: bool) -> Response<Body> {
         let credential_headers = &self.shared.upstreams.credential_headers;
         let caller = caller_id(call.request.headers(), credential_headers, call.peer.ip());
         let answering = async {
+            if is_status_port && !STATUS_ROUTES.contains(&call.request.uri().path()) {
+                return Err(Error::NotFound(format!(
+                    "this port serves only {}",
+                    STATUS_ROUTES.join(", ")
+                )));
+            }
             let mut admission = Admission::new(&self.shared.upstreams.memory, &call, caller)?;
             let response = self
                 .answer(&mut call, caller, &mut admission.request)

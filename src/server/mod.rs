@@ -13,6 +13,7 @@ mod tls;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     signal::unix::{SignalKind, signal},
@@ -44,6 +45,7 @@ const CACHE_SWEEP: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    pub status_listen: Option<SocketAddr>,
     pub tls: Option<ListenerTls>,
     pub guard_volume_delete: bool,
     pub drain_timeout: Duration,
@@ -66,8 +68,10 @@ pub async fn serve(
     let mut terminate = listen_for(SignalKind::terminate())?;
     let mut interrupt = listen_for(SignalKind::interrupt())?;
     let mut hangup = listen_for(SignalKind::hangup())?;
-    let (listener, address) = listen(settings.listen)
-        .map_err(|error| format!("cannot listen on {}: {error}", settings.listen))?;
+    let bind =
+        |address| listen(address).map_err(|error| format!("cannot listen on {address}: {error}"));
+    let (listener, address) = bind(settings.listen)?;
+    let status_listener = settings.status_listen.map(bind).transpose()?;
 
     let tasks = upstreams.tasks.clone();
     let draining = CancellationToken::new();
@@ -95,7 +99,10 @@ pub async fn serve(
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(listen = %format_args!("{scheme}://{address}"), upstream = %addresses.join(","), "listening");
     let crowding = Arc::new(Notify::new());
-    let serve = |(stream, peer): (TcpStream, SocketAddr), tls: &Option<TlsAcceptor>, permit| {
+    let serve = |(stream, peer): (TcpStream, SocketAddr),
+                 tls: &Option<TlsAcceptor>,
+                 permit,
+                 is_status_port| {
         // It fails only for a caller who has already gone, which the first read shows.
         let _ = net::tune(&stream);
         let accepted = Accepted {
@@ -106,27 +113,31 @@ pub async fn serve(
             crowding: crowding.clone(),
         };
         let handler = handler.clone();
-        let handle = move |call| handler.clone().handle(call);
+        let handle = move |call| handler.clone().handle(call, is_status_port);
         tasks.spawn(connection::serve(accepted, handle, draining.clone()));
     };
     loop {
-        let next = async {
+        let next = async |listener| {
             (
                 Some(make_room(&memory, &crowding).await),
-                accept(&listener).await,
+                accept(listener).await,
             )
         };
+        let status =
+            OptionFuture::from(status_listener.as_ref().map(|(listener, _)| next(listener)));
         tokio::select! {
-            (permit, accepted) = next => serve(accepted, &tls, permit),
+            (permit, accepted) = next(&listener) => serve(accepted, &tls, permit, false),
+            Some((permit, accepted)) = status => serve(accepted, &None, permit, true),
             _ = hangup.recv() => reload(&settings, &mut tls, &upstreams),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
 
+    drop(status_listener);
     backlog(listener)
         .into_iter()
-        .for_each(|accepted| serve(accepted, &tls, None));
+        .for_each(|accepted| serve(accepted, &tls, None, false));
     tracing::info!(connections = tasks.len(), "draining");
     draining.cancel();
     tasks.close();
@@ -149,6 +160,11 @@ fn memory_limit(settings: &Settings) -> usize {
             megabytes = limit >> 20,
             "the memory limit is below {} MB, so load may exceed it",
             memory::MIN_LIMIT >> 20
+        );
+    } else if limit < usize::MAX {
+        tracing::info!(
+            megabytes = limit >> 20,
+            "fitting the budget to the memory limit"
         );
     }
     limit

@@ -12,7 +12,7 @@ use crate::{
         splice::{Framing, Node},
     },
     nomad::Kind,
-    volumes::{self, VolumeMap},
+    volumes::{self, Status, VolumeMap},
 };
 
 const ABOUT: &str = "A reverse proxy for HashiCorp Nomad's HTTP API. Its own routes are under `/_enrich/`. Everything \
@@ -27,10 +27,7 @@ pub fn document() -> Value {
     let mut types = settings.into_generator();
 
     let mut paths = Map::new();
-    paths.insert(
-        "/_enrich/v1/volumes".into(),
-        json!({ "get": volume_map(&mut types) }),
-    );
+    paths.extend(volume_map(&mut types));
     paths.extend(open_routes());
     paths.extend(
         TABLE
@@ -61,19 +58,29 @@ fn text(description: &str) -> Value {
     json!({ "description": description, "content": { "text/plain": { "schema": { "type": "string" } } } })
 }
 
-fn volume_map(types: &mut SchemaGenerator) -> Value {
+fn query(name: &str, description: &str, schema: Value) -> Value {
+    json!({ "name": name, "in": "query", "description": description, "schema": schema })
+}
+
+/// Each form has its own route, because a generated client expects one type of answer.
+fn volume_map(types: &mut SchemaGenerator) -> [(String, Value); 2] {
     let mut parameters = Vec::new();
     for (name, description) in volumes::parameters() {
         let schema = match name {
-            "exact" | "plan" => json!({ "type": "boolean" }),
+            "exact" | "plan" | "pretty" => json!({ "type": "boolean" }),
             "type" => types.subschema_for::<Kind>().into(),
-            "format" => json!({ "type": "string", "enum": ["json", "prometheus"] }),
+            "status" => json!({ "type": "array", "items": types.subschema_for::<Status>() }),
+            "format" => continue,
             _ => json!({ "type": "string" }),
         };
-        parameters.push(
-            json!({ "name": name, "in": "query", "description": description, "schema": schema }),
-        );
+        parameters.push(query(name, description, schema));
     }
+    let metrics = json!({
+        "operationId": "getVolumeMetrics",
+        "summary": "The volume map in Prometheus's text format",
+        "parameters": parameters,
+        "responses": { "200": text("The metrics."), "default": text("An error, as for the map.") },
+    });
     parameters.push(json!({
         "name": "If-None-Match",
         "in": "header",
@@ -81,7 +88,7 @@ fn volume_map(types: &mut SchemaGenerator) -> Value {
         "schema": { "type": "string" },
     }));
     let tag = json!({ "description": "Only if the request had `If-None-Match`.", "schema": { "type": "string" } });
-    json!({
+    let map = json!({
         "operationId": "getVolumeMap",
         "summary": "The volume map, as the caller's credentials may see it",
         "parameters": parameters,
@@ -89,10 +96,7 @@ fn volume_map(types: &mut SchemaGenerator) -> Value {
             "200": {
                 "description": "The map. A filter that names nothing in the cluster gives the warning `no-match`.",
                 "headers": { "ETag": tag },
-                "content": {
-                    "application/json": { "schema": types.subschema_for::<VolumeMap>() },
-                    "text/plain": { "schema": { "type": "string", "description": "With `format=prometheus`." } },
-                },
+                "content": { "application/json": { "schema": types.subschema_for::<VolumeMap>() } },
             },
             "304": { "description": "The map is the same.", "headers": { "ETag": tag } },
             "400": text("A parameter is unknown, has a bad value, or doesn't go with another."),
@@ -102,7 +106,14 @@ fn volume_map(types: &mut SchemaGenerator) -> Value {
             "503": text("Too many maps are asked for at once, and `Retry-After` says when to come back. Without \
                          that header, the lists are too large for the proxy's memory limit."),
         },
-    })
+    });
+    [
+        ("/_enrich/v1/volumes".into(), json!({ "get": map })),
+        (
+            "/_enrich/v1/volumes/metrics".into(),
+            json!({ "get": metrics }),
+        ),
+    ]
 }
 
 /// The routes that need no token.
@@ -156,20 +167,37 @@ fn enriched_route(route: &Enriched) -> Value {
             "200": { "description": description, "content": { "application/json": { "schema": shape(route.root) } } },
             "429": text("The connections for streams are taken, or this caller has its share."),
             "502": text("Nomad is unreachable, failed a TLS check, or broke off before its answer."),
-            "503": text("The request queued for 30 seconds, or the proxy holds its limit of blocking queries."),
+            "503": text("The request queued for 30 seconds, or the proxy has no memory for it."),
             "508": text("The upstream is the proxy itself."),
             "default": { "description": "Nomad's own answer, unchanged." },
         },
     });
-    if route.template().contains("{id}") {
-        operation["parameters"] = json!([{ "name": "id", "in": "path", "required": true, "schema": { "type": "string" } }]);
+    let string = || json!({ "type": "string" });
+    let mut parameters = vec![
+        query("namespace", "The default is `default`.", string()),
+        query("region", "The default is the agent's own.", string()),
+    ];
+    let path = route.template();
+    if path.contains("{id}") {
+        parameters
+            .push(json!({ "name": "id", "in": "path", "required": true, "schema": string() }));
     }
+    operation["parameters"] = parameters.into();
+    let mut methods = &["get"][..];
     if route.is_write {
         operation["requestBody"] =
             json!({ "content": { "application/json": { "schema": { "type": "object" } } } });
-        return json!({ "post": operation, "put": operation });
+        methods = &["post", "put"];
     }
-    json!({ "get": operation })
+    let words = path.split('/').skip(2).filter(|word| *word != "{id}");
+    let name: String = words
+        .map(|word| word[..1].to_uppercase() + &word[1..])
+        .collect();
+    let named = |method: &&str| {
+        operation["operationId"] = format!("{method}{name}").into();
+        (method.to_string(), operation.clone())
+    };
+    methods.iter().map(named).collect()
 }
 
 /// The way from a document's root to its allocations. Go writes null for an absent object or an
@@ -194,9 +222,14 @@ fn allocation(types: &mut SchemaGenerator) -> Value {
     json!({
         "description": "One of Nomad's allocations, whole or as a stub. All its other members are Nomad's.",
         "type": "object",
-        "required": [FIELD_NAME],
+        "required": ["ID", "Name", FIELD_NAME],
         "additionalProperties": true,
         "properties": {
+            "ID": { "type": "string" },
+            "Name": { "type": "string" },
+            "Namespace": { "type": "string" },
+            "JobID": { "type": "string" },
+            "NodeID": { "type": "string" },
             FIELD_NAME: {
                 "description": "Keyed like the task group's `Volumes`. Empty if the group has none. Null if they are \
                                 unknown: the token may not read the job, the allocation is gone, or a lookup failed.",

@@ -30,6 +30,7 @@ pub fn router(shared: Arc<Shared>) -> Router {
         .route("/_enrich/ready", get(ready))
         .route("/_enrich/metrics", get(metrics))
         .route("/_enrich/v1/volumes", get(volume_map))
+        .route("/_enrich/v1/volumes/metrics", get(volume_map))
         .route("/_enrich/v1/openapi.json", get(schema))
         .route("/_enrich", get(async || Redirect::temporary("/_enrich/")));
     ui::ASSETS

@@ -29,6 +29,11 @@ export interface Schemas {
  * via the `definition` "Allocation".
  */
 export interface Allocation {
+  ID: string;
+  JobID?: string;
+  Name: string;
+  Namespace?: string;
+  NodeID?: string;
   ResolvedVolumes: {
     [k: string]: ResolvedVolume;
   } | null;

@@ -68,6 +68,9 @@ impl Mapper {
             Format::Json => ("application/json", |report| {
                 Ok(serde_json::to_vec(&report.map)?)
             }),
+            Format::PrettyJson => ("application/json", |report| {
+                Ok(serde_json::to_vec_pretty(&report.map)?)
+            }),
             Format::Prometheus => (prometheus::CONTENT_TYPE, |report| {
                 Ok(prometheus::encode(report).into())
             }),

@@ -22,8 +22,12 @@ use std::sync::Arc;
 use self::{
     advise::Advice,
     choose::Past,
-    explain::{Case, locations::Locations, scheduler::plans::Document},
-    read::{Reader, jobs::JobCache},
+    explain::{
+        Case,
+        locations::Locations,
+        scheduler::plans::{self, Document},
+    },
+    read::{Part, Reader, Scope, Snapshot, jobs::JobCache},
 };
 pub use self::{
     advise::{Connection, NamedPlugin, Wishes},
@@ -58,6 +62,43 @@ pub struct Proposal {
     /// The same job with all its members, for Nomad to plan.
     pub document: Document,
     pub may_move_replicas: bool,
+    /// Its groups get the counts that they have now.
+    pub preserves_counts: bool,
+}
+
+impl Proposal {
+    /// The job and its document as Nomad would register them.
+    fn as_registered(
+        &self,
+        snapshot: &Snapshot,
+        namespace: &str,
+        id: &str,
+    ) -> Result<(Job, Document), Error> {
+        let mut job = self.job.clone();
+        if !self.preserves_counts {
+            return Ok((job, self.document.clone()));
+        }
+        if let Some(gap) = snapshot
+            .gaps
+            .find(&[Part::Jobs], &Scope::job(namespace, id))
+        {
+            return Err(Error::BadAnswer(format!(
+                "cannot tell the counts to preserve. {}",
+                gap.cause
+            )));
+        }
+        let registered = snapshot
+            .find_job(namespace, id)
+            .map(|job| job.spec.clone())
+            .unwrap_or_default();
+        for group in &mut job.task_groups {
+            Arc::make_mut(group).count = registered.count_of(&group.name).unwrap_or(group.count);
+        }
+        Ok((
+            job,
+            plans::with_counts_of(self.document.clone(), &registered),
+        ))
+    }
 }
 
 pub struct Mapper {
@@ -90,8 +131,11 @@ impl Mapper {
             cache: Some(&self.jobs),
         };
         let mut snapshot = read::snapshot(reader, filter.one_namespace()).await?;
+        let mut document = None;
         if let Some((file, id)) = job_file.as_ref().zip(filter.job.as_ref()) {
-            snapshot = snapshot.with_job_file(&filter.namespace, id, file.job.clone());
+            let (job, whole) = file.as_registered(&snapshot, &filter.namespace, id)?;
+            snapshot = snapshot.with_job_file(&filter.namespace, id, job);
+            document = Some(whole);
         }
 
         let joined = join::join(
@@ -113,7 +157,7 @@ impl Mapper {
             snapshot: &snapshot,
             shown: &shown,
             locations: &Locations::new(&snapshot),
-            job_file: job_file.as_ref().map(|file| &file.document),
+            job_file: document.as_ref(),
         };
         let findings = explain::explain(case, *asks_scheduler).await;
         let may_move_replicas = job_file.as_ref().is_some_and(|file| file.may_move_replicas);

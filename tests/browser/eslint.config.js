@@ -3,7 +3,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["target/", "fuzz/"] },
+  { ignores: ["target/", "fuzz/", "tests/clients/"] },
   js.configs.recommended,
   { files: ["src/ui/**"], languageOptions: { globals: globals.browser } },
   { files: ["tests/browser/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },

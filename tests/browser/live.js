@@ -32,7 +32,7 @@ export async function namespaceCalled(Namespace) {
   const allocations = (id) => api("GET", `job/${encodeURIComponent(id)}/allocations`);
   const space = {
     api,
-    register(ID, Count, volumes, extra = {}) {
+    register(ID, Count, volumes, extra = {}, Update = extra.Type ? null : { MaxParallel: 0 }) {
       const Volumes = Object.fromEntries(
         Object.entries(volumes).map(([Name, request]) => [Name, { Name, ...request }]),
       );
@@ -45,7 +45,7 @@ export async function namespaceCalled(Namespace) {
         Resources: { CPU: 20, MemoryMB: 32 },
         LogConfig: { Disabled: true },
       };
-      const Update = extra.Type ? null : { MaxParallel: 0 };
+
       const group = { Name: "app", Count, Volumes, Update, Tasks: [task], EphemeralDisk: { SizeMB: 200 } };
       return api("PUT", "jobs", { Job: { ID, Namespace, Datacenters: ["dc1"], TaskGroups: [group], ...extra } });
     },

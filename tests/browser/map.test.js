@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
+import { eventually } from "./live.js";
 import { browser, lab, link, nomad, withPage } from "./session.js";
 
 after(() => browser.close());
@@ -14,11 +15,13 @@ const strip = async (page, source) => {
 test("strips show gaps, leftovers and what is missing, in words", () =>
   withPage(async (page) => {
     await page.goto("/_enrich/?namespace=prod");
-    assert.equal(await strip(page, "webdata"), "0in-use 1in-use 2none 3idle");
-    assert.equal(await strip(page, "data"), "0in-useshared 1in-useshared 2in-use 3missing");
+    assert.equal(await strip(page, "webdata"), "[0]in-use [1]in-use [2]none [3]idle");
+    assert.equal(await strip(page, "data"), "[0]in-useshared [1]in-useshared [2]in-use [3]missing");
     await button(page, "1 missing").waitFor();
     await button(page, "2 problems").click();
-    await page.getByText("data[0], shared: It is written by job").waitFor();
+    assert.deepEqual(await page.locator(".strip ~ .problem").allTextContents(), [
+      "shared: another job or group wants it too",
+    ]);
     await button(page, "2 problems").click();
     await page.getByLabel("Namespace").selectOption("default");
     await button(page, lab.markupName).click();
@@ -197,21 +200,23 @@ test("it follows a change and keeps its place, asks cheaply, and says when it is
     { viewport: { width: 700, height: 500 } },
   ));
 
-test("it rests nine times as long as a map takes, and says how old its map is", () =>
+test("one slow map sets no rest, several set 30 seconds at most, and it says when its map is old", () =>
   withPage(async (page) => {
     await page.clock.install();
     let polls = 0;
     await page.route("**/_enrich/v1/volumes*", async (route) => {
-      if (++polls === 1) await page.clock.fastForward(20_000);
+      if (++polls <= 2) await page.clock.fastForward(15_000);
       await route.continue();
     });
     await page.goto("/_enrich/?namespace=ops");
     await button(page, "big[0] unused").waitFor();
-    await page.clock.fastForward(100_000);
-    await page.getByText(/^1\d\d s old$/).waitFor();
-    assert.deepEqual([polls, await page.getByText("This map is stale").count()], [1, 0]);
-    await page.clock.fastForward(200_000);
+    await eventually(() => polls === 2);
+    await page.getByText("so the page asks less often").waitFor();
+    await page.clock.fastForward(20_000);
+    assert.equal(polls, 2);
+    await page.clock.fastForward(10_000);
     await page.getByText(/^\d s old$/).waitFor();
+    assert.equal(await page.getByText("This map is stale").count(), 0);
   }));
 
 test("it follows the token through Back, other tabs and its own form", () =>

@@ -22,8 +22,11 @@ export const browser = await chromium.launch({
 });
 
 /** Runs `use` on a fresh, signed-in page. `page.errors` and `page.asked` record what happens. */
-export async function withPage(use, { token = lab.token, viewport = { width: 1400, height: 1000 } } = {}) {
-  const context = await browser.newContext({ viewport, baseURL: lab.proxy });
+export async function withPage(
+  use,
+  { token = lab.token, viewport = { width: 1400, height: 1000 }, baseURL = lab.proxy } = {},
+) {
+  const context = await browser.newContext({ viewport, baseURL, ignoreHTTPSErrors: true });
   context.setDefaultTimeout(45_000);
   if (token) await context.addInitScript((secret) => localStorage.setItem("nomadTokenSecret", secret), token);
   const page = Object.assign(await context.newPage(), { errors: [], asked: [] });

@@ -154,7 +154,7 @@ async fn populate(cluster: &Cluster) -> (Value, [lab::Node; 2]) {
         .token_with("partial", r#"namespace "prod" { policy = "read" }"#)
         .await;
     let known = json!({
-        "narrowToken": narrow, "joblessToken": jobless, "removed": removed, "edge": edge.id,
+        "narrowToken": narrow, "joblessToken": jobless, "removed": removed, "edge": edge.id, "bare": bare.id,
         "taskConfig": jobs::task("exec", &json!({}))["Config"],
         "nomad": cluster.url, "token": cluster.token, "partialToken": partial, "node": cluster.node_id, "dynamic": dynamic,
         "web": web, "old": old[0], "stopped": stopped[0], "markup": markup[0], "markupName": MARKUP, "talker": talker[0],
@@ -180,9 +180,13 @@ async fn in_browser(version: &str, arguments: &[&str]) {
     // Two in a row, so that the page has the tag twice.
     let remote = (crate::proxy(&remote.url).await, remote);
     let (known, _nodes) = populate(&cluster).await;
+    let certificates = lab::Certificates::new("browser");
     let lab = jobs::merged(
         known,
-        json!({ "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url }),
+        json!({
+            "proxy": proxy.url, "stock": stock.url, "remote": remote.0.url,
+            "binary": crate::BINARY, "certificate": certificates.server(), "freePort": lab::free_port(),
+        }),
     );
     let mut node = Command::new("node");
     node.current_dir("tests/browser")
@@ -224,7 +228,7 @@ async fn on_nomad_1_11() {
 
 #[tokio::test]
 async fn while_the_cluster_changes() {
-    let files = ["live-links.test.js", "live-map.test.js"];
+    let files = ["live-links.test.js", "live-map.test.js", "outage.test.js"];
     in_browser(
         lab::CURRENT,
         &[

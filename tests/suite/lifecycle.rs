@@ -189,3 +189,100 @@ async fn idle_connections_to_nomad_are_closed_in_time() {
         "it was not kept for reuse"
     );
 }
+
+#[tokio::test]
+async fn validate_checks_settings_and_certificates_without_listening() {
+    let taken = WireServer::start().await;
+    assert_eq!(
+        finish(command(&["validate", "--listen", &taken.url]))
+            .await
+            .0,
+        0
+    );
+    let files = [
+        "--listen-cert=Cargo.toml",
+        "--listen-key=Cargo.toml",
+        "--upstream=https://127.0.0.1:1",
+        "--ca-cert=/no/ca.pem",
+    ];
+    let (status, _, errors) = finish(command(&[&["validate"], &files[..]].concat())).await;
+    assert_eq!(status, 1);
+    assert_holds(&errors, &["Cargo.toml", "/no/ca.pem"]);
+}
+
+#[tokio::test]
+async fn no_typo_in_a_variable_goes_unnoticed() {
+    for (name, value, expected, complaint) in [
+        ("RUST_LOG", "warning", 1, "\"warning\" is not a level"),
+        (
+            "RUST_LOG",
+            "nomad_enrich=debug,verbose",
+            1,
+            "\"verbose\" is not a level",
+        ),
+        ("RUST_LOG", "nomad_enrich=loud", 1, "RUST_LOG"),
+        (
+            "NOMAD_ENRICH_GUARD_VOLUMES_DELETE",
+            "true",
+            0,
+            "warning: NOMAD_ENRICH_GUARD_VOLUMES_DELETE is ignored",
+        ),
+    ] {
+        let mut validate = command(&["validate"]);
+        validate.env(name, value);
+        let (status, _, errors) = finish(validate).await;
+        assert_eq!(status, expected, "{value}");
+        assert_holds(&errors, &[complaint]);
+    }
+    for (filter, says_listening) in [("another_program=debug", true), ("WARN", false)] {
+        let proxy =
+            Proxy::start(command(&["--upstream", "127.0.0.1:1"]).env("RUST_LOG", filter)).await;
+        proxy.get("/v1/jobs", "").await;
+        proxy.logged("status=502").await;
+        assert_eq!(proxy.log().contains("listening"), says_listening);
+    }
+}
+
+#[tokio::test]
+async fn it_fits_into_its_tasks_memory_and_tells_its_version() {
+    let usual = ("NOMAD_MEMORY_LIMIT", "64");
+    for (variables, megabytes) in [
+        ([usual, usual], 64),
+        ([usual, ("NOMAD_MEMORY_MAX_LIMIT", "200")], 200),
+    ] {
+        let proxy = Proxy::start(command(&["--upstream", "127.0.0.1:1"]).envs(variables)).await;
+        assert_holds(
+            &proxy.logged("memory limit").await,
+            &[&format!("megabytes={megabytes}")],
+        );
+        let series = format!("build_info{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"));
+        assert_eq!(proxy.metric(&series).await, 1.0);
+    }
+}
+
+#[tokio::test]
+async fn our_own_answers_have_a_date_and_a_refused_head_is_logged() {
+    let proxy = proxy("127.0.0.1:1").await;
+    for target in ["/_enrich/health", "/v1/jobs"] {
+        assert!(
+            proxy.get(target, "").await.header("date").is_some(),
+            "{target}"
+        );
+    }
+    for (target, headers, status) in [
+        ("/".repeat(70_000), String::new(), 414),
+        ("/".into(), "A: b\r\n".repeat(200), 431),
+    ] {
+        assert_holds(
+            &Wire::get(&proxy.url, &target, &headers).await.head().await,
+            &[&status.to_string()],
+        );
+        proxy.logged(&format!("status={status}")).await;
+    }
+    assert_eq!(
+        proxy
+            .metric("requests_total{kind=\"own\",status=\"4xx\"}")
+            .await,
+        2.0
+    );
+}

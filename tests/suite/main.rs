@@ -42,6 +42,7 @@ mod spelling;
 mod streams;
 mod tls;
 mod ui_page;
+mod verdicts;
 mod volume_map;
 mod volumes_command;
 

@@ -157,7 +157,7 @@ async fn a_drain_is_safe_only_if_the_scheduler_finds_a_place() {
     );
     purge(&scene, "db").await;
 
-    // A dispatched job has a slash in its ID, and a payload that Nomad refuses in a plan.
+    // A dispatched job is batch work, with a slash in its ID.
     cluster.set_eligible(two, false).await;
     cluster
         .register(&jobs::batch(
@@ -172,8 +172,16 @@ async fn a_drain_is_safe_only_if_the_scheduler_finds_a_place() {
     cluster.running("default", text(&run), 1).await;
     cluster.run(&on_a(1)).await;
     cluster.set_eligible(two, true).await;
+    assert_eq!(
+        scene
+            .command_as(&planner, "--drain node-1 --strict")
+            .await
+            .0,
+        4
+    );
+    cluster.stop("default", text(&run)).await;
     let (status, _, errors) = scene.command_as(&planner, "--drain node-1 --strict").await;
-    assert_eq!((status, errors.as_str()), (0, ""));
+    assert_eq!((status, errors.lines().count()), (0, 1), "{errors}");
     let planned = scene.map("drain=node-1&plan=true").await;
     assert!(
         items(&planned["Volumes"])
@@ -316,10 +324,7 @@ async fn a_job_file_passes_only_if_the_scheduler_places_all_of_it() {
     };
     cluster.run(&canary("1")).await;
     let data = || per_alloc("host", "data");
-    let read_only = merged(
-        data(),
-        json!({ "ReadOnly": true, "AccessMode": "single-node-writer" }),
-    );
+
     let invalid = jobs::with_canary(db(1, json!({ "data": data() })), "1");
     for (job, reason, without_plan) in [
         (
@@ -335,13 +340,7 @@ async fn a_job_file_passes_only_if_the_scheduler_places_all_of_it() {
             "missing compatible host volumes",
             4,
         ),
-        (
-            db(1, json!({ "data": read_only })),
-            "missing compatible host volumes",
-            0,
-        ),
         (canary("2"), "missing compatible host volumes", 0),
-        (invalid, "cannot be per_alloc when canaries are in use", 0),
     ] {
         let (status, _, errors) = scene.with_file_as(&planner, &job, "--check --strict").await;
         assert_eq!(status, 4, "{errors}");
@@ -350,6 +349,17 @@ async fn a_job_file_passes_only_if_the_scheduler_places_all_of_it() {
         assert_eq!(status, without_plan, "{errors}");
         assert_holds(&errors, &["lacks plan-job"]);
         assert_eq!(scene.with_file(&job, "--check").await.0, 0);
+    }
+
+    for token in [&planner, &reader] {
+        let (status, _, errors) = scene
+            .with_file_as(token, &invalid, "--check --strict")
+            .await;
+        assert_eq!(status, 4, "{errors}");
+        assert_holds(
+            &errors,
+            &["invalid", "cannot be per_alloc when canaries are in use"],
+        );
     }
 
     // The first step of this rollout replaces only one allocation, and the second has no room.
@@ -388,6 +398,9 @@ async fn no_poll_or_scrape_plans_and_an_outage_is_no_verdict() {
     let nomad = Mock::start(move |request| async move {
         match (request.path.as_str(), request.header("x-nomad-token")) {
             ("/v1/job/job-0/plan", Some("leaderless")) => lab::reply(500, &[], "No cluster leader"),
+            ("/v1/job/job-0/plan", Some("refused")) => {
+                lab::reply(500, &[], "admission control says no")
+            }
             ("/v1/job/job-0/plan", Some("gateway")) => lab::reply(502, &[], "Bad Gateway"),
             ("/v1/job/job-0/plan", Some("stranger")) => lab::json(&json!({})),
             ("/v1/job/job-0/plan", _) => lab::json(&json!({ "FailedTGAllocs": null })),
@@ -431,6 +444,7 @@ async fn no_poll_or_scrape_plans_and_an_outage_is_no_verdict() {
         ("well", "--json", (0, 1)),
         ("well", "--prometheus", (0, 0)),
         ("leaderless", "--json", (1, 1)),
+        ("refused", "--json", (1, 1)),
         ("gateway", "--json", (1, 1)),
         ("stranger", "--json", (1, 1)),
     ] {

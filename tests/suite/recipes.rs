@@ -66,7 +66,7 @@ pub fn shell(cluster: &Cluster, script: &str) -> Command {
 }
 
 /// The shell blocks under a heading.
-fn recipe(heading: &str) -> Vec<&'static str> {
+pub fn recipe(heading: &str) -> Vec<&'static str> {
     let section = [
         include_str!("../../docs/recipes.md"),
         include_str!("../../docs/install.md"),

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// As it is pasted: without `set -e`, into a shell whose variables point elsewhere.
-async fn paste(cluster: &Cluster, command: &str) -> (i32, String) {
+pub async fn paste(cluster: &Cluster, command: &str) -> (i32, String) {
     let mut shell = shell(cluster, command);
     shell
         .env("NOMAD_ADDR", "http://127.0.0.1:1")

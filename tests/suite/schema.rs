@@ -226,3 +226,33 @@ async fn the_pages_types_are_those_of_the_schema() {
         "{file} is outdated; its first line says what to run"
     );
 }
+
+#[tokio::test]
+async fn a_repeated_status_is_a_list_and_pretty_indents() {
+    let (_nomad, proxy) = small_cluster().await;
+    let both = proxy
+        .get(&format!("{MAP}?status=unused&status=in-use&pretty"), "")
+        .await;
+    assert_eq!(both.json()["Volumes"][0]["Status"], "in-use");
+    assert!(both.text().starts_with("{\n  \"Volumes\""));
+    assert_eq!(
+        proxy.get(&format!("{MAP}?job=a&job=b"), "").await.status,
+        400
+    );
+}
+
+#[tokio::test]
+async fn generated_clients_read_the_map_and_the_field_in_another_namespace() {
+    let cluster = lab::Cluster::start().await;
+    let volumes = json!({ "data": lab::jobs::per_alloc("host", "data") });
+    cluster
+        .run(&lab::jobs::job("prod", "web", 1, volumes))
+        .await;
+    let proxy = proxy(&cluster.url).await;
+    let mut script = Command::new("tests/clients/run");
+    script.args([&proxy.url, &cluster.token]);
+    let (status, output, errors) = finish(script).await;
+    assert_eq!(status, 0, "{output}{errors}");
+    let expected = "data[0] in-use\nweb.app[0] data[0]\nnomad_enrich_volumes\n";
+    assert_eq!(output, expected.repeat(2));
+}

@@ -2,7 +2,6 @@
 
 use std::{sync::mpsc, thread, time::Duration};
 
-use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     filter::{Targets, filter_fn},
@@ -34,7 +33,7 @@ impl Drop for Log {
     }
 }
 
-pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> Log {
+pub fn start_logging(format: LogFormat, filter: Targets) -> Log {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(QUEUED_LINES)
         .finish(std::io::stderr());
@@ -50,7 +49,7 @@ pub fn start_logging(format: LogFormat, filter: Option<Targets>) -> Log {
         .with(filter_fn(|event| {
             event.target().starts_with(env!("CARGO_CRATE_NAME"))
         }))
-        .with(filter.unwrap_or_else(|| Targets::new().with_default(Level::INFO)))
+        .with(filter)
         .init();
     Log(Some(guard))
 }

@@ -114,6 +114,11 @@ impl Load {
                 .get_or_create(&vec![("class", class)])
                 .set(value as i64);
         }
+        let build: Family<Labels, Gauge> =
+            single(registry, "build_info", "1, with the version that runs");
+        build
+            .get_or_create(&vec![("version", env!("CARGO_PKG_VERSION"))])
+            .set(1);
         let health: Family<[(&str, String); 1], Gauge> =
             single(registry, "upstream_healthy", "1 while an upstream is well");
         for (address, is_healthy) in &self.upstreams {

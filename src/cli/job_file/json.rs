@@ -12,7 +12,8 @@ use crate::{
 
 /// The keys that are read here, or changed for a plan.
 const KEYS: &str = "Job ID Name Namespace Region Type Multiregion Regions TaskGroups Count Scaling Min Max Enabled \
-    Volumes Source PerAlloc ReadOnly Sticky AccessMode AttachmentMode Tasks VolumeMounts Constraints Update";
+    Volumes Source PerAlloc ReadOnly Sticky AccessMode AttachmentMode Tasks VolumeMounts Constraints Update \
+    Services Connect SidecarTask PreserveCounts";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -24,6 +25,9 @@ pub struct JobFile {
     region: Option<String>,
     multiregion: Multiregion,
     task_groups: Vec<FileGroup>,
+    /// From beside the job.
+    #[serde(skip)]
+    pub preserves_counts: bool,
     /// All of it, for Nomad to plan.
     #[serde(skip)]
     pub document: Map<String, Value>,
@@ -162,6 +166,7 @@ pub fn read(mut json: Value) -> Result<JobFile, String> {
     let not_a_job =
         "is not a Nomad job: it needs ID and TaskGroups, as `nomad job run -output` writes them";
     normalize(&mut json)?;
+    let preserves_counts = json.get("Job").is_some() && json["PreserveCounts"] == true;
     let Value::Object(document) = json.get_mut("Job").map(Value::take).unwrap_or(json) else {
         return Err(not_a_job.into());
     };
@@ -173,7 +178,11 @@ pub fn read(mut json: Value) -> Result<JobFile, String> {
     if file.id.is_empty() || file.task_groups.is_empty() {
         return Err(not_a_job.into());
     }
-    Ok(JobFile { document, ..file })
+    Ok(JobFile {
+        document,
+        preserves_counts,
+        ..file
+    })
 }
 
 /// Gives [`KEYS`] their usual spelling, and removes those that are null or empty.

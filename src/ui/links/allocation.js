@@ -21,6 +21,14 @@ const GONE = { text: "gone", reason: "This volume has been deleted." };
 const ifAllowed = (reading) => reading.catch((error) => (hasStatus(error, 403) ? null : Promise.reject(error)));
 
 /**
+ * A token that may not gets an empty list, so only the answer for one that doesn't exist tells.
+ * @param {string} namespace
+ * @returns {Promise<boolean>}
+ */
+const mayReadHostVolumes = (namespace) =>
+  read("/v1/volume/host/00000000-0000-0000-0000-000000000000", { namespace }).catch((error) => hasStatus(error, 404));
+
+/**
  * @param {Allocation} allocation
  * @returns {Promise<(name: string) => Label>}
  */
@@ -34,6 +42,8 @@ async function hostLabels({ NodeID, Namespace, CreateIndex, ClientStatus }) {
     error instanceof SyntaxError ? [] : Promise.reject(error),
   );
   const [node, dynamic] = await Promise.all([ifAllowed(reading), ifAllowed(listing)]);
+  const isWhole = dynamic?.length || (ClientStatus !== "running" && (await mayReadHostVolumes(Namespace)));
+
   return (name) => {
     // A volume that was made after the allocation is another one with the same name.
     const id = dynamic?.find((volume) => volume.Name === name && volume.CreateIndex < CreateIndex)?.ID;
@@ -43,7 +53,7 @@ async function hostLabels({ NodeID, Namespace, CreateIndex, ClientStatus }) {
     if (!onNode) return { name, mark: GONE };
     // A running allocation has whatever its node has under that name, even another namespace's volume.
     if (!onNode.ID || ClientStatus === "running") return { name, href: nodePage(NodeID) };
-    return dynamic ? { name, mark: GONE } : { name };
+    return isWhole ? { name, mark: GONE } : { name };
   };
 }
 

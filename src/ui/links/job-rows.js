@@ -20,8 +20,9 @@ export const isWantedBy = (row, group) => row.WantedBy.some((want) => isSameGrou
  * @returns {{ Code: string, Message: string }[]} Its problems that concern this group. Being missing is one.
  */
 export function troublesOf(row, group) {
-  if (row.Status === "missing") return [{ Code: "missing", Message: `It does not exist. ${row.Hint ?? ""}`.trim() }];
-  return row.Problems.filter((problem) => !problem.Group || isSameGroup(problem.Group, group));
+  const own = row.Problems.filter((problem) => !problem.Group || isSameGroup(problem.Group, group));
+  const absence = { Code: "missing", Message: `It does not exist. ${row.Hint ?? ""}`.trim() };
+  return row.Status === "missing" ? [absence, ...own] : own;
 }
 
 /** @type {(id: string, namespace: string, row?: Row) => string} The job's map, with this row's panel open. */

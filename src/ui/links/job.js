@@ -23,8 +23,17 @@ async function waitingGroups(id, namespace) {
   const { Summary } = await read(`${path}/summary`, { namespace });
   const groups = Object.entries(Summary);
   const queued = groups.filter(([, { Queued }]) => Queued).map(([name]) => name);
+  if (queued.length) return queued;
+
+  // After a failed deployment, Nomad queues nothing more.
+  /** @type {{ Status: string, TaskGroups: Record<string, { DesiredTotal: number, HealthyAllocs: number }> } | null} */
+  const deployment = await read(`${path}/deployment`, { namespace });
+  if (deployment?.Status === "failed") {
+    const short = Object.entries(deployment.TaskGroups).filter(([, group]) => group.HealthyAllocs < group.DesiredTotal);
+    return short.map(([name]) => name);
+  }
   const absent = groups.filter(([, { Starting, Running }]) => !Starting && !Running);
-  if (queued.length || !absent.length) return queued;
+  if (!absent.length) return [];
 
   // A system job queues nothing, so it waits if it runs nowhere.
   /** @type {import("../nomad").Job} */

@@ -1,8 +1,13 @@
-// Puts the UI's blocking queries aside while its tab is hidden, or while another page needs a connection.
+// Puts the UI's blocking queries aside while the proxy is away, since the UI gives up at its first
+// error. Over HTTP/1 it also does so while the tab is hidden, or another page needs a connection.
 //
 // A query that is sent again with the same index misses no change, so the UI never notices.
 
 import { hasFewConnections, roomChannel } from "../shared/connections.js";
+
+/** A network error has the status 0. */
+const OUTAGES = [0, 502, 503];
+const RETRY_MS = 1000;
 
 /** @typedef {{ start: () => void, stop: () => void }} Parkable */
 
@@ -17,6 +22,19 @@ function reviewParking() {
   if (shouldPark === isParked) return;
   isParked = shouldPark;
   parkables.forEach((query) => (isParked ? query.stop() : query.start()));
+}
+
+/**
+ * @param {Parkable} query It has met an outage.
+ * @returns {void}
+ */
+function retry(query) {
+  const restart = () => {
+    if (!parkables.has(query) || isParked) return;
+    query.stop();
+    query.start();
+  };
+  setTimeout(restart, RETRY_MS * (1 + Math.random()));
 }
 
 /**
@@ -44,6 +62,23 @@ function parkXhr() {
     /** @type {Parkable | null} */
     #query = null;
 
+    // These listeners come before the UI's own, so they can keep an event from those.
+    constructor() {
+      super();
+      for (const type of ["readystatechange", "progress", "load", "error", "loadend"]) {
+        this.addEventListener(type, (event) => {
+          const query = this.#query;
+          if (!query || !parkables.has(query) || this.readyState <= this.OPENED) return;
+          if (OUTAGES.includes(this.status)) {
+            event.stopImmediatePropagation();
+            if (type === "loadend") retry(query);
+          } else if (this.readyState === this.DONE) {
+            parkables.delete(query);
+          }
+        });
+      }
+    }
+
     /**
      * @param {string} method
      * @param {string | URL} url
@@ -69,14 +104,17 @@ function parkXhr() {
       // Opening it again ends the request under way, and fires no event.
       const query = (this.#query = { start: () => super.send(body), stop: () => setUp.forEach((step) => step()) });
       parkables.add(query);
-      this.addEventListener("readystatechange", () => this.readyState > this.OPENED && parkables.delete(query));
+
       if (!isParked) query.start();
     }
 
     /** @returns {void} */
     abort() {
       // Only a request that has been sent tells its listeners of the abort.
-      if (this.#query && parkables.delete(this.#query) && isParked) this.#query.start();
+      if (this.#query && parkables.delete(this.#query) && (isParked || this.readyState === this.DONE)) {
+        this.#query.stop();
+        this.#query.start();
+      }
       super.abort();
     }
   };
@@ -93,8 +131,9 @@ function parkFetch() {
         start() {
           const { signal } = (attempt = new AbortController());
           nativeFetch(target, { ...options, signal }).then(
-            (response) => parkables.delete(query) && resolve(response),
-            (error) => !signal.aborted && parkables.delete(query) && reject(error),
+            (response) =>
+              OUTAGES.includes(response.status) ? retry(query) : parkables.delete(query) && resolve(response),
+            () => signal.aborted || retry(query),
           );
         },
         stop: () => attempt.abort(),
@@ -113,9 +152,9 @@ function parkFetch() {
 
 /** @returns {void} */
 export function startParking() {
-  if (!hasFewConnections()) return;
   parkXhr();
   parkFetch();
+  if (!hasFewConnections()) return;
   document.addEventListener("visibilitychange", reviewParking);
   roomChannel.addEventListener("message", ({ data: milliseconds }) => {
     parkedUntil = Math.max(parkedUntil, performance.now() + milliseconds);

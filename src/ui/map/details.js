@@ -172,6 +172,7 @@ export function describe(row, map) {
           element("h3", {}, row.Status === "missing" ? "Create it" : "Remove it"),
           element("pre", {}, row.Command),
           element("button", { class: "copy" }, "Copy"),
+          element("span", { class: "quiet", role: "status" }),
         ]
       : []),
   ];

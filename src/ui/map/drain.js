@@ -7,7 +7,8 @@ import { byId, notice } from "./widgets.js";
 /**
  * @typedef {import("../api").Row} Row
  * @typedef {import("../api").VolumeMap} VolumeMap
- * @typedef {{ kind: "info" | "warning" | "error", title: string, lines: string[] }} DrainAnswer
+ * @typedef {{ kind: "info" | "warning" | "error", title: string, lines: string[], signature?: string }} DrainAnswer
+ * Its signature is what the live map said of the node when the answer came.
  */
 
 /** @type {Map<string, DrainAnswer>} By node. They are not kept current, because no poll may plan. */
@@ -35,6 +36,7 @@ function drainAnswer({ Volumes, Warnings, NamespacesMayBeHidden, Drain }, node) 
   if (stranded.length) return { kind: "error", title: `${time}: a drain would strand a job`, lines };
   if (!Drain?.Planned || lacking.length)
     return { kind: "warning", title: `${time}: it cannot be told whether a drain is safe`, lines };
+  lines.unshift("Each job was judged alone, so together they may still not fit.");
   return { kind: "info", title: `${time}: Nomad's scheduler finds a place for each job with volumes here`, lines };
 }
 
@@ -54,7 +56,17 @@ export function drainControls(node, rows) {
   const known = victims.length
     ? [element("small", { class: "problem" }, `A drain would strand ${[...new Set(victims)].join(", ")}.`)]
     : [];
-  const answer = drainAnswers.get(node);
+  const signature = JSON.stringify([victims, rows.map((row) => [row.VolumeName, row.Status])]);
+  let answer = drainAnswers.get(node);
+  if (answer && (answer.signature ??= signature) !== signature) {
+    answer = {
+      kind: "warning",
+      title: "This node's volumes have changed since its check. Check again.",
+      lines: [],
+      signature,
+    };
+    drainAnswers.set(node, answer);
+  }
   const items = answer?.lines.map((line) => element("li", {}, line)) ?? [];
   return [
     element("button", { "data-drain": node }, "Check a drain"),

@@ -17,7 +17,23 @@ import { arrange, badge, byId, nodeLabel, refill } from "./widgets.js";
  * @property {boolean} showsEmptyBoxes
  */
 
-const MAX_MESSAGES = 5;
+/** @type {Record<string, string>} The panel has each problem's own message. */
+const PROBLEMS = {
+  "node-down": "the node is down or gone",
+  "node-draining": "the node is draining",
+  "node-ineligible": "the node takes no new work",
+  "plugin-unhealthy": "the plugin is not healthy",
+  "stale-claim": "a claim was never released",
+  duplicate: "the same name is on several nodes",
+  shared: "another job or group wants it too",
+  "mode-mismatch": "a job asks for modes that it cannot get",
+  held: "an allocation waits for the only writer",
+  "same-disk": "another volume has the same storage",
+  forgotten: "only the node still knows it",
+  unplaced: "Nomad cannot place a job that needs it",
+  "not-ready": "it is not ready",
+  "deployment-failed": "the job's deployment has failed",
+};
 
 /** @type {Map<string, { signature: string, node: HTMLElement }>} */
 let drawnLines = new Map();
@@ -43,7 +59,7 @@ function strip(line, { isShown, isWhole }) {
         element(
           "span",
           { class: "cell gap" },
-          element("b", {}, index - next > 1 ? `${next}–${index - 1}` : `${next}`),
+          element("b", {}, index - next > 1 ? `[${next}–${index - 1}]` : `[${next}]`),
           "none",
         ),
       );
@@ -62,7 +78,7 @@ function strip(line, { isShown, isWhole }) {
       element(
         "button",
         attributes,
-        element("b", {}, `${index}`),
+        element("b", {}, `[${index}]`),
         status,
         ...codes.map((code) => element("small", { class: "problem" }, code)),
       ),
@@ -99,12 +115,12 @@ function lineItem(line, drawing) {
     ? element("strong", {}, first.Source)
     : element("button", { class: "link", "data-key": rowKey(first) }, first.VolumeName);
   const body = element("div", {}, line.isStrip ? strip(line, drawing) : badge(first.Status));
-  const messages = shown.flatMap((row) =>
-    row.Problems.map(({ Code, Message }) => `${line.isStrip ? `${row.VolumeName}, ` : ""}${Code}: ${Message}`),
+  const codes = new Set(shown.flatMap((row) => row.Problems.map(({ Code }) => Code)));
+  body.append(
+    ...[...codes].map((code) =>
+      element("small", { class: "problem" }, PROBLEMS[code] ? `${code}: ${PROBLEMS[code]}` : code),
+    ),
   );
-  if (messages.length > MAX_MESSAGES)
-    messages.splice(MAX_MESSAGES, Infinity, `And ${messages.length - MAX_MESSAGES} more problems.`);
-  body.append(...messages.map((message) => element("small", { class: "problem" }, message)));
 
   return element(
     "li",

@@ -2,7 +2,7 @@
 
 import { makeRoomForPage } from "../shared/connections.js";
 import { element } from "../shared/dom.js";
-import { Feed } from "../shared/feed.js";
+import { Feed, STALE_MS } from "../shared/feed.js";
 import { address, hasStatus, mapPoller, read, token } from "../shared/nomad.js";
 import { forgetDrainChecks, startDrainChecks } from "./drain.js";
 import { addOptions, closePanel, control, filter, go, openKey, startFilters } from "./filters.js";
@@ -86,7 +86,8 @@ function drawTotals() {
     ];
     button.className = `total ${count ? total : ""}`;
     button.setAttribute("aria-pressed", `${filter("status") === total}`);
-    button.children[0].textContent = listed.map ? `${count}` : "–";
+    const isCounted = listed.map && !(total === "missing" && filter("view") === "nodes");
+    button.children[0].textContent = isCounted ? `${count}` : "–";
   }
 }
 
@@ -100,7 +101,18 @@ function notices({ value: map, current, error, checked }) {
   if (!map) return [error ? notice("error", "The map could not be loaded", cause) : notice("info", "Loading…")];
 
   const all = [];
-  if (!current) all.push(notice("error", `This map is stale: it is from ${checked.toLocaleTimeString()}`, cause));
+  const staleness = `This map is stale: it is from ${checked.toLocaleTimeString()}`;
+  if (!current) all.push(notice("error", staleness, cause));
+  else if (Date.now() - checked.getTime() > POLL_MS + STALE_MS)
+    all.push(notice("warning", staleness, "Nomad has been slow to answer, so the page asks less often."));
+  if (filter("view") === "nodes")
+    all.push(
+      notice(
+        "info",
+        "Host volumes only",
+        "Missing and CSI volumes have no node, so this view and its totals leave them out.",
+      ),
+    );
   const warnings = map.Warnings.filter(({ Code }) => Code !== "no-match");
   if (warnings.length)
     all.push(
@@ -131,18 +143,18 @@ function notices({ value: map, current, error, checked }) {
   return all;
 }
 
-/** @returns {void} */
-function drawAge() {
+/** @returns {void} Both change with time alone. */
+function drawAgeAndNotices() {
   const seconds = feed?.value ? Math.round((Date.now() - feed.checked.getTime()) / 1000) : null;
   byId("age").textContent = seconds === null ? "" : `${seconds} s old`;
+  refill(byId("notices"), feed ? notices(feed) : []);
 }
 
 /** @returns {void} */
 function draw() {
-  drawAge();
   drawList(feed?.value ?? null);
   drawTotals();
-  refill(byId("notices"), feed ? notices(feed) : []);
+  drawAgeAndNotices();
   if (hasStatus(feed?.error, 401, 403)) byId("sign-in").hidden = false;
   drawPanel(openKey(), feed?.value ?? null, draw);
 }
@@ -215,5 +227,5 @@ addEventListener("pagehide", () => {
   draw();
 });
 addEventListener("pageshow", sync);
-setInterval(drawAge, 1000);
+setInterval(drawAgeAndNotices, 1000);
 sync();

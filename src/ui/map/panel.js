@@ -1,7 +1,8 @@
 // The panel for one volume.
 
 import { element } from "../shared/dom.js";
-import { readMap } from "../shared/nomad.js";
+import { Feed } from "../shared/feed.js";
+import { hasStatus, read, readMap } from "../shared/nomad.js";
 import { describe } from "./details.js";
 import { focusRow } from "./list.js";
 import { findRow, splitKey } from "./search.js";
@@ -13,43 +14,64 @@ import { byId, refill } from "./widgets.js";
  * @typedef {object} CloseUp The map of one name, with the details that take reads of their own.
  * @property {string} key
  * @property {string} signature What the whole map said of that name when this was asked for.
- * @property {VolumeMap} [map]
- * @property {string} [failure]
+ * @property {Feed<VolumeMap>} feed
+ * @property {AbortController} ending
  */
+
+const PANEL_POLL_MS = 3000;
+/** A warning may be a denial, which no retry cures, so these are rare. */
+const WARNING_RETRY_MS = 30_000;
 
 const dialog = /** @type {HTMLDialogElement} */ (byId("details"));
 
-/** @type {CloseUp} */
-let closeUp = { key: "", signature: "" };
+/** @type {CloseUp | null} */
+let closeUp = null;
+
+/** @returns {Promise<string>} It changes when a node stops or starts taking work. */
+async function closedNodes() {
+  const filter = 'Status != "ready" or SchedulingEligibility != "eligible"';
+  /** @type {{ ID: string }[]} */
+  const nodes = await read("/v1/nodes", { filter }).catch((error) =>
+    hasStatus(error, 403) ? [] : Promise.reject(error),
+  );
+  return nodes.map(({ ID }) => ID).join();
+}
 
 /**
- * @param {CloseUp} wanted
- * @returns {Promise<void>}
+ * No poll may run Nomad's scheduler, so it reads anew only when there is a reason.
+ * @param {string} key
+ * @returns {() => Promise<VolumeMap>}
  */
-async function readCloseUp(wanted) {
-  const { namespace, node, name } = splitKey(wanted.key);
-  try {
-    // The plan chooses the node of a new host volume. The node's filter finds a volume that the servers have forgotten.
-    wanted.map = await readMap({
-      namespace: namespace || "*",
-      volume: name,
-      exact: "true",
-      node: namespace ? null : node,
-      plan: "true",
-    });
-    wanted.failure = wanted.map.Warnings.find(({ Code }) => Code === "csi-details-unreadable")?.Message;
-  } catch (error) {
-    wanted.failure = `Its details could not be read: ${/** @type {Error} */ (error).message}`;
-  }
+function closeUpReader(key) {
+  const { namespace, node, name } = splitKey(key);
+  // The plan chooses the node of a new host volume. The node's filter finds a volume that the servers have forgotten.
+  const parameters = {
+    namespace: namespace || "*",
+    volume: name,
+    exact: "true",
+    node: namespace ? null : node,
+    plan: "true",
+  };
+  /** @type {{ map: VolumeMap, nodes: string, expiry: number } | null} */
+  let last = null;
+  return async () => {
+    const nodes = key.startsWith("host/") && !node ? await closedNodes() : "";
+    if (last?.nodes !== nodes || last.expiry < Date.now()) {
+      const map = await readMap(parameters);
+      last = { map, nodes, expiry: map.Warnings.length ? Date.now() + WARNING_RETRY_MS : Infinity };
+    }
+    return last.map;
+  };
 }
 
 /** @returns {void} */
 function hidePanel() {
-  if (!dialog.open) return;
+  if (!closeUp) return;
   dialog.close();
   byId("details-body").replaceChildren();
   focusRow(closeUp.key);
-  closeUp = { key: "", signature: "" };
+  closeUp.ending.abort();
+  closeUp = null;
 }
 
 /**
@@ -62,14 +84,19 @@ export function drawPanel(key, map, redraw) {
   if (!key || !map) return hidePanel();
   const { name } = splitKey(key);
   const signature = JSON.stringify(map.Volumes.filter((row) => row.VolumeName === name));
-  if (key !== closeUp.key || signature !== closeUp.signature) {
-    closeUp = { key, signature };
-    readCloseUp(closeUp).then(redraw);
+  if (key !== closeUp?.key || signature !== closeUp.signature) {
+    closeUp?.ending.abort();
+    const ending = new AbortController();
+    const feed = new Feed(closeUpReader(key), { shortestRest: PANEL_POLL_MS, onChange: redraw, signal: ending.signal });
+    closeUp = { key, signature, feed, ending };
   }
-  const source = closeUp.map && findRow(closeUp.map.Volumes, key) ? closeUp.map : map;
+  const { current, error } = closeUp.feed;
+  const source = current && findRow(current.Volumes, key) ? current : map;
   const row = findRow(source.Volumes, key);
-  const whenRead = row ? "" : "This volume is no longer on the map.";
-  const remark = closeUp.failure ?? (closeUp.map ? whenRead : "Loading…");
+  const unread = current?.Warnings.find(({ Code }) => Code === "csi-details-unreadable")?.Message ?? "";
+  const whenRead = row ? unread : "This volume is no longer on the map.";
+  const whenUnread = error instanceof Error ? `Its details could not be read yet. ${error.message}` : "Loading…";
+  const remark = current ? whenRead : whenUnread;
   byId("details-title").textContent = name;
   refill(byId("details-body"), [...(row ? describe(row, source) : []), element("p", { class: "quiet" }, remark)]);
   if (!dialog.open) dialog.showModal();
@@ -90,8 +117,7 @@ export function startPanel(close) {
     if (!target.matches(".copy") || !target.previousElementSibling) return;
     // The clipboard's own API is absent on plain HTTP.
     getSelection()?.selectAllChildren(target.previousElementSibling);
-    target.after(
-      element("span", { class: "quiet", role: "status" }, document.execCommand("copy") ? " Copied." : " Press Ctrl+C."),
-    );
+    const outcome = document.execCommand("copy") ? " Copied." : " Press Ctrl+C.";
+    target.nextElementSibling?.replaceChildren(outcome);
   });
 }

@@ -5,10 +5,9 @@ import { hasStatus } from "./nomad.js";
 
 /** So the page waits for an answer at most a tenth of the time. */
 const REST_PER_WAIT = 9;
-/** A failure may have been slow without costing Nomad anything. */
-const LONGEST_REST_AFTER_FAILURE_MS = 30_000;
+const LONGEST_REST_MS = 30_000;
 /** A value is stale when the next one is this late. */
-const STALE_MS = 10_000;
+export const STALE_MS = 10_000;
 
 /**
  * @typedef {object} FeedOptions
@@ -29,6 +28,8 @@ export class Feed {
   /** When it will ask again, or was to ask, in milliseconds since 1970. */
   #due = Date.now();
   #timer = 0;
+  /** How long the last three reads took. Their median sets the rest, so one slow read doesn't. */
+  #waits = [0, 0, 0];
   #isBusy = false;
   #read;
   #options;
@@ -69,8 +70,9 @@ export class Feed {
     clearTimeout(this.#timer);
     if (signal.aborted) return;
 
-    const inProportion = Math.max(shortestRest, REST_PER_WAIT * (Date.now() - start));
-    const rest = this.error ? Math.min(inProportion, LONGEST_REST_AFTER_FAILURE_MS) : inProportion;
+    this.#waits = [...this.#waits.slice(1), Date.now() - start];
+    const [, usualWait] = this.#waits.toSorted((a, b) => a - b);
+    const rest = Math.min(Math.max(shortestRest, REST_PER_WAIT * usualWait), LONGEST_REST_MS);
     this.#due = Date.now() + rest;
     this.#timer = setTimeout(() => document.hidden || this.#poll(), rest);
     onChange();
@@ -78,10 +80,11 @@ export class Feed {
 
   /** @returns {Promise<void>} */
   async #take() {
+    const asked = new Date();
     try {
       this.value = await this.#read();
       this.error = null;
-      this.checked = new Date();
+      this.checked = asked;
     } catch (error) {
       this.error = error;
       // After a denial the old value is dropped, because the token may no longer see it.

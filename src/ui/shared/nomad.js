@@ -62,7 +62,12 @@ async function request(path, parameters, headers = {}) {
     cache: "no-store",
     headers: secret ? { ...headers, "X-Nomad-Token": secret } : headers,
     signal: AbortSignal.timeout(90_000),
-  }).finally(() => clearTimeout(queued));
+  })
+    .catch((error) => {
+      const cause = error.name === "TimeoutError" ? "has not answered for 90 seconds" : "cannot be reached";
+      throw new Error(`The proxy at ${location.host} ${cause}. It may be restarting, or the network is down.`);
+    })
+    .finally(() => clearTimeout(queued));
   if (!response.ok && response.status !== 304) throw new Refusal(response.status, await response.text());
   return response;
 }

@@ -9,8 +9,6 @@ mod siblings;
 
 use std::collections::HashMap;
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-
 use self::{
     commands::{ClusterFlags, Context},
     model::Models,
@@ -24,7 +22,7 @@ use super::{
     join::{Status, Volume},
     read::Gap,
 };
-use crate::{base::error::Error, nomad::Client};
+use crate::base::error::Error;
 
 /// How the commands are to be written.
 pub struct Wishes {
@@ -63,16 +61,16 @@ pub async fn advise(
     models.of_siblings = siblings::read(case).await;
     let (placements, gaps) =
         placement::choose(case, &models, wishes.plans_nodes && refusal.is_none()).await;
+    let region = match &client.caller.region {
+        Some(named) => Some(named.clone()),
+        None => client.agents_region().await,
+    };
     let context = Context {
         case,
         findings,
         models: &models,
         placements: &placements,
-        cluster: ClusterFlags::new(
-            &wishes.connection,
-            client.upstreams.best_address(),
-            region(client).await,
-        ),
+        cluster: ClusterFlags::new(&wishes.connection, client.upstreams.best_address(), region),
         refusal,
     };
     let steps = subjects
@@ -82,33 +80,4 @@ pub async fn advise(
         steps: steps.collect(),
         gaps,
     })
-}
-
-/// The region that the caller named, or else the agent's own.
-async fn region(client: &Client) -> Option<String> {
-    if client.caller.region.is_some() {
-        return client.caller.region.clone();
-    }
-    let mut regions: Vec<String> = client.get("regions", &[]).await.ok()?;
-    if regions.len() == 1 {
-        return regions.pop();
-    }
-    // Any token may ask for a leader, and the agent's own region is the one with the agent's
-    // leader.
-    let own: String = client.get("status/leader", &[]).await.ok()?;
-    let leader_of = async |region: String| {
-        (
-            client
-                .get::<String>("status/leader", &[("region", &region)])
-                .await,
-            region,
-        )
-    };
-    let mut answers: FuturesUnordered<_> = regions.into_iter().map(&leader_of).collect();
-    while let Some((leader, region)) = answers.next().await {
-        if leader.is_ok_and(|leader| leader == own) {
-            return Some(region);
-        }
-    }
-    None
 }

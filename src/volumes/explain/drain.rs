@@ -3,23 +3,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
 use serde::Serialize;
 use smol_str::SmolStr;
 
 use super::{
     Case,
-    locations::{Locations, host_volumes, host_volumes_of},
+    locations::{host_volumes, host_volumes_of},
     scheduler::plans,
 };
 use crate::{
-    nomad::{AllocationStub, Kind, split_index},
+    nomad::{AllocationStub, Kind, Plan, split_index},
     volumes::{
-        join::{User, Volume, Want},
-        read::{Gap, GroupId, Part, Scope},
+        join::{Pause, Reason, Standby, User, Volume, Want},
+        read::{Gap, GroupId, JobState, Part, ResolvedAllocation, Scope},
     },
 };
+
+const BATCH: &str = "a drain kills a batch allocation at its deadline, and from Nomad 1.10.6 nothing replaces it; let it finish first";
 
 /// By node and group.
 type Reasons = BTreeMap<(SmolStr, GroupId), Vec<String>>;
@@ -29,7 +31,7 @@ type Reasons = BTreeMap<(SmolStr, GroupId), Vec<String>>;
 #[serde(rename_all = "PascalCase")]
 pub struct Drain {
     /// True only if every job that would have to move was seen, and Nomad's scheduler was asked
-    /// about it.
+    /// about it. Each job is judged alone, so several may still not fit together.
     pub planned: bool,
     pub stranded: Vec<Stranded>,
     /// The nodes that the filter names, with or without volumes.
@@ -66,63 +68,60 @@ pub struct Check<'a> {
 
 /// For each volume, whether a drain of its node is known to strand a job. It asks Nomad nothing.
 pub fn known(case: Case) -> Vec<Option<bool>> {
-    let has_nodes = case.snapshot.has_nodes();
-    let strands = |volume: &Volume| {
-        has_nodes && volume.kind == Kind::Host && !known_reasons(volume, case.locations).is_empty()
-    };
-    case.shown
-        .volumes
-        .iter()
-        .map(|volume| strands(volume).then_some(true))
-        .collect()
+    let strands = |volume| known_reasons(volume, case).next().map(|_| true);
+    case.shown.volumes.iter().map(strands).collect()
 }
 
-/// Why a drain of the volume's node would strand each group. Both users and wants count, because in
-/// a rollout an allocation can be of a version that its job no longer wants.
-fn known_reasons(volume: &Volume, locations: &Locations) -> Vec<(GroupId, String)> {
-    let lacking_volumes = |namespace: &str, names: Vec<String>| {
-        let has_other_node = locations.has_node_with(&names, namespace, volume.node_id);
+/// Why a drain of a host volume's node would strand each group, with that node. Both users and wants
+/// count, because in a rollout an allocation can be of a version that its job no longer wants.
+fn known_reasons<'a>(
+    volume: &'a Volume,
+    case: Case<'a>,
+) -> impl Iterator<Item = (&'a str, GroupId, String)> {
+    let lacking_volumes = move |node, namespace: &str, names: Vec<String>| {
+        let has_other_node = case.locations.has_node_with(&names, namespace, Some(node));
         (!has_other_node)
             .then(|| format!("no other usable node has {}", names.join(" together with ")))
     };
-    let of_user = |user: &User| {
+    let of_user = move |user: &'a User| {
         let names = host_volumes_of(&user.group, split_index(&user.name).1);
         let request = user.group.volumes.get(&*user.alias)?;
-        let own_data = format!(
-            "its data is in this node's {}, so on another node it would start on other data",
-            volume.name
-        );
-        let reason = lacking_volumes(&user.namespace, names)
-            .or((request.sticky || request.per_alloc).then_some(own_data))?;
-        Some((
-            GroupId::new(&user.namespace, &user.job_id, &user.task_group),
-            reason,
-        ))
+        let own_data = || {
+            format!(
+                "its data is in this node's {}, so on another node it would start on other data",
+                volume.name
+            )
+        };
+        let reason = lacking_volumes(&user.node_id, &user.namespace, names)
+            .or_else(|| (request.sticky || request.per_alloc).then(own_data))?;
+        let group = GroupId::new(&user.namespace, &user.job_id, &user.task_group);
+        Some((&*user.node_id, group, reason))
     };
-    let of_want = |want: &Want| {
-        Some((
-            want.requester.id.clone(),
-            lacking_volumes(&want.namespace, host_volumes(want))?,
-        ))
+    let of_want = move |want: &Want| {
+        let node = volume.node_id?;
+        let reason = lacking_volumes(node, &want.namespace, host_volumes(want))?;
+        Some((node, want.requester.id.clone(), reason))
     };
-    let users = volume
-        .users
-        .iter()
-        .filter(|user| !user.is_stopping)
-        .filter_map(of_user);
-    users
-        .chain(
-            volume
-                .wants
-                .iter()
-                .filter(|want| want.is_needed())
-                .filter_map(of_want),
+    let may_scale_up = |want: &Want| {
+        matches!(
+            want.reason,
+            Reason::Paused(Pause::CountZero) | Reason::Standby(Standby::Autoscaling { .. })
         )
-        .collect()
+    };
+    let users = volume.users.iter().filter(|user| !user.is_stopping);
+    let wants = volume
+        .wants
+        .iter()
+        .filter(move |want| want.is_needed() || may_scale_up(want));
+    let all = users.filter_map(of_user).chain(wants.filter_map(of_want));
+    (volume.kind == Kind::Host && case.snapshot.has_nodes())
+        .then_some(all)
+        .into_iter()
+        .flatten()
 }
 
 impl Check<'_> {
-    /// `strands` starts as [`known`], and is completed by the plans.
+    /// `strands` starts as [`known`], and is completed here.
     pub async fn run(
         &self,
         may_plan: bool,
@@ -130,24 +129,52 @@ impl Check<'_> {
         gaps: &mut Vec<Gap>,
     ) -> Drain {
         let Case {
-            snapshot,
-            shown,
-            locations,
-            ..
+            snapshot, shown, ..
         } = self.case;
         let mut reasons = Reasons::new();
-        for (_, volume) in shown
+        let known = shown
             .selected()
-            .filter(|(position, _)| strands[*position] == Some(true))
-        {
-            for (group, reason) in known_reasons(volume, locations) {
+            .flat_map(|(_, volume)| known_reasons(volume, self.case));
+        for (node, group, reason) in known.filter(|(node, ..)| self.nodes.contains(*node)) {
+            reasons
+                .entry((node.into(), group))
+                .or_default()
+                .push(reason);
+        }
+        let mut is_asked = may_plan;
+        // One at a time, because a plan runs on Nomad's leader.
+        for ((node, ..), (job, groups)) in self.jobs_to_move() {
+            let mut plan = Plan::default();
+            if may_plan && !job.is_batch {
+                let unplanned = self.unfinished_rollout(node, job);
+                let planning =
+                    plans::of_drain(self.case.reader.client, &job.namespace, &job.id, node).await;
+                is_asked &= unplanned.is_none() && planning.is_ok();
+                gaps.extend(unplanned);
+                plan = planning.map_err(|gap| gaps.push(gap)).unwrap_or_default();
+            }
+            for name in groups {
+                let reason = match plans::refusal(&plan, name) {
+                    Some(reason) => format!("Nomad cannot place it elsewhere: {reason}"),
+                    None if job.is_batch => BATCH.into(),
+                    None => continue,
+                };
+                let group = GroupId::new(&job.namespace, &job.id, name);
+                for (position, volume) in shown.selected() {
+                    if volume
+                        .users
+                        .iter()
+                        .any(|user| user.node_id == node && user.is_of(&group))
+                    {
+                        strands[position] = Some(true);
+                    }
+                }
                 reasons
-                    .entry((volume.node_id.unwrap_or_default().into(), group))
+                    .entry((node.into(), group))
                     .or_default()
                     .push(reason);
             }
         }
-        let is_asked = may_plan && self.plan(strands, &mut reasons, gaps).await;
         let parts = [Part::Nodes, Part::Jobs, Part::Allocations];
         let is_read = |node: &SmolStr| snapshot.gaps.find(&parts, &Scope::node(node)).is_none();
         let planned =
@@ -160,9 +187,7 @@ impl Check<'_> {
         let stranded = reasons
             .into_iter()
             .map(|((node, group), reasons)| self.stranded(node, group, reasons));
-        let nodes = self
-            .case
-            .snapshot
+        let nodes = snapshot
             .each_node()
             .filter(|node| self.nodes.contains(&*node.id));
         let nodes = nodes.map(|node| DrainedNode {
@@ -176,104 +201,49 @@ impl Check<'_> {
         }
     }
 
-    /// Whether every job was planned.
-    async fn plan(
-        &self,
-        strands: &mut [Option<bool>],
-        reasons: &mut Reasons,
-        gaps: &mut Vec<Gap>,
-    ) -> bool {
-        let mut is_complete = true;
-        // One at a time, because a plan runs on Nomad's leader.
-        for (node, namespace, job_id) in self.jobs_to_move() {
-            if self.runs_an_earlier_version(node, namespace, job_id) {
-                let message = format!(
-                    "Job {job_id:?} has an unfinished rollout, and a plan covers only its latest version; finish or revert it."
-                );
-                gaps.push(Gap::new(Part::Plan, Scope::job(namespace, job_id), message));
-                is_complete = false;
-            }
-            let outcome =
-                match plans::of_drain(self.case.reader.client, namespace, job_id, node).await {
-                    Ok(outcome) => outcome,
-                    Err(gap) => {
-                        gaps.push(gap);
-                        is_complete = false;
-                        continue;
-                    }
-                };
-            let groups: BTreeSet<&str> = self
-                .allocations(node, namespace, job_id)
-                .map(|stub| &*stub.task_group)
-                .collect();
-            for name in groups {
-                let Some(reason) = outcome.refusal_of(name) else {
-                    continue;
-                };
-                let group = GroupId::new(namespace, job_id, name);
-                let is_used_here = |volume: &Volume| {
-                    volume
-                        .users
-                        .iter()
-                        .any(|user| user.node_id == node && user.is_of(&group))
-                };
-                for (position, _) in self
-                    .case
-                    .shown
-                    .selected()
-                    .filter(|(_, volume)| is_used_here(volume))
-                {
-                    strands[position] = Some(true);
-                }
-                reasons
-                    .entry((node.into(), group))
-                    .or_default()
-                    .push(format!("Nomad cannot place it elsewhere: {reason}"));
-            }
-        }
-        is_complete
-    }
-
-    /// The node, namespace and ID of each job that has an allocation with volumes there.
-    fn jobs_to_move(&self) -> BTreeSet<(&str, &str, &str)> {
-        let movable = self
-            .case
-            .snapshot
+    /// By node, namespace and ID: each job that has an allocation with volumes there, and the names of
+    /// its groups on that node.
+    fn jobs_to_move(&self) -> BTreeMap<(&str, &str, &str), (&JobState, BTreeSet<&str>)> {
+        let snapshot = self.case.snapshot;
+        let movable = snapshot
             .jobs
             .iter()
             .filter(|job| job.is_active() && !job.is_system);
-        let movable: HashSet<(&str, &str)> =
-            movable.map(|job| (&*job.namespace, &*job.id)).collect();
-        let with_volumes = self
-            .case
-            .snapshot
-            .live
-            .iter()
-            .filter(|resolved| !resolved.group.volumes.is_empty());
-        with_volumes
-            .map(|resolved| &resolved.stub)
-            .filter(|stub| stub.is_meant_to_run() && self.nodes.contains(&*stub.node_id))
-            .filter(|stub| movable.contains(&(&*stub.namespace, &*stub.job_id)))
-            .map(|stub| (&*stub.node_id, &*stub.namespace, &*stub.job_id))
-            .collect()
+        let movable: HashMap<_, _> = movable
+            .map(|job| ((&*job.namespace, &*job.id), job))
+            .collect();
+        let mut jobs = BTreeMap::new();
+        let mut with_volumes = HashSet::default();
+        for ResolvedAllocation { stub, group } in &snapshot.live {
+            if let Some(&job) = movable.get(&(&*stub.namespace, &*stub.job_id))
+                && stub.is_meant_to_run()
+                && self.nodes.contains(&*stub.node_id)
+            {
+                let key = (&*stub.node_id, &*job.namespace, &*job.id);
+                let (_, groups) = jobs.entry(key).or_insert((job, BTreeSet::new()));
+                groups.insert(&*stub.task_group);
+                with_volumes.extend((!group.volumes.is_empty()).then_some(key));
+            }
+        }
+        jobs.retain(|key, _| with_volumes.contains(key));
+        jobs
     }
 
     /// While canaries wait, Nomad replaces an old allocation with one of the old version, which a
     /// plan doesn't cover.
-    fn runs_an_earlier_version(&self, node: &str, namespace: &str, job_id: &str) -> bool {
-        let mut jobs = self
-            .case
-            .snapshot
-            .jobs
-            .iter()
-            .filter(|job| job.namespace == namespace && job.id == job_id);
-        jobs.any(|job| {
-            let is_earlier = |stub: &AllocationStub| Some(stub.job_version) < job.spec.version;
-            !job.earlier.is_empty()
-                && self
-                    .allocations(node, namespace, job_id)
-                    .any(|stub| stub.is_meant_to_run() && is_earlier(stub))
-        })
+    fn unfinished_rollout(&self, node: &str, job: &JobState) -> Option<Gap> {
+        let is_earlier = |stub: &AllocationStub| {
+            stub.is_meant_to_run() && Some(stub.job_version) < job.spec.version
+        };
+        let message = format!(
+            "Job {:?} has an unfinished rollout, and a plan covers only its latest version; finish or revert it.",
+            job.id
+        );
+        (!job.earlier.is_empty()
+            && self
+                .allocations(node, &job.namespace, &job.id)
+                .any(is_earlier))
+        .then(|| Gap::new(Part::Plan, Scope::job(&job.namespace, &job.id), message))
     }
 
     fn allocations(

@@ -53,8 +53,10 @@ pub async fn read(
         .collect()
         .await;
 
+    let given_up = tries.iter().filter(|latest| latest.has_failed_deployment);
     let mut evidence = Evidence {
         history,
+        failed_deployments: given_up.map(|latest| latest.group.clone()).collect(),
         ..Evidence::default()
     };
     for ((position, volume), read) in chosen.into_iter().zip(reads) {
@@ -88,7 +90,8 @@ fn is_suspect(volume: &Volume, snapshot: &Snapshot) -> bool {
         && !snapshot
             .gaps
             .has(Part::Allocations, &Scope::namespace(volume.namespace()));
-    let is_unserved = volume.users.is_empty() && volume.wants.iter().any(Want::is_awaited);
+    let waits = |want: &Want| want.is_awaited() && !volume.is_used_by(&want.requester.id);
+    let is_unserved = volume.wants.iter().any(waits);
     let is_proposed = volume.wants.iter().any(|want| want.requester.is_proposed);
     is_unserved || has_loose_claim || is_proposed
 }

@@ -60,7 +60,7 @@ pub async fn explain(case: Case<'_>, asks_scheduler: bool) -> Findings {
     let volumes = &shown.volumes;
     let mut gaps = Vec::new();
 
-    let tries = evaluations::read(client, volumes, &mut gaps).await;
+    let tries = evaluations::read(case, &mut gaps).await;
     let mut refusals: Vec<_> = tries
         .iter()
         .filter_map(evaluations::LatestTry::refusal)

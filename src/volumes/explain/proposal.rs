@@ -12,16 +12,16 @@ use super::{
     },
 };
 use crate::{
-    nomad::{Client, Kind, indexed_name, split_index},
+    nomad::{Client, GroupChanges, Kind, Plan, VolumeRequest, indexed_name, split_index},
     volumes::{
         join::{MAX_COUNT, Volume, Want},
-        read::{Gap, JobState, Snapshot, volumes_of},
+        read::{Gap, GroupId, JobState, Snapshot, volumes_of},
     },
 };
 
 const MAX_MOVES: usize = 3;
 
-/// The scheduler's verdict.
+/// The scheduler's verdict, and ours on what it doesn't look at.
 pub async fn plan(
     client: &Client,
     job: &JobState,
@@ -31,33 +31,76 @@ pub async fn plan(
     if proposed_wants(volumes).next().is_none() {
         return Ok(Vec::new());
     }
-    let outcomes = plans::of_job_file(client, &job.namespace, &job.id, document.clone()).await?;
-    let mut refusals = Vec::new();
-    for group in &job.spec.task_groups {
-        let id = job.group_id(group);
-        let mut reason = outcomes
-            .iter()
-            .find_map(|outcome| outcome.refusal_of(&group.name));
-        // The scheduler places a canary beside its own job's CSI claim, and the canary then never
-        // starts.
-        if reason.is_none()
-            && outcomes
-                .iter()
-                .any(|outcome| outcome.has_canary_of(&group.name))
-        {
-            let mut csi = proposed_wants(volumes)
-                .filter(|(volume, want)| volume.kind == Kind::Csi && want.requester.id == id);
-            reason = csi.find_map(|(volume, want)| {
-                let writer = writer_in_the_way(volume, want)?;
-                Some(format!(
-                    "its canary cannot claim {} while allocation {} writes to it",
-                    volume.name, writer.id
-                ))
-            });
-        }
-        refusals.extend(reason.map(|reason| Refusal { group: id, reason }));
+    let for_each_group = |reason: &dyn Fn(&GroupId) -> Option<String>| {
+        let groups = job.spec.task_groups.iter().map(|group| job.group_id(group));
+        groups
+            .filter_map(|group| {
+                Some(Refusal {
+                    reason: reason(&group)?,
+                    group,
+                })
+            })
+            .collect()
+    };
+    if let Some(flaws) = plans::flaws(client, &job.namespace, &job.id, document.clone()).await {
+        return Ok(for_each_group(&|_| {
+            Some(format!("it calls the job invalid: \"{flaws}\""))
+        }));
     }
-    Ok(refusals)
+    let [first_step, whole] =
+        plans::of_job_file(client, &job.namespace, &job.id, document.clone()).await?;
+    Ok(for_each_group(&|group| {
+        plans::refusal(&first_step, &group.task_group)
+            .or_else(|| plans::refusal(&whole, &group.task_group))
+            .or_else(|| second_writer(volumes, group, &first_step, &whole))
+    }))
+}
+
+/// The scheduler places one job's writers beside each other on a CSI volume, and beside that job's
+/// claim. All but the first then never start.
+fn second_writer(
+    volumes: &[Volume],
+    group: &GroupId,
+    first_step: &Plan,
+    whole: &Plan,
+) -> Option<String> {
+    let changes = first_step.annotations.changes.get(&*group.task_group);
+    let has_canary = changes.is_some_and(|changes| changes.canary > 0);
+    // Only the plan knows on how many nodes a system job runs.
+    let writers_of = |want: &Want| {
+        let changes = whole.annotations.changes.get(&*want.task_group);
+        let planned = changes.map_or(0, GroupChanges::allocations);
+        if want.index.is_some() {
+            1
+        } else {
+            planned.max(want.requester.group.count)
+        }
+    };
+    let mut own = proposed_wants(volumes)
+        .filter(|(volume, want)| volume.kind == Kind::Csi && want.requester.id == *group);
+    own.find_map(|(volume, want)| {
+        let name = &volume.name;
+        if has_canary && let Some(writer) = writer_in_the_way(volume, want) {
+            return Some(format!(
+                "its canary cannot claim {name} while allocation {} writes to it",
+                writer.id
+            ));
+        }
+        let is_writer =
+            |want: &&Want| want.requester.is_proposed && want.is_needed() && want.writes();
+        let writers = volume
+            .wants
+            .iter()
+            .filter(is_writer)
+            .map(writers_of)
+            .fold(0, u64::saturating_add);
+        let shares = |request: &VolumeRequest| {
+            request.read_only || request.access_mode.as_deref() == Some("multi-node-multi-writer")
+        };
+        (writers > 1 && !want.requester.requests.iter().all(shares)).then(|| {
+            format!("{writers} allocations would write to {name}, and its access mode allows one")
+        })
+    })
 }
 
 /// Our own verdict, where the scheduler is not asked.

@@ -219,10 +219,23 @@ impl<'a> Join<'a> {
 
     fn finish(self) -> Vec<Volume<'a>> {
         let snapshot = self.snapshot;
-        let hints = Hints::new(snapshot, &self.catalog);
-        let mut hints: HashMap<usize, String> = (self.absent.values())
-            .filter_map(|&position| Some((position, hints.of(&self.catalog.volumes[position])?)))
-            .collect();
+        let finder = Hints::new(snapshot, &self.catalog);
+        let mut hints = HashMap::default();
+        let mut absent: Vec<usize> = self.absent.into_values().collect();
+        absent.sort();
+        for position in absent {
+            let volume = &self.catalog.volumes[position];
+            if matches!(judge::status(volume, snapshot), Some((Status::Missing, _)))
+                && let Some((text, meant)) = finder.of(volume)
+            {
+                hints.extend(
+                    meant
+                        .into_iter()
+                        .chain([position])
+                        .map(|each| (each, text.clone())),
+                );
+            }
+        }
         let judged =
             self.catalog
                 .volumes
@@ -232,7 +245,7 @@ impl<'a> Join<'a> {
                     (volume.status, volume.doubt) = judge::status(&volume, snapshot)?;
                     volume.hint = hints
                         .remove(&position)
-                        .filter(|_| volume.status == Status::Missing);
+                        .filter(|_| matches!(volume.status, Status::Missing | Status::Unused));
                     volume.users.sort_by(|a, b| {
                         (split_index(&a.name), &a.id).cmp(&(split_index(&b.name), &b.id))
                     });

@@ -126,6 +126,15 @@ impl<'a> Volume<'a> {
         }
     }
 
+    /// The Raft index from which it could serve. Zero where that is not known.
+    pub fn ready_at(&self) -> u64 {
+        match self.form {
+            Form::Csi(volume) => volume.create_index,
+            Form::Dynamic(volume, _) => volume.modify_index,
+            _ => 0,
+        }
+    }
+
     pub fn is_needed(&self) -> bool {
         self.wants.iter().any(Want::is_needed)
     }

@@ -58,7 +58,7 @@ pub struct Row {
     #[serde(rename = "NodeID")]
     pub node_id: Option<SmolStr>,
     pub status: Status,
-    /// For a missing volume, what the job may have meant.
+    /// For a missing volume, what the job may have meant. An unused one that it names has it too.
     pub hint: Option<String>,
     /// Its users, with an entry for each alias under which one has it.
     pub allocations: Vec<User>,

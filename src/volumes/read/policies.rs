@@ -1,5 +1,6 @@
 //! Whether a token reads the jobs of every namespace. No list tells, so its policies have to.
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
 use crate::{
@@ -7,8 +8,9 @@ use crate::{
     nomad::{Client, ReadError, escape},
 };
 
-/// A token with more roles and policies than this is not worth the reads.
-const MAX_READS: usize = 10;
+/// A token with more policies than this is not worth the reads.
+const MAX_POLICIES: usize = 64;
+const READS_AT_ONCE: usize = 8;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -17,22 +19,12 @@ struct Token {
     accessor_id: String,
     #[serde(rename = "Type")]
     kind: String,
-    policies: Option<Vec<String>>,
-    roles: Option<Vec<Link>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Link {
-    #[serde(rename = "ID", default)]
-    id: String,
+struct PolicyStub {
     name: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Role {
-    policies: Vec<Link>,
 }
 
 #[derive(Deserialize)]
@@ -58,36 +50,42 @@ struct Rule {
 pub async fn sees_every_namespace(client: &Client) -> bool {
     match client.get::<Token>("acl/token/self", &[]).await {
         Ok(token) if token.kind == "management" || token.accessor_id == "acls-disabled" => true,
-        Ok(token) => rules(client, token)
-            .await
-            .is_some_and(|rules| covers_all(&rules)),
-        Err(ReadError::Failed(error)) => with_causes(&error).contains("ACL support disabled"),
-        Err(_) => false,
+        Err(ReadError::Failed(error)) if with_causes(&error).contains("ACL support disabled") => {
+            true
+        }
+        // A workload identity has policies, though it is no token.
+        _ => rules(client).await.is_some_and(|rules| covers_all(&rules)),
     }
 }
 
-async fn rules(client: &Client, token: Token) -> Option<Vec<Rule>> {
-    let mut policies = token.policies.unwrap_or_default();
-    let roles = token.roles.unwrap_or_default();
-    for link in roles.iter().take(MAX_READS) {
-        let role: Role = client
-            .get(&format!("acl/role/{}", escape(&link.id)), &[])
-            .await
-            .ok()?;
-        policies.extend(role.policies.into_iter().map(|policy| policy.name));
-    }
-    if roles.len() + policies.len() > MAX_READS {
+async fn rules(client: &Client) -> Option<Vec<Rule>> {
+    let policies: Vec<PolicyStub> = match client.get("acl/policy/self", &[]).await {
+        Ok(policies) => policies,
+        // That route came with Nomad 1.10.2, and needs a token. This one lists the caller's own too.
+        Err(_) => client.get("acl/policies", &[]).await.ok()?,
+    };
+    if policies.len() > MAX_POLICIES {
         return None;
     }
-    let mut rules = Vec::new();
-    for name in policies {
-        let policy: Policy = client
-            .get(&format!("acl/policy/{}", escape(&name)), &[])
-            .await
-            .ok()?;
-        rules.extend(policy.rules.namespaces.unwrap_or_default());
-    }
-    Some(rules)
+    let paths: Vec<_> = policies
+        .iter()
+        .map(|policy| format!("acl/policy/{}", escape(&policy.name)))
+        .collect();
+    let reads: Vec<_> = paths
+        .iter()
+        .map(|path| client.get::<Policy>(path, &[]))
+        .collect();
+    let policies: Vec<Policy> = stream::iter(reads)
+        .buffered(READS_AT_ONCE)
+        .try_collect()
+        .await
+        .ok()?;
+    Some(
+        policies
+            .into_iter()
+            .flat_map(|policy| policy.rules.namespaces.unwrap_or_default())
+            .collect(),
+    )
 }
 
 /// A narrower rule replaces the wildcard's, and rules for the same name add up.

@@ -97,6 +97,12 @@ impl Snapshot {
         }
     }
 
+    pub fn find_job(&self, namespace: &str, id: &str) -> Option<&JobState> {
+        self.jobs
+            .iter()
+            .find(|job| job.namespace == namespace && job.id == id)
+    }
+
     /// Includes the registered job that a job file has replaced.
     pub fn each_job(&self) -> impl Iterator<Item = &JobState> {
         self.jobs.iter().chain(&self.replaced)

@@ -23,8 +23,14 @@ pub struct Container {
     _clean_up: Chore,
 }
 
-/// Returns the exit status, and all that it printed.
-fn podman(store: &TempDir, arguments: &[&str]) -> (i32, String) {
+/// podman's socket, which stands in for Docker's.
+pub struct Engine {
+    /// What makes an agent's docker driver use it.
+    pub agent_hcl: &'static str,
+    _clean_up: Chore,
+}
+
+fn command(store: &TempDir) -> Command {
     let mut command = Command::new("podman");
     // A container that runs out of memory leaves a file named `oom` in this folder.
     command.current_dir(store.path());
@@ -38,7 +44,12 @@ fn podman(store: &TempDir, arguments: &[&str]) -> (i32, String) {
         "--cgroup-manager=cgroupfs",
         "--events-backend=file",
     ]);
-    let output = command
+    command
+}
+
+/// Returns the exit status, and all that it printed.
+fn podman(store: &TempDir, arguments: &[&str]) -> (i32, String) {
+    let output = command(store)
         .args(arguments)
         .output()
         .expect("scripts/test installs podman");
@@ -81,6 +92,60 @@ impl Image {
         );
         let name = succeed(&store, &["images", "--format", "{{.Repository}}:{{.Tag}}"]);
         Self { store, name }
+    }
+
+    /// Serves the image under each of these tags of `nomad-enrich`. Nothing can be pulled.
+    pub async fn engine(&self, tags: &[&str]) -> Engine {
+        for tag in tags {
+            succeed(
+                &self.store,
+                &[
+                    "tag",
+                    &self.name,
+                    &format!("docker.io/library/nomad-enrich:{tag}"),
+                ],
+            );
+        }
+        let file = |name: &str, text: &str| {
+            let path = self.store.path().join(name);
+            std::fs::write(&path, text).unwrap();
+            path
+        };
+        let settings = "[containers]\ndefault_ulimits = ['nofile=4096:4096', 'nproc=1024:1024']\n\
+                        [engine]\nruntime = 'runc'\ncgroup_manager = 'cgroupfs'\nevents_logger = 'file'\n";
+        let blocked = ["docker.io", "registry.k8s.io"]
+            .map(|name| format!("[[registry]]\nlocation = '{name}'\nblocked = true\n"));
+        let socket = self.store.path().join("api.sock");
+        let endpoint = format!("unix://{}", socket.display());
+        let mut service = command(&self.store)
+            .env("CONTAINERS_CONF", file("containers.conf", settings))
+            .env(
+                "CONTAINERS_REGISTRIES_CONF",
+                file("registries.conf", &blocked.concat()),
+            )
+            .args(["system", "service", "--time=0", &endpoint])
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        let store = self.store.clone();
+        let clean_up = Chore::new(move || {
+            podman(&store, &["rm", "--all", "--force", "--time=0"]);
+            _ = service.kill().and_then(|()| service.wait());
+        });
+        eventually("podman's socket", async || socket.exists().then_some(())).await;
+        let agent_hcl = format!(
+            r#"client {{ options = {{ "driver.allowlist" = "docker,raw_exec,mock_driver" }} }}
+            plugin "docker" {{
+              config {{
+                endpoint = "{endpoint}"
+                gc {{ image = false }}
+              }}
+            }}"#
+        );
+        Engine {
+            agent_hcl: agent_hcl.leak(),
+            _clean_up: clean_up,
+        }
     }
 
     /// Runs it read-only, and waits until it listens. `options` are podman's.

@@ -30,7 +30,7 @@ pub use self::{
     callers::{PROTOCOLS, Pending, Protocol},
     certificates::Certificates,
     cluster::{Cluster, Options, has_root},
-    container::{Container, Image, release_file},
+    container::{Container, Engine, Image, release_file},
     csi::{PLUGIN_ID, Plugin},
     gate::Gate,
     http::{Reply, client, cut, escape, get, gunzip, gzip, send},

@@ -90,6 +90,7 @@ impl Synthetic {
             }
             "volumes" => json(&json!([])),
             path if path.starts_with("allocation/") => json(&self.full(number(path))),
+            path if path.ends_with("/deployment") => json(&Value::Null),
             path if path.starts_with("job/") => json(&self.job(number(path))),
             _ => reply(404, &[], "volume not found"),
         }

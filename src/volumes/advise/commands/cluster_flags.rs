@@ -18,6 +18,8 @@ pub enum Connection {
 }
 
 pub struct ClusterFlags<'a> {
+    /// Its reader runs `nomad-enrich volumes`, and so can give that flags.
+    pub is_for_the_command: bool,
     address: Option<String>,
     has_login: bool,
     tls_flags: &'a [String],
@@ -32,12 +34,14 @@ impl<'a> ClusterFlags<'a> {
                 tls_flags,
                 has_login,
             } => Self {
+                is_for_the_command: true,
                 address: Some(upstream),
                 has_login: *has_login,
                 tls_flags,
                 region,
             },
             Connection::Proxy { address } => Self {
+                is_for_the_command: false,
                 address: address.clone(),
                 has_login: false,
                 tls_flags: &[],

@@ -11,6 +11,7 @@ use crate::{
             model::{Model, NoModel},
             placement::Placement,
         },
+        explain::problems::Problem,
         join::{Shortfall, Volume},
         quote::{assignment, comment, hcl, say, shell_word},
     },
@@ -19,11 +20,13 @@ use crate::{
 /// `placement` is given for a host volume: its node, or the reason why no node will do.
 pub fn step(
     volume: &Volume,
+    problems: &[Problem],
     placement: Option<&Result<Placement, String>>,
     context: &Context,
 ) -> Step {
     let mut text = comment(&format!("{} is missing.", volume.name));
     text.extend(volume.hint.as_deref().map(comment));
+    text.extend(problems.iter().map(|problem| comment(&problem.message)));
     if let Some(why) = context.refusal {
         return Step::left_to_a_person(text, format!("It is not created. {why}"), "");
     }
@@ -78,7 +81,8 @@ pub fn step(
     let spec = omissions
         .iter()
         .fold(spec, |spec, omission| spec + &omission.lines);
-    let command = unless_it_exists(volume, verb, &spec, context);
+    let command =
+        unless_it_exists(volume, verb, &spec, context) + &wake_ups(volume, context).concat();
     Step::left_to_a_person(
         text,
         format!("{why} Fill that in, and run the command."),
@@ -94,7 +98,8 @@ fn without_model(
     context: &Context,
 ) -> Step {
     let spec = spec::identity(volume, &names::with_namespace(volume)) + node + &spec::blank(volume);
-    let mut instead = unless_it_exists(volume, "create", &spec, context);
+    let mut instead =
+        unless_it_exists(volume, "create", &spec, context) + &wake_ups(volume, context).concat();
     let why = match reason {
         NoModel::NoSibling => {
             if volume.kind == Kind::Host {
@@ -103,8 +108,13 @@ fn without_model(
                     spec::client_block(volume)
                 );
             }
+            let or_flag = if context.cluster.is_for_the_command {
+                ", or name one with --plugin"
+            } else {
+                ""
+            };
             format!(
-                "It has no sibling to model it on. Name a {} plugin with --plugin, or fill one in.",
+                "It has no sibling to model it on. Fill in a {} plugin{or_flag}.",
                 volume.kind.name()
             )
         }

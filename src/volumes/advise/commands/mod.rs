@@ -40,7 +40,12 @@ pub struct Step {
 
 pub fn step(position: usize, volume: &Volume, context: &Context) -> Step {
     match volume.status {
-        Status::Missing => create::step(volume, context.placements.get(&position), context),
+        Status::Missing => create::step(
+            volume,
+            &context.findings.problems[position],
+            context.placements.get(&position),
+            context,
+        ),
         _ => remove::step(position, volume, context),
     }
 }
@@ -66,7 +71,11 @@ impl Step {
 
     /// Only comments: the `heading`, `why` nothing is done, and what a person could run `instead`.
     fn left_to_a_person(heading: String, why: String, instead: &str) -> Self {
-        let text = heading + &comment(&why) + &quote::commented(instead);
+        let mut text = heading + &comment(&why);
+        if !instead.is_empty() {
+            text += "# To use what follows, remove the \"# \" at the start of its lines.\n";
+            text += &quote::commented(instead);
+        }
         Self {
             text,
             undone: Some(why),

@@ -20,7 +20,7 @@ pub fn step(position: usize, volume: &Volume, context: &Context) -> Step {
         volume.name,
         story(position, volume, context)
     ));
-    if let Some(doubt) = doubt(problems, context) {
+    if let Some(doubt) = doubt(volume, problems, context) {
         return Step::left_to_a_person(text, format!("It is left alone, because {doubt}"), "");
     }
     let Some(id) = volume.id else {
@@ -74,7 +74,7 @@ pub fn step(position: usize, volume: &Volume, context: &Context) -> Step {
 }
 
 /// Why the volume must not be removed. Every problem but `node-down` is such a reason.
-fn doubt(problems: &[Problem], context: &Context) -> Option<String> {
+fn doubt(volume: &Volume, problems: &[Problem], context: &Context) -> Option<String> {
     let mut gaps = context.case.shown.gaps.iter().chain(&context.findings.gaps);
     if let Some(problem) = problems
         .iter()
@@ -85,6 +85,8 @@ fn doubt(problems: &[Problem], context: &Context) -> Option<String> {
             problem.code.name(),
             problem.message
         ))
+    } else if let Some(hint) = &volume.hint {
+        Some(format!("it may hold the data of a missing volume. {hint}"))
     } else if context.case.snapshot.proposed().is_some() {
         Some("the job file is not submitted yet, and the job that runs may need it.".into())
     } else {

@@ -154,6 +154,14 @@ fn add_held(
         };
         if copies.iter().all(is_taken) {
             for copy in copies {
+                // No waiting cures wrong modes.
+                let group = &copy.want.requester.id;
+                let has_wrong_modes = |problem: &Problem| {
+                    problem.code == ProblemCode::ModeMismatch && problem.keeps_from_placement(group)
+                };
+                if problems[copy.position].iter().any(has_wrong_modes) {
+                    continue;
+                }
                 add_once(
                     &mut problems[copy.position],
                     find(copy.volume, copy.want, copies.len()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Problem, ProblemCode, problem};
 use crate::{
     nomad::{Kind, StickyClaim},
-    volumes::{join::Volume, read::Snapshot},
+    volumes::{join::Volume, quote::shell_word, read::Snapshot},
 };
 
 /// How long a CSI claim may outlast its allocation. Unmounting and detaching a cloud disk fits in
@@ -51,8 +51,11 @@ pub fn dangling(volume: &Volume, claim: &StickyClaim) -> Option<Problem> {
         is_named && want.job_id == claim.job_id && want.namespace == claim.namespace
     })?;
     let message = format!(
-        "Job {} has a sticky claim on volume {}, which is gone; remove it with nomad volume claim delete {}.",
-        claim.job_id, claim.volume_id, claim.id
+        "Job {} has a sticky claim on volume {}, which is gone; remove it with nomad volume claim delete -namespace={} {}.",
+        claim.job_id,
+        claim.volume_id,
+        shell_word(&claim.namespace),
+        claim.id
     );
     problem(ProblemCode::StaleClaim, message)
 }

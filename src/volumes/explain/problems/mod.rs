@@ -8,7 +8,7 @@ mod nodes;
 mod problem;
 mod requests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub use self::{
     claims::{Claim, GRACE},
@@ -34,6 +34,8 @@ pub struct Evidence {
     /// The sticky claims whose volume is gone.
     pub dangling_claims: Vec<StickyClaim>,
     pub history: History,
+    /// The groups that lack allocations, and whose deployment has failed.
+    pub failed_deployments: HashSet<GroupId>,
 }
 
 /// The problems of each volume. The volumes must hold all those of each group that was refused, and
@@ -56,10 +58,13 @@ pub fn find(
                 nodes::down(volume, snapshot),
                 nodes::closed_and_only(volume, snapshot, locations),
                 nodes::forgotten(volume),
+                nodes::not_ready(volume, snapshot),
                 duplicate.clone(),
                 claims::plugin(volume),
                 requests::shared(volume),
                 requests::read_only(volume),
+                requests::contradiction(volume),
+                requests::given_up(volume, &evidence.failed_deployments),
                 held::before_a_pending_user(volume),
                 disks.same_disk(volume, host_path(volume, details)),
                 details.and_then(|details| requests::mode_mismatch(volume, details)),

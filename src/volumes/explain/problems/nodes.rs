@@ -75,6 +75,21 @@ pub fn closed(volume: &Volume, snapshot: &Snapshot, group: &GroupId) -> Option<P
     )
 }
 
+pub fn not_ready(volume: &Volume, snapshot: &Snapshot) -> Option<Problem> {
+    let Form::Dynamic(dynamic, _) = volume.form else {
+        return None;
+    };
+    if dynamic.state == "ready" || !volume.is_needed() {
+        return None;
+    }
+    let message = format!(
+        "It is {}, so Nomad places nothing on it. If that lasts, read the log of node {}, repair the volume's plugin or folder there, and restart that client.",
+        dynamic.state,
+        snapshot.node_label(&dynamic.node_id)
+    );
+    problem(ProblemCode::NotReady, message)
+}
+
 pub fn forgotten(volume: &Volume) -> Option<Problem> {
     let Form::Forgotten(_, reported) = volume.form else {
         return None;

@@ -45,6 +45,8 @@ pub enum ProblemCode {
     SameDisk,
     Forgotten,
     Unplaced,
+    NotReady,
+    DeploymentFailed,
 }
 
 impl ProblemCode {
@@ -52,8 +54,8 @@ impl ProblemCode {
         self.into()
     }
 
-    /// Whether it can be the reason why Nomad finds no place for a group. The job page has the
-    /// same list, in `ui/links/job.js`.
+    /// Whether it can be the reason why Nomad finds no place for a group. The job page lists
+    /// the others, in `ui/links/job.js`.
     fn stops_placement(self) -> bool {
         match self {
             Self::NodeDown
@@ -62,7 +64,9 @@ impl ProblemCode {
             | Self::PluginUnhealthy
             | Self::StaleClaim
             | Self::ModeMismatch
-            | Self::Held => true,
+            | Self::Held
+            | Self::NotReady
+            | Self::DeploymentFailed => true,
             Self::Duplicate | Self::Shared | Self::SameDisk | Self::Forgotten | Self::Unplaced => {
                 false
             }

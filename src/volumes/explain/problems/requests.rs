@@ -1,9 +1,15 @@
 //! Problems with how jobs ask for a volume.
 
+use std::collections::HashSet;
+
 use super::{Problem, ProblemCode, problem, problem_of};
 use crate::{
     nomad::{Capability, Kind, VolumeDetails, VolumeRequest},
-    volumes::join::{Form, Volume, Want},
+    volumes::{
+        join::{Form, Requester, Volume, Want},
+        quote::shell_word,
+        read::GroupId,
+    },
 };
 
 pub fn shared(volume: &Volume) -> Option<Problem> {
@@ -38,6 +44,49 @@ pub fn read_only(volume: &Volume) -> Option<Problem> {
         writer.requester.id
     );
     problem_of(&writer.requester.id, ProblemCode::ModeMismatch, message)
+}
+
+/// On a dynamic host volume, two of the modes also say whether the job must be read-only.
+pub fn contradiction(volume: &Volume) -> Option<Problem> {
+    volume
+        .wants
+        .iter()
+        .filter(|want| volume.is_dynamic() && !want.is_standby())
+        .find_map(|want| {
+            let mut requests = want.requester.requests.iter();
+            let asked = requests.find_map(|request| {
+                match (request.access_mode.as_deref()?, request.read_only) {
+                    ("single-node-writer", true) => Some("single-node-writer with read_only"),
+                    ("single-node-reader-only", false) => {
+                        Some("single-node-reader-only without read_only")
+                    }
+                    _ => None,
+                }
+            })?;
+            let group = &want.requester.id;
+            let message = format!(
+                "Nomad never grants {asked}, which {group} asks for; change one of the two."
+            );
+            problem_of(group, ProblemCode::ModeMismatch, message)
+        })
+}
+
+/// After a failed deployment, neither a new volume nor `nomad job eval` places the group.
+pub fn given_up(volume: &Volume, failed: &HashSet<GroupId>) -> Option<Problem> {
+    let waits = |want: &&Want| {
+        let group = &want.requester.id;
+        want.is_needed()
+            && failed.contains(group)
+            && !(want.index.is_some() && volume.is_used_by(group))
+    };
+    let Requester { id, group, .. } = &*volume.wants.iter().find(waits)?.requester;
+    let [namespace, job, name] =
+        [&id.namespace, &id.job_id, &id.task_group].map(|word| shell_word(word));
+    let message = format!(
+        "The deployment of {id} has failed, so Nomad no longer tries to place it. Once its volumes can serve, run: nomad job scale -namespace={namespace} -- {job} {name} {}",
+        group.count
+    );
+    problem_of(id, ProblemCode::DeploymentFailed, message)
 }
 
 pub fn mode_mismatch(volume: &Volume, details: &VolumeDetails) -> Option<Problem> {

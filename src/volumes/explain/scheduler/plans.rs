@@ -7,31 +7,49 @@ use serde_json::{Map, Value, json};
 
 use super::{NODE_ID, reasons};
 use crate::{
-    nomad::{Client, Constraint, Plan, ReadError, job_path},
+    nomad::{Client, Constraint, Job, Plan, job_path},
     volumes::read::{Gap, Part, Scope, jobs},
 };
 
 /// A job in Nomad's JSON. The keys that a plan changes have their usual spelling.
 pub type Document = Map<String, Value>;
 
-pub enum Outcome {
-    Planned(Plan),
-    /// The plan itself failed, with these words.
-    Rejected(String),
+/// The region that a plan takes for "the agent's own".
+const GLOBAL: &str = "global";
+
+/// Why this group finds no place, if it doesn't.
+pub fn refusal(plan: &Plan, group: &str) -> Option<String> {
+    plan.failed_groups.get(group).map(reasons)
 }
 
-impl Outcome {
-    /// Why this group finds no place, if it doesn't.
-    pub fn refusal_of(&self, group: &str) -> Option<String> {
-        match self {
-            Self::Planned(plan) => plan.failed_groups.get(group).map(reasons),
-            Self::Rejected(text) => Some(format!("its plan fails with \"{text}\"")),
-        }
-    }
+/// What Nomad finds wrong with a job. If it cannot be asked, the plan will say so.
+pub async fn flaws(
+    client: &Client,
+    namespace: &str,
+    id: &str,
+    mut job: Document,
+) -> Option<String> {
+    job.insert("ID".into(), id.into());
+    job.insert("Namespace".into(), namespace.into());
+    let question = json!({ "Job": job }).to_string();
+    let answer: Value = client
+        .ask("validate/job", &[("namespace", namespace)], question)
+        .await
+        .ok()?;
+    let words: Vec<&str> = answer["Error"].as_str()?.split_whitespace().collect();
+    (!words.is_empty()).then(|| words.join(" "))
+}
 
-    pub fn has_canary_of(&self, group: &str) -> bool {
-        matches!(self, Self::Planned(plan) if plan.annotations.changes.get(group).is_some_and(|changes| changes.canary > 0))
+/// As `nomad job run -preserve-counts` would submit it.
+pub fn with_counts_of(mut job: Document, registered: &Job) -> Document {
+    for group in objects(&mut job, "TaskGroups") {
+        let count = group
+            .get("Name")
+            .and_then(Value::as_str)
+            .and_then(|name| registered.count_of(name));
+        group.extend(count.map(|count| ("Count".into(), count.into())));
     }
+    job
 }
 
 /// A plan covers only a rollout's first step. So the job is planned as written, which shows its
@@ -41,7 +59,7 @@ pub async fn of_job_file(
     namespace: &str,
     id: &str,
     job: Document,
-) -> Result<[Outcome; 2], Gap> {
+) -> Result<[Plan; 2], Gap> {
     let first_step = plan(client, namespace, id, job.clone()).await?;
     let whole = plan(client, namespace, id, without_rollout(job)).await?;
     Ok([first_step, whole])
@@ -64,14 +82,9 @@ pub async fn registered(
 
 /// With the node ruled out, allocations elsewhere are updated in place, and those on it are placed
 /// anew.
-pub async fn of_drain(
-    client: &Client,
-    namespace: &str,
-    id: &str,
-    node: &str,
-) -> Result<Outcome, Gap> {
+pub async fn of_drain(client: &Client, namespace: &str, id: &str, node: &str) -> Result<Plan, Gap> {
     let Some(mut job) = registered(client, namespace, id).await? else {
-        return Ok(Outcome::Planned(Plan::default()));
+        return Ok(Plan::default());
     };
     constrain(
         &mut job,
@@ -107,11 +120,11 @@ pub async fn of_trial(
         &mut job,
         json!({ "LTarget": NODE_ID, "Operand": "set_contains_any", "RTarget": trial.nodes.join(",") }),
     );
-    let outcome = plan(client, namespace, id, without_rollout(job)).await?;
+    let planned = plan(client, namespace, id, without_rollout(job)).await?;
     Ok(trial
         .counts
         .keys()
-        .find_map(|group| outcome.refusal_of(&trial_name(group))))
+        .find_map(|group| refusal(&planned, &trial_name(group))))
 }
 
 /// Under a new name, all of a group is placed anew, and its present allocations make room.
@@ -128,9 +141,7 @@ fn for_trial(group: Value, trial: &Trial) -> Option<Value> {
     let count = *trial.counts.get(name)?;
     group.remove("Scaling");
     group.remove("Volumes");
-    for task in objects(&mut group, "Tasks") {
-        task.remove("VolumeMounts");
-    }
+    group.values_mut().for_each(remove_mounts);
     group.insert("Name".into(), trial_name(name).into());
     group.insert("Count".into(), count.into());
 
@@ -141,6 +152,18 @@ fn for_trial(group: Value, trial: &Trial) -> Option<Value> {
             .for_each(|constraint| constrain(&mut group, json!(constraint)));
     }
     Some(group.into())
+}
+
+/// Tasks have mounts, and so may the sidecar of a service.
+fn remove_mounts(part: &mut Value) {
+    match part {
+        Value::Object(object) => {
+            object.remove("VolumeMounts");
+            object.values_mut().for_each(remove_mounts);
+        }
+        Value::Array(list) => list.iter_mut().for_each(remove_mounts),
+        _ => {}
+    }
 }
 
 pub fn has_distinct_property(job: &Document) -> bool {
@@ -180,47 +203,53 @@ fn take_list(object: &mut Document, key: &str) -> Vec<Value> {
     }
 }
 
-async fn plan(
-    client: &Client,
-    namespace: &str,
-    id: &str,
-    mut job: Document,
-) -> Result<Outcome, Gap> {
-    // A file may give only a name.
-
-    job.insert("ID".into(), id.into());
-    let path = format!("{}/plan", job_path(id));
-    let error = match client
-        .ask(
-            &path,
-            &[("namespace", namespace)],
-            json!({ "Job": job }).to_string(),
-        )
-        .await
+async fn plan(client: &Client, namespace: &str, id: &str, mut job: Document) -> Result<Plan, Gap> {
+    let unplanned = |part, cause: &str| {
+        let message = format!(
+            "Nomad's scheduler made no plan for job {id:?}, so its datacenters, pools, constraints and resources were not checked: {cause}."
+        );
+        Gap::new(part, Scope::job(namespace, id), message)
+    };
+    if client.caller.region.as_deref() == Some(GLOBAL)
+        && client.agents_region().await.as_deref() != Some(GLOBAL)
     {
-        Ok(plan) => return Ok(Outcome::Planned(plan)),
-        Err(error) => error,
-    };
-    let part = match (&error, error.error_answer()) {
-        (_, Some(error_answer)) if error_answer.blames_the_request() => {
-            return Ok(Outcome::Rejected(
-                error_answer
-                    .text
-                    .split_whitespace()
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            ));
-        }
-        (ReadError::Denied(_) | ReadError::NotFound(_), _) => Part::Plan,
-        // A gateway may let only GET through.
-        (_, Some(error_answer)) if error_answer.status == 405 => Part::Plan,
-        _ => Part::Evidence,
-    };
-    let cause = error.cause(&format!(
-        "plan-job (or submit-job) in namespace {namespace:?}"
-    ));
-    let message = format!(
-        "Nomad's scheduler could not be asked, so the datacenters, pools, constraints and resources of jobs were not checked: {cause}."
-    );
-    Err(Gap::new(part, Scope::job(namespace, id), message))
+        let cause =
+            "Nomad would plan region global in this agent's own region; ask an agent of global";
+        return Err(unplanned(Part::Evidence, cause));
+    }
+    // A file may give only a name.
+    job.insert("ID".into(), id.into());
+    let is_system = job
+        .get("Type")
+        .is_some_and(|kind| kind == "system" || kind == "sysbatch");
+    let path = format!("{}/plan", job_path(id));
+    let question = json!({ "Job": job }).to_string();
+    let asking = client
+        .ask::<Plan>(&path, &[("namespace", namespace)], question)
+        .await;
+    let mut plan = asking.map_err(|error| {
+        let cause = error.cause(&format!(
+            "plan-job (or submit-job) in namespace {namespace:?}"
+        ));
+        // An error says nothing of placement: Nomad also answers 500 to a workload identity.
+        let part = if error.is_refusal() {
+            Part::Plan
+        } else {
+            Part::Evidence
+        };
+        unplanned(part, &cause)
+    })?;
+    if is_system {
+        // Before 1.10.2, the nodes that don't suit it are listed as a failure, even if it runs elsewhere.
+        let changes = &plan.annotations.changes;
+        let runs_nowhere = |group: &String| {
+            changes
+                .get(group)
+                .is_none_or(|changes| changes.allocations() == 0)
+        };
+        plan.failed_groups.retain(|group, failure| {
+            runs_nowhere(group) || !failure.dimension_exhausted.is_empty()
+        });
+    }
+    Ok(plan)
 }
