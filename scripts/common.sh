@@ -47,19 +47,34 @@ has_node() {
   command -v npm >/dev/null && printf '%s\n' v20.19.0 "$(node --version 2>/dev/null)" | sort --check=quiet --version-sort
 }
 
-# From conda-forge, because Debian 12's is too old.
-install_node() {
-  local installer prefix=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-enrich/node
-  PATH=$prefix/bin:$PATH
-  ! has_node || return 0
+# Usage: from_conda_forge DESCRIPTION PACKAGE FOLDER
+from_conda_forge() {
+  local installer
   installer=$(type -P micromamba mamba conda | sed -n 1p || true)
   if [[ -z $installer ]]; then
-    echo "Please install Node.js 20.19 or later with npm, or micromamba so that conda-forge's build can be fetched." >&2
+    echo "Please install $1, or micromamba so that conda-forge's build can be fetched." >&2
     exit 1
   fi
-  confirm_installing "Node.js from conda-forge into $prefix"
-  rm -rf "$prefix"
-  "$installer" create -y -q --override-channels -c conda-forge 'nodejs>=22' -p "$prefix" >/dev/null
+  confirm_installing "$1 from conda-forge into $3"
+  rm -rf "$3"
+  "$installer" create -y -q --override-channels -c conda-forge "$2" -p "$3" >/dev/null
+}
+
+# From conda-forge, because Debian 12's is too old.
+install_node() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-enrich/node
+  PATH=$prefix/bin:$PATH
+  has_node || from_conda_forge "Node.js 20.19 or later with npm" 'nodejs>=22' "$prefix"
+}
+
+# From conda-forge, because llvm-profdata must match the LLVM of rustc.
+llvm_tools() {
+  local version prefix
+  version=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
+  prefix=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-enrich/llvm-$version
+  PATH=$prefix/bin:/usr/lib/llvm-$version/bin:$PATH
+  [[ $(llvm-profdata --version 2>/dev/null) != *"version $version."* ]] || return 0
+  from_conda_forge "LLVM $version's tools" "llvm-tools=$version" "$prefix"
 }
 
 # Unpacks Debian's package into a folder of our own, because installing it would start a server.

@@ -11,10 +11,12 @@ mod neighbours;
 mod plain;
 mod pressure;
 mod race;
+mod reads;
 mod recording;
 mod scale;
 mod sidecar;
 mod soak;
+mod training;
 mod watchers;
 
 use std::process::Command;
@@ -135,7 +137,10 @@ async fn main() {
     if command == "soak" {
         return soak::run(parts[0].parse().expect("a number of seconds")).await;
     }
-    const PARTS: [&str; 12] = [
+    if command == "train" {
+        return training::run().await;
+    }
+    const PARTS: [&str; 13] = [
         "plain",
         "cpu",
         "instructions",
@@ -143,6 +148,7 @@ async fn main() {
         "events",
         "map",
         "scale",
+        "reads",
         "watchers",
         "failover",
         "pressure",
@@ -186,6 +192,7 @@ async fn main() {
         match part {
             "map" => map::measure(&mut table).await,
             "scale" => scale::measure(&mut table).await,
+            "reads" => reads::measure(&mut table).await,
             "watchers" => watchers::measure(&mut table).await,
             "failover" => failover::measure(&mut table).await,
             "pressure" => pressure::measure(&mut table).await,

@@ -299,7 +299,7 @@ async fn large_list(table: &mut Table) {
                 &work,
                 (megabytes - answers).max(0.0),
                 " MB",
-                Goal::AtMost(21.0),
+                Goal::AtMost(answers.round()),
                 detail,
             );
         }

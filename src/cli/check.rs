@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::{Failure, report, table};
-use crate::volumes::{Report, Row, Status};
+use crate::volumes::{Code, Report, Row, Status};
 
 const SOMETHING_IS_MISSING: u8 = 3;
 const SOMETHING_HAS_A_PROBLEM: u8 = 4;
@@ -79,7 +79,13 @@ pub fn expect(found: &Report, expected: Status, is_strict: bool) -> Result<ExitC
         cannot_tell(&format!(
             "whether the volumes are {expected}: not everything could be read"
         ))
-    } else if rows.is_empty() {
+    } else if rows.is_empty()
+        || found
+            .map
+            .warnings
+            .iter()
+            .any(|warning| warning.code == Code::NoMatch)
+    {
         fail("the filters match no volume", NOT_AS_EXPECTED)
     } else if is_strict && table::problems(rows).next().is_some() {
         table::problems(rows).for_each(|problem| report(&problem));

@@ -3,7 +3,7 @@
 
 use clap::{Arg, ArgAction, ArgGroup, Command, builder::NonEmptyStringValueParser, value_parser};
 
-use crate::volumes::FILTERS;
+use crate::volumes::{FILTERS, LISTS};
 
 pub struct Flag {
     pub name: &'static str,
@@ -312,6 +312,9 @@ pub fn command() -> Command {
             .requires("job-file"),
     ];
     let filters = FILTERS.iter().map(|filter| match filter.value {
+        Some(value) if LISTS.contains(&filter.name) => {
+            text(filter.name, value, filter.help).action(ArgAction::Append)
+        }
         Some(value) => text(filter.name, value, filter.help),
         None => switch(filter.name, filter.help),
     });

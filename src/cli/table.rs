@@ -165,6 +165,7 @@ pub fn footnotes(map: &VolumeMap, with_problems: bool) -> String {
     let hints = map
         .volumes
         .iter()
+        .filter(|row| row.status == Status::Missing)
         .filter_map(|row| Some(format!("hint: {}", row.hint.as_ref()?)));
     let mut kept: Vec<String> = map
         .volumes

@@ -144,16 +144,12 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
 
 fn request(sources: &mut Sources, arguments: &ArgMatches, credentials: &Credentials) -> Request {
     // This also gives a switch's value, as text.
-    let argument = |name: &str| {
-        Some(
-            arguments
-                .get_raw(name)?
-                .next()?
-                .to_string_lossy()
-                .into_owned(),
-        )
+    let all = |name: &str| -> Vec<String> {
+        let values = arguments.get_raw(name).into_iter().flatten();
+        values.map(|value| value.to_string_lossy().into()).collect()
     };
-    let filter = Filter::parse(sources.value(&flags::NAMESPACE), argument);
+    let argument = |name| all(name).pop();
+    let filter = Filter::parse(sources.value(&flags::NAMESPACE), all);
     let filter = filter
         .map_err(|problem| sources.complain(format!("--status: {problem}")))
         .unwrap_or_default();

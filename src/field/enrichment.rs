@@ -104,7 +104,7 @@ impl Enrichment {
         } else if is_gzip && self.source == Source::Document {
             // The event stream is not checked, because its head must not wait for its first event.
             let is_valid;
-            (body, is_valid) = Box::pin(gunzip::check_start(body)).await;
+            (body, is_valid) = gunzip::check_start(body).await;
             problem = (!is_valid).then_some("it is not valid gzip");
         }
         if let Some(problem) = problem {

@@ -133,12 +133,7 @@ impl Pipeline {
         } else if self.fields.are_waiting() {
             let now = Instant::now();
             let due = *self.batch_due.get_or_insert(now + MAX_WINDOW_AGE);
-            match Box::pin(tokio::time::timeout_at(
-                due.min(now + MAX_PAUSE),
-                source.frame(),
-            ))
-            .await
-            {
+            match tokio::time::timeout_at(due.min(now + MAX_PAUSE), source.frame()).await {
                 Ok(frame) => frame,
                 Err(_) => return self.start_lookups(),
             }

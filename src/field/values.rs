@@ -12,9 +12,6 @@ use super::{
 };
 use crate::{base::telemetry::METRICS, limit::memory::Permit};
 
-/// The size of a field with one volume.
-const USUAL_FIELD: usize = 256;
-
 /// The task that looks up a batch. It gives their fields, and hands the session back.
 type Batch = AbortOnDropHandle<Option<(Vec<Vec<u8>>, Box<Session>)>>;
 
@@ -58,21 +55,13 @@ impl Fields {
         self.batch.is_some()
     }
 
-    /// Counts the text that waits for lookups against the memory budget. When that runs short, the
-    /// session forgets what it has learned.
+    /// Counts the text that waits for lookups against the memory budget.
     pub fn update_window(&mut self, text: usize) {
-        let learned = match &mut self.session {
-            Some(session) => {
-                if self.is_short_of_memory {
-                    session.forget();
-                }
-                session.learned_bytes()
-            }
-            None if self.batch.is_some() => 0,
-            // Text that passes straight on is part of each connection's own cost.
-            None => return,
-        };
-        let bytes = text + self.stub_bytes + learned;
+        // Text that passes straight on is part of each answer's own cost.
+        if self.session.is_none() && self.batch.is_none() {
+            return;
+        }
+        let bytes = text + self.stub_bytes;
         if bytes != self.window.claim().amount {
             self.is_short_of_memory = !self.window.resize(bytes);
         }
@@ -97,11 +86,11 @@ impl Fields {
         };
         if let Some(groups) = self
             .session
-            .as_mut()
+            .as_ref()
             .and_then(|session| session.known(&stub, now))
         {
             let written = stub
-                .group_in(groups)
+                .group_in(&groups)
                 .map(|group| stub.write_field(group, region, field));
             return count_or_write_null(written.ok_or(NullCause::Malformed), field);
         }
@@ -147,7 +136,7 @@ async fn look_up(
     let mut session = session?;
     let groups = session.resolve(&stubs).await;
     let fields = stubs.iter().zip(groups).map(|(stub, group)| {
-        let mut field = Vec::with_capacity(USUAL_FIELD);
+        let mut field = Vec::new();
         let written = group.map(|group| stub.write_field(&group, region.as_deref(), &mut field));
         if let Err(cause) = written {
             tracing::debug!(

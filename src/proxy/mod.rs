@@ -82,11 +82,10 @@ impl Proxy {
         }
     }
 
-    /// It may leave `request` empty. Passing the request by value would copy it into every nested
-    /// future. A tunnel takes the `admission` along, because it outlives its answer.
+    /// A tunnel takes the `admission` along, because it outlives its answer.
     pub async fn forward(
         &self,
-        request: &mut Request<Body>,
+        mut request: Request<Body>,
         route: &Route,
         enriched: Option<&'static Enriched>,
         caller: CallerId,
@@ -95,15 +94,18 @@ impl Proxy {
         if self.via.is_in(request.headers()) {
             return Err(Error::Loop);
         }
-        let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
-        headers::prepare_request(request, &self.via, upgrade.is_some());
+        let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut request));
+        headers::prepare_request(&mut request, &self.via, upgrade.is_some());
 
         let edit = match (enriched, &route.treatment) {
-            (Some(row), _) => {
-                Edit::Enrich(Enrichment::prepare(row, request, &self.upstreams, caller))
-            }
+            (Some(row), _) => Edit::Enrich(Enrichment::prepare(
+                row,
+                &mut request,
+                &self.upstreams,
+                caller,
+            )),
             (_, Treatment::UiPage) if self.settings.ui_links => {
-                Edit::Page(PageEdit::prepare(request))
+                Edit::Page(PageEdit::prepare(&mut request))
             }
             _ => Edit::None,
         };

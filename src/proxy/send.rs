@@ -29,15 +29,17 @@ pub fn is_uncounted(response: &Response<Answer>, hold: Hold) -> bool {
 }
 
 impl Proxy {
+    /// Thousands of watchers can wait in this future, so its large parts are boxed.
     pub(super) async fn send(
         &self,
-        request: &mut Request<Body>,
+        mut request: Request<Body>,
         route: &Route,
         caller: CallerId,
     ) -> Result<Response<Answer>, Error> {
         let mut upload = None;
         if !request.body().is_end_stream() {
-            upload = Some(Box::pin(upload::read(request, &self.upstreams.memory, caller)).await?);
+            upload =
+                Some(Box::pin(upload::read(&mut request, &self.upstreams.memory, caller)).await?);
         }
         let delivery = match (route.hold, &upload) {
             (Hold::Tunnel, _) => Delivery::Upgrade,
@@ -53,7 +55,9 @@ impl Proxy {
         };
         let usage = match (route.hold, upload) {
             (Hold::Watch(watch), _) => {
-                return Box::pin(Watcher::new(self, request, watch, caller, delivery).run()).await;
+                return Watcher::new(self, &mut request, watch, caller, delivery)
+                    .run()
+                    .await;
             }
             (Hold::Stream | Hold::Download(Download::Followed), _) => Use::Stream,
             (Hold::Transfer | Hold::Download(Download::Whole), _)
@@ -61,14 +65,26 @@ impl Proxy {
             // Only the answer shows whether Nomad goes on counting events or a tunnel.
             (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Use::Short,
         };
-        let sending = Sending::new(usage, caller, delivery.clone());
-        let mut response = Box::pin(self.upstreams.send(request, sending)).await?;
-        if response.body().is_small() || is_uncounted(&response, route.hold) {
+        Box::pin(self.send_plainly(
+            &mut request,
+            route.hold,
+            Sending::new(usage, caller, delivery),
+        ))
+        .await
+    }
+
+    async fn send_plainly(
+        &self,
+        request: &mut Request<Body>,
+        hold: Hold,
+        sending: Sending<'_>,
+    ) -> Result<Response<Answer>, Error> {
+        let mut response = self.upstreams.send(request, sending.clone()).await?;
+        if response.body().is_small() || is_uncounted(&response, hold) {
             return Ok(response);
         }
 
-        let (usage, may_stay) = if route.hold == Hold::Events && response.status() == StatusCode::OK
-        {
+        let (usage, may_stay) = if hold == Hold::Events && response.status() == StatusCode::OK {
             (Use::Stream, response.body_mut().try_make_long(Use::Stream))
         } else {
             (
@@ -77,16 +93,14 @@ impl Proxy {
             )
         };
         // A write is never sent twice, so its answer keeps the short connection.
-        if may_stay || !delivery.is_repeatable() {
+        if may_stay || !sending.delivery.is_repeatable() {
             return Ok(response);
         }
         // The caller has seen nothing yet, so the request can be sent again once a long connection
         // is free.
         drop(response);
-        Box::pin(
-            self.upstreams
-                .send(request, Sending::new(usage, caller, delivery)),
-        )
-        .await
+        self.upstreams
+            .send(request, Sending { usage, ..sending })
+            .await
     }
 }

@@ -69,7 +69,7 @@ impl Handler {
         Arc::new(Self { shared, own_routes })
     }
 
-    pub async fn handle(self: Arc<Self>, mut call: Call, is_status_port: bool) -> Response<Body> {
+    pub async fn handle(self: Arc<Self>, call: Call, is_status_port: bool) -> Response<Body> {
         let credential_headers = &self.shared.upstreams.credential_headers;
         let caller = caller_id(call.request.headers(), credential_headers, call.peer.ip());
         let answering = async {
@@ -80,9 +80,7 @@ impl Handler {
                 )));
             }
             let mut admission = Admission::new(&self.shared.upstreams.memory, &call, caller)?;
-            let response = self
-                .answer(&mut call, caller, &mut admission.request)
-                .await?;
+            let response = self.answer(call, caller, &mut admission.request).await?;
             admission.cover(response, &self.shared.draining).await
         };
         answering
@@ -92,7 +90,7 @@ impl Handler {
 
     async fn answer(
         &self,
-        call: &mut Call,
+        call: Call,
         caller: CallerId,
         admission: &mut Option<Permit>,
     ) -> Result<Response<Body>, Error> {
@@ -103,7 +101,7 @@ impl Handler {
             lookups,
             ..
         } = &*self.shared;
-        let request = &mut call.request;
+        let request = call.request;
         match &call.route.treatment {
             Treatment::Own => return Ok(Box::pin(self.answer_ourselves(request, caller)).await),
             Treatment::DeleteHostVolume { id } if settings.guard_volume_delete => {
@@ -124,15 +122,11 @@ impl Handler {
 
     async fn answer_ourselves(
         &self,
-        request: &mut Request<Body>,
+        mut request: Request<Body>,
         caller: CallerId,
     ) -> Response<Body> {
         request.extensions_mut().insert(caller);
-        let Ok(response) = self
-            .own_routes
-            .clone()
-            .oneshot(std::mem::take(request))
-            .await;
+        let Ok(response) = self.own_routes.clone().oneshot(request).await;
         dated(response.map(|body| Body::new(body.map_err(io::Error::other))))
     }
 }

@@ -81,7 +81,7 @@ impl Dialer {
             if let Some(forward_proxy) = forward_proxy {
                 socket = forward_proxy.tunnel(socket).await?;
             }
-            Ok(Box::new(Box::pin(tls.connect(host, socket)).await?))
+            Ok(Box::new(tls.connect(host, socket).await?))
         })
         .await
     }

@@ -19,6 +19,7 @@ use crate::{
     wire::body::Body,
 };
 
+#[derive(Clone)]
 pub struct Sending<'a> {
     pub usage: Use,
     pub caller: CallerId,

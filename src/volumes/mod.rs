@@ -31,7 +31,7 @@ use self::{
 };
 pub use self::{
     advise::{Connection, NamedPlugin, Wishes},
-    choose::{FILTERS, Filter, parse_statuses},
+    choose::{FILTERS, Filter, LISTS, parse_statuses},
     guard::guard_delete,
     join::{MAX_COUNT, Status, distinct},
     publish::{Code, Report, Row, VolumeMap, prometheus, script},

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use http::Uri;
 
-use super::{Connection, FILTERS, Filter, Request, Wishes, choose::parse_switch};
+use super::{Connection, FILTERS, Filter, LISTS, Request, Wishes, choose::parse_switch};
 use crate::{
     base::text::known,
     wire::route::{Query, go_bool},
@@ -56,18 +56,16 @@ pub fn parse(uri: &Uri, address: Option<String>) -> Result<(Request, Format), St
         }
         let all = values.entry(name.to_string()).or_default();
         all.extend(known(&value));
-        if name != "status" && all.iter().any(|earlier| *earlier != all[0]) {
+        if !LISTS.contains(&&*name) && all.iter().any(|earlier| *earlier != all[0]) {
             return Err(format!("parameter {name:?} has two values"));
         }
     }
-    let value = |name: &str| match name {
-        "status" => known(&values.get(name)?.join(",")),
-        _ => values.get(name)?.first().cloned(),
-    };
+    let all = |name: &str| values.get(name).cloned().unwrap_or_default();
+    let value = |name| all(name).pop();
     // As in Nomad, it needs no value.
     let is_pretty = values.contains_key("pretty")
         && value("pretty").is_none_or(|text| go_bool(&text) != Some(false));
-    let filter = Filter::parse(value("namespace"), value)?;
+    let filter = Filter::parse(value("namespace"), all)?;
     let format = match value("format").as_deref() {
         None if uri.path().ends_with("/metrics") => Format::Prometheus,
         None | Some("json") if is_pretty => Format::PrettyJson,

@@ -5,17 +5,17 @@ use std::{fmt, hash::BuildHasher, time::SystemTime};
 
 use foldhash::quality::FixedState;
 use futures_util::future::join_all;
-use smol_str::SmolStr;
 
-use super::{join::Want, publish::Report};
-use crate::nomad::{Client, CsiVolumeStub, ReadError};
+use super::publish::Report;
+use crate::nomad::{Client, ReadError};
 
 /// No index shows that a policy has changed, so a tag expires.
 const SECONDS_WHEN_CALM: u64 = 60;
-/// A failed read may succeed next time, and a claim becomes stale by time alone.
+/// A failed read may succeed next time, a claim becomes stale by time alone, and without the
+/// nodes no index shows a plugin's health.
 const SECONDS_WHEN_UNSETTLED: u64 = 4;
 
-/// Evaluations come last. They change all the time, and matter only while a group waits.
+/// A plugin's health is part of its nodes, and moves the index of no other list.
 const LISTS: [(&str, &str); 8] = [
     ("nodes", ""),
     ("allocations", ""),
@@ -30,12 +30,9 @@ const LISTS: [(&str, &str); 8] = [
 /// The indexes of the lists behind a map, or `None` if they leave any doubt. It must be read before
 /// the map, so that a change in between makes the tag look outdated, never current.
 #[derive(Clone, Copy)]
-pub struct Version(Option<Hashes>);
-
-#[derive(Clone, Copy)]
-struct Hashes {
-    with_evaluations: u64,
-    without_evaluations: u64,
+pub struct Version {
+    indexes: Option<u64>,
+    sees_nodes: bool,
 }
 
 /// A map's `ETag`.
@@ -50,46 +47,44 @@ pub struct Tag {
 impl Version {
     /// Nomad judges the caller's token on each list.
     pub async fn read(client: &Client, namespace: &str, question: &str) -> Self {
-        Self(hashes(client, namespace, question).await)
+        let read = async |(list, kind): (&str, &str)| {
+            match client
+                .index_of(list, &[("namespace", namespace), ("type", kind)])
+                .await
+            {
+                Ok(index) => Some(Ok(index)),
+                Err(ReadError::Failed(_)) => None,
+                // A denial and a 404 are part of the version too, and must differ from each other.
+                Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied(_)))),
+            }
+        };
+        let all = join_all(LISTS.map(&read)).await;
+        // A gateway may drop the header, and then nothing would ever seem to change.
+        let has_index = |index: &Option<_>| matches!(index, Some(Ok(Some(_))));
+        let is_known = all.iter().all(Option::is_some) && all.iter().any(has_index);
+        Self {
+            sees_nodes: all.first().is_some_and(has_index),
+            indexes: is_known
+                .then(|| FixedState::default().hash_one((client.caller.scope(), question, all))),
+        }
     }
 
     pub fn tag(self, report: &Report, text: &[u8]) -> Tag {
-        let content = FixedState::default().hash_one(text);
-        let Some(hashes) = self.0 else {
-            return Tag {
-                content,
-                indexes: 0,
-                expiry: 0,
-            };
-        };
-        let map = &report.map;
-        let is_unsettled = report.has_loose_claim || !map.warnings.is_empty();
-        let has_waiting_group = map
-            .volumes
-            .iter()
-            .flat_map(|row| &row.wanted_by)
-            .any(Want::is_awaited);
+        let is_calm = self.sees_nodes && !report.has_loose_claim && report.map.warnings.is_empty();
         Tag {
-            content,
-            indexes: if has_waiting_group {
-                hashes.with_evaluations
-            } else {
-                hashes.without_evaluations
-            },
+            content: FixedState::default().hash_one(text),
+            indexes: self.indexes.unwrap_or_default(),
             expiry: now()
-                + if is_unsettled {
-                    SECONDS_WHEN_UNSETTLED
-                } else {
+                + if is_calm {
                     SECONDS_WHEN_CALM
+                } else {
+                    SECONDS_WHEN_UNSETTLED
                 },
         }
     }
 
     pub fn confirms(self, tag: Tag) -> bool {
-        let is_same = |hashes: Hashes| {
-            [hashes.with_evaluations, hashes.without_evaluations].contains(&tag.indexes)
-        };
-        self.0.is_some_and(is_same) && now() < tag.expiry
+        self.indexes == Some(tag.indexes) && now() < tag.expiry
     }
 }
 
@@ -122,59 +117,6 @@ impl fmt::Display for Tag {
             self.content, self.indexes, self.expiry
         )
     }
-}
-
-async fn hashes(client: &Client, namespace: &str, question: &str) -> Option<Hashes> {
-    let read = async |(list, kind): (&str, &str)| {
-        let index = client
-            .index_of(list, &[("namespace", namespace), ("type", kind)])
-            .await;
-        match index {
-            Ok(index) => Some(Ok(index)),
-            Err(ReadError::Failed(_)) => None,
-            // A denial and a 404 are part of the version too, and must differ from each other.
-            Err(refusal) => Some(Err(matches!(refusal, ReadError::Denied(_)))),
-        }
-    };
-    let indexes: Vec<_> = join_all(LISTS.map(&read))
-        .await
-        .into_iter()
-        .collect::<Option<_>>()?;
-    // A gateway may drop the header, and then nothing would ever seem to change.
-    indexes.iter().find(|index| matches!(index, Ok(Some(_))))?;
-    // A plugin's health is part of its nodes, and moves the index of no other list.
-    let sees_nodes = indexes.first()?.is_ok();
-    let unschedulable = if sees_nodes {
-        Vec::new()
-    } else {
-        unschedulable(client, namespace).await?
-    };
-    let (evaluations, others) = indexes.split_last()?;
-    let without_evaluations =
-        FixedState::default().hash_one((client.caller.scope(), question, others, unschedulable));
-    let with_evaluations = FixedState::default().hash_one((without_evaluations, evaluations));
-    Some(Hashes {
-        with_evaluations,
-        without_evaluations,
-    })
-}
-
-async fn unschedulable(client: &Client, namespace: &str) -> Option<Vec<(SmolStr, SmolStr)>> {
-    let volumes = match client
-        .list::<CsiVolumeStub>("volumes", &[("namespace", namespace), ("type", "csi")])
-        .await
-    {
-        Err(ReadError::Failed(_)) => return None,
-        read => read.unwrap_or_default(),
-    };
-    let unschedulable = volumes
-        .into_iter()
-        .filter(|volume| volume.schedulable == Some(false));
-    Some(
-        unschedulable
-            .map(|volume| (volume.namespace, volume.id))
-            .collect(),
-    )
 }
 
 fn now() -> u64 {

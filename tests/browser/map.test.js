@@ -121,7 +121,7 @@ test("five thousand volumes can be drawn and searched", () =>
 test("a filter never makes a volume look absent or ownerless", () =>
   withPage(async (page) => {
     await page.goto("/_enrich/?namespace=prod&job=dump");
-    assert.equal(await strip(page, "webdata"), "3idle");
+    assert.equal(await strip(page, "webdata"), "[3]idle");
     for (const query of ["job=shipper", "search=shipper", "search=edge&status=unused"]) {
       await page.goto(`/_enrich/?${query}`);
       await button(page, "1 unused").waitFor();
@@ -133,7 +133,7 @@ test("a filter never makes a volume look absent or ownerless", () =>
 
     await page.goto("/_enrich/?view=nodes&node=edge");
     await page.getByText("A drain would strand shipper.app[0].").waitFor();
-    await page.getByText("node-ineligible: Its node edge").waitFor();
+    await page.getByText("node-ineligible: the node takes no new work").waitFor();
   }));
 
 test("the panel is in the address, reads one volume, and copies its command", () =>

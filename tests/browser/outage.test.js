@@ -83,12 +83,12 @@ test("the map says that the proxy is away, and an open panel reads again", () =>
 test("a panel's command and a drain's all-clear follow the cluster", () =>
   withPage(async (page) => {
     const space = await namespaceCalled("moving");
-    await space.hostVolume("pg[0]");
+    await space.hostVolume("ledger[0]");
     await setEligible(lab.edge, "eligible");
-    await space.register("db", 2, { data: perAlloc("pg") });
+    await space.register("db", 2, { data: perAlloc("ledger") });
     await space.running("db");
     await page.goto("/_enrich/?namespace=moving");
-    await button(page, "pg[1] missing").click();
+    await button(page, "ledger[1] missing").click();
     await page.locator("pre", { hasText: lab.edge }).waitFor();
     await setEligible(lab.edge, "ineligible");
     await page.locator("pre", { hasText: lab.node }).waitFor();
@@ -98,8 +98,8 @@ test("a panel's command and a drain's all-clear follow the cluster", () =>
     const head = page.locator(".head", { hasText: "Node bare" });
     await button(head, "Check a drain").click();
     await head.getByText("Each job was judged alone").waitFor();
-    await space.hostVolume("spool", lab.bare);
-    await space.register("paused", 0, { data: shared("spool") });
+    await space.hostVolume("outbox", lab.bare);
+    await space.register("paused", 0, { data: shared("outbox") });
     await head.getByText("A drain would strand job paused").waitFor();
     assert.equal(await head.getByText("finds a place").count(), 0);
   }));

@@ -200,11 +200,15 @@ async fn on_a_busy_cluster_a_map_that_is_the_same_gets_304_and_reads_no_job() {
         nomad
             .take_seen()
             .iter()
-            .filter(|request| request.path.starts_with("/v1/job/"))
+            .filter(|request| request.path.starts_with("/v1/job/") || request.lookup().is_some())
             .count()
     };
     let maps = join_all((0..50).map(|token| poll(&proxy, token, "none"))).await;
-    assert_eq!(job_reads(), 50 * 20, "each caller has to be shown each job");
+    assert_eq!(
+        job_reads(),
+        50 * 20,
+        "each caller has to be shown each job, once"
+    );
 
     let tag = |token: usize| maps[token].header("etag").unwrap();
     for token in 0..50 {

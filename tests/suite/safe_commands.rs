@@ -630,3 +630,60 @@ async fn each_refusal_of_the_guard_ends_with_the_command_that_overrides_it() {
         .await;
     }
 }
+
+#[tokio::test]
+async fn a_script_checks_its_volumes_together_and_no_line_deletes_alone() {
+    let scene = Scene::around(Cluster::start().await).await;
+    let cluster = &scene.cluster;
+    let names: Vec<String> = (0..60).map(|index| format!("old[{index}]")).collect();
+    futures_util::future::join_all(
+        names
+            .iter()
+            .map(|name| cluster.host_volume("default", name)),
+    )
+    .await;
+    let volumes = async || items(&scene.map("type=host&namespace=default").await["Volumes"]).len();
+    let script = scene
+        .command("--volume old --status unused --commands")
+        .await
+        .1;
+    assert_eq!(script.matches("nomad-enrich volumes").count(), 2);
+    assert_eq!(
+        scene
+            .command("--volume old[1] --volume old[2] --expect unused")
+            .await
+            .0,
+        0
+    );
+    assert_eq!(
+        scene
+            .command("--volume old[1] --volume old[99] --expect unused")
+            .await
+            .0,
+        5
+    );
+
+    cluster
+        .run(&db(1, json!({ "data": shared("host", "old[7]") })))
+        .await;
+    let (status, said) = paste(cluster, &script).await;
+    assert_eq!(status, 1);
+    assert_holds(
+        &said,
+        &[
+            "old[7] is in-use",
+            "the batch that starts with old[0] was not removed",
+        ],
+    );
+    for line in script.lines().filter(|line| line.contains("volume delete")) {
+        paste(cluster, line).await;
+    }
+    assert_eq!(volumes().await, 60);
+
+    cluster
+        .api("DELETE", "/v1/job/db?purge=true", Value::Null)
+        .await;
+    scene.shows("volume=old%5B7%5D", "old[7] unused").await;
+    assert_eq!(paste(cluster, &script).await.0, 0);
+    assert_eq!(volumes().await, 0);
+}

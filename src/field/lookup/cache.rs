@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     sample::{Sample, Span},
-    stub::{Family, Stub},
+    stub::{Family, Groups, Stub},
 };
 use crate::{
     limit::cache::{Cache, Interner},
@@ -49,18 +49,18 @@ impl LookupCache {
         }
     }
 
-    pub fn sample_for(
+    pub fn groups_of(
         &self,
         scope: Scope,
         stub: &Stub<impl AsRef<str>>,
         now: Instant,
-    ) -> Option<Sample> {
+    ) -> Option<Groups> {
         let proofs = self.proofs.get(&Key(scope, stub.family()), now)?;
-        let proof = proofs.iter().find(|proof| proof.span.covers(stub))?;
-        Some(Sample {
-            span: proof.span.clone(),
-            groups: proof.groups.upgrade()?,
-        })
+        proofs
+            .iter()
+            .find(|proof| proof.span.covers(stub))?
+            .groups
+            .upgrade()
     }
 
     /// Widens the sample by what was known of its job.

@@ -69,7 +69,7 @@ impl InFlight {
 }
 
 impl PendingLookup {
-    pub fn start(client: &Client, stub: &Stub) -> Self {
+    fn start(client: &Client, stub: &Stub) -> Self {
         let (report, progress) = watch::channel(false);
         let announced_at = match stub.revision {
             Revision::AllocModifyIndex(_) => Some(stub.create_index),

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use super::stub::{Groups, Stub};
 use crate::nomad::Allocation;
 
-#[derive(Clone)]
 pub struct Sample {
     pub span: Span,
     pub groups: Groups,

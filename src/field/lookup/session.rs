@@ -11,15 +11,12 @@ use super::{
     plan,
     planner::{Lookup, Member, Planner},
     sample::{Sample, Span},
-    stub::{Family, Groups, Revision, Stub},
+    stub::{Groups, Revision, Stub},
 };
 use crate::{
     base::{error::Error, telemetry::METRICS},
-    nomad::{Client, Group, ReadError, Scope},
+    nomad::{Client, Group, Job, ReadError, Scope},
 };
-
-/// How much a response may remember for itself, on routes that may not use the cache.
-const MAX_LEARNED_BYTES: usize = 4 << 20;
 
 /// The allocation's group, from its own job.
 pub type Outcome = Result<Arc<Group>, NullCause>;
@@ -47,17 +44,16 @@ impl Source {
 pub struct Session {
     lookups: Arc<Lookups>,
     client: Client,
-    scope: Scope,
     source: Source,
-    /// Whether seeing a stub proves the right to read its job. Seeing an event always does.
-    stubs_prove_access: bool,
-    learned: HashMap<Family<Box<str>>, Vec<Sample>>,
-    learned_bytes: usize,
-    /// The last answer from the cache. Siblings often stand together in a list.
-    recent: Option<(Family<Box<str>>, Sample)>,
+    callers_scope: Scope,
+    /// For stubs that don't prove the right to read their job. What is cached under a random scope
+    /// serves this answer alone.
+    stubs_scope: Scope,
     stalled: Duration,
     /// A gateway refuses every lookup alike, so one line in the log is enough.
     has_warned: bool,
+    /// If this is set, it collects the namespace and job of each allocation that is looked up.
+    pub jobs: Option<Vec<(String, Job)>>,
 }
 
 impl Session {
@@ -67,68 +63,46 @@ impl Session {
         source: Source,
         stubs_prove_access: bool,
     ) -> Self {
-        let scope = client.caller.scope();
-        let learned = HashMap::new();
+        let callers_scope = client.caller.scope();
         Self {
             lookups,
             client,
-            scope,
             source,
-            recent: None,
-            stubs_prove_access,
-            learned,
-            learned_bytes: 0,
+            callers_scope,
+            stubs_scope: if stubs_prove_access {
+                callers_scope
+            } else {
+                random_scope()
+            },
             stalled: Duration::ZERO,
             has_warned: false,
+            jobs: None,
         }
     }
 
-    /// The cache may be used only where this very answer proves that the caller can still read the
-    /// job.
-    fn may_reuse(&self, revision: Revision) -> bool {
-        self.stubs_prove_access || matches!(revision, Revision::AllocModifyIndex(_))
+    /// Seeing an allocation's own event always proves the right to read its job.
+    fn scope(&self, revision: Revision) -> Scope {
+        match revision {
+            Revision::AllocModifyIndex(_) => self.callers_scope,
+            Revision::JobVersion(_) => self.stubs_scope,
+        }
     }
 
     /// The groups of the stub's job, if an earlier lookup has shown them.
-    pub fn known(&mut self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<&Groups> {
-        let covers = |sample: &Sample| sample.span.covers(stub);
-        if !self.may_reuse(stub.revision) {
-            let samples = self.learned.get(&stub.family().owned())?;
-            return samples
-                .iter()
-                .find(|sample| covers(sample))
-                .map(|sample| &sample.groups);
-        }
-        if !self
-            .recent
-            .as_ref()
-            .is_some_and(|(family, sample)| family.borrowed() == stub.family() && covers(sample))
-        {
-            let sample = self.lookups.cache.sample_for(self.scope, stub, now)?;
-            self.recent = Some((stub.family().owned(), sample));
-        }
+    pub fn known(&self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Groups> {
+        let groups = self
+            .lookups
+            .cache
+            .groups_of(self.scope(stub.revision), stub, now)?;
         METRICS.cache_hits.inc();
-        self.recent.as_ref().map(|(_, sample)| &sample.groups)
-    }
-
-    pub fn learned_bytes(&self) -> usize {
-        self.learned_bytes
-    }
-
-    pub fn forget(&mut self) {
-        self.learned = HashMap::new();
-        self.learned_bytes = 0;
+        Some(groups)
     }
 
     /// Widens the sample by what was known of its job.
-    fn learn(&mut self, stub: &Stub, sample: &mut Sample) {
-        if self.may_reuse(stub.revision) {
-            return self.lookups.cache.learn(self.scope, stub.family(), sample);
-        }
-        self.learned_bytes += sample.weight() + stub.family().weight();
-        let known = self.learned.entry(stub.family().owned()).or_default();
-        known.iter().for_each(|other| sample.span.join(&other.span));
-        known.push(sample.clone());
+    fn learn(&self, stub: &Stub, sample: &mut Sample) {
+        self.lookups
+            .cache
+            .learn(self.scope(stub.revision), stub.family(), sample);
     }
 
     /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
@@ -215,21 +189,21 @@ impl Session {
             }
         }
         self.stalled = planner.stalled_at(Instant::now());
-        if self.source == Source::EventStream || self.learned_bytes > MAX_LEARNED_BYTES {
-            self.forget();
+        if self.source == Source::EventStream {
+            self.stubs_scope = random_scope();
         }
         METRICS.cache_bytes.set(self.lookups.cache.bytes() as i64);
         outcomes
     }
 
     /// Answers what is already known, and groups the rest in the order of first appearance.
-    fn families(&mut self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
+    fn families(&self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
         let mut families = Vec::<Vec<Member>>::new();
         let mut positions = HashMap::new();
         let now = Instant::now();
         for (member, stub) in stubs.iter().enumerate() {
             if let Some(groups) = self.known(stub, now) {
-                outcomes[member] = outcome(stub, groups);
+                outcomes[member] = outcome(stub, &groups);
                 continue;
             }
             let position = *positions.entry(stub.family()).or_insert(families.len());
@@ -244,13 +218,9 @@ impl Session {
     }
 
     fn start(&self, stub: &Stub) -> PendingLookup {
-        if self.may_reuse(stub.revision) {
-            self.lookups
-                .in_flight
-                .join_or_start(&self.client, self.scope, stub)
-        } else {
-            PendingLookup::start(&self.client, stub)
-        }
+        self.lookups
+            .in_flight
+            .join_or_start(&self.client, self.scope(stub.revision), stub)
     }
 
     fn apply(
@@ -285,6 +255,9 @@ impl Session {
             }
         };
         let stub = &stubs[lookup.member];
+        if let Some(jobs) = &mut self.jobs {
+            jobs.push((stub.namespace.clone(), full.job.clone()));
+        }
         let groups = &full.job.task_groups;
         let order = stub.compare(&full);
         outcomes[lookup.member] = match order {
@@ -303,6 +276,10 @@ impl Session {
             outcomes[member] = outcome(&stubs[member], groups);
         }
     }
+}
+
+fn random_scope() -> Scope {
+    std::array::from_fn(|_| fastrand::u8(..))
 }
 
 fn outcome(stub: &Stub, groups: &[Arc<Group>]) -> Outcome {

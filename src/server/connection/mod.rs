@@ -132,9 +132,7 @@ async fn open(
 ) -> Option<Socket> {
     let opening = async {
         if let Some(tls) = tls {
-            let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(tls.accept(stream)))
-                .await
-                .ok()?;
+            let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await.ok()?;
             stream = Box::new(
                 handshake
                     .inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"))

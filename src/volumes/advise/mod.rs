@@ -14,7 +14,7 @@ use self::{
     model::Models,
 };
 pub use self::{
-    commands::{Connection, Step},
+    commands::{Connection, Removal, Step},
     model::NamedPlugin,
 };
 use super::{

@@ -37,7 +37,7 @@ pub const FILTERS: [Parameter; 8] = [
     parameter(
         "volume",
         Some("NAME"),
-        "Keep this name or ID, a CSI volume with this name or external ID, or every index of this source, with details",
+        "Keep this name or ID, a CSI volume with this name or external ID, or every index of this source, with details; repeat it for more",
     ),
     parameter(
         "exact",
@@ -57,6 +57,9 @@ pub const FILTERS: [Parameter; 8] = [
     ),
 ];
 
+/// The filters that may be given more than once.
+pub const LISTS: [&str; 2] = ["volume", "status"];
+
 /// Every namespace, or every node.
 pub const EVERY: &str = "*";
 
@@ -66,7 +69,7 @@ pub struct Filter {
     pub job: Option<String>,
     pub alloc: Option<String>,
     pub node: Option<String>,
-    pub volume: Option<String>,
+    pub volumes: Vec<String>,
     pub is_exact: bool,
     pub kind: Option<Kind>,
     /// Empty for all.
@@ -99,11 +102,16 @@ pub fn parse_switch(name: &str, text: Option<String>) -> Result<bool, String> {
 }
 
 impl Filter {
-    /// `value` gives the text of one of [`FILTERS`].
+    /// `values` gives the texts of one of [`FILTERS`].
     pub fn parse(
         namespace: Option<String>,
-        value: impl Fn(&str) -> Option<String>,
+        values: impl Fn(&str) -> Vec<String>,
     ) -> Result<Self, String> {
+        let value = |name| values(name).pop();
+        let statuses: Result<Vec<_>, _> = values("status")
+            .iter()
+            .map(|text| parse_statuses(text))
+            .collect();
         let kind =
             |text: String| Kind::parse(&text).ok_or(format!("type is csi or host, not {text:?}"));
         let is_drain = value("drain").is_some();
@@ -116,20 +124,20 @@ impl Filter {
             job: value("job"),
             alloc: value("alloc"),
             node: value("drain").or(value("node")),
-            volume: value("volume"),
+            volumes: values("volume"),
             is_exact: parse_switch("exact", value("exact"))?,
             kind: value("type").map(kind).transpose()?,
-            statuses: value("status").map_or(Ok(Vec::new()), |text| parse_statuses(&text))?,
+            statuses: statuses?.concat(),
             is_drain,
         })
     }
 
     pub fn wants_details(&self) -> bool {
-        self.volume.is_some() || self.alloc.is_some()
+        !self.volumes.is_empty() || self.alloc.is_some()
     }
 
     pub fn names_a_job_or_volume(&self) -> bool {
-        self.job.is_some() || self.volume.is_some()
+        self.job.is_some() || !self.volumes.is_empty()
     }
 
     pub fn names_a_node(&self) -> bool {

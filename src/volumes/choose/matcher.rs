@@ -116,7 +116,7 @@ impl<'a> Matcher<'a> {
             job,
             alloc,
             node,
-            volume: name,
+            volumes: names,
             kind,
             ..
         } = self.filter;
@@ -131,9 +131,7 @@ impl<'a> Matcher<'a> {
             && node
                 .as_ref()
                 .map_or(!volume.is_forgotten(), |_| self.is_on_node(volume))
-            && name
-                .as_ref()
-                .is_none_or(|name| self.is_called(volume, name))
+            && (names.is_empty() || names.iter().any(|name| self.is_called(volume, name)))
     }
 
     /// A static volume has no namespace. It shows in one whose jobs ask for it, and wherever a
@@ -143,7 +141,9 @@ impl<'a> Matcher<'a> {
         let is_at_home = match &volume.namespace {
             Some(namespace) => filter.includes(namespace),
             None => {
-                filter.one_namespace().is_none() || filter.node.is_some() || filter.volume.is_some()
+                filter.one_namespace().is_none()
+                    || filter.node.is_some()
+                    || !filter.volumes.is_empty()
             }
         };
         is_at_home
@@ -218,7 +218,7 @@ impl<'a> Matcher<'a> {
 
     /// What is wrong with a filter that fits nothing in the cluster, which is likely a typo. A job,
     /// allocation or node that exists and has no volumes is no typo.
-    pub fn unmatched(&self, has_rows: bool) -> Option<String> {
+    pub fn unmatched(&self, found: &[&Volume]) -> Option<String> {
         let Self {
             filter,
             snapshot,
@@ -259,11 +259,11 @@ impl<'a> Matcher<'a> {
             Filter {
                 node: Some(node), ..
             } if nodes.is_empty() => ("node", node),
-            Filter {
-                volume: Some(volume),
-                ..
-            } if !has_rows => ("volume", volume),
-            _ => return None,
+            _ => {
+                let is_absent =
+                    |name: &&String| !found.iter().any(|volume| self.is_called(volume, name));
+                ("volume", filter.volumes.iter().find(is_absent)?)
+            }
         };
         Some(format!(
             "no {what} matches {value:?} in namespace {:?}",

@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 
 use self::matcher::Matcher;
 pub use self::{
-    filter::{EVERY, FILTERS, Filter, parse_statuses, parse_switch},
+    filter::{EVERY, FILTERS, Filter, LISTS, parse_statuses, parse_switch},
     past::Past,
 };
 use super::{
@@ -60,7 +60,7 @@ pub fn choose<'a>(
     let gaps = bearing::gaps(all_gaps, filter, &found);
     let may_hide_missing =
         bearing::may_hide_missing(&gaps, filter, &found, snapshot.proposed().is_some());
-    let unmatched = matcher.unmatched(!found.is_empty());
+    let unmatched = matcher.unmatched(&found);
     let drained = filter
         .is_drain
         .then(|| matcher.nodes.iter().map(|&id| id.into()).collect());

@@ -3,7 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::{Code, Report};
-use crate::volumes::quote::{comment, say};
+use crate::volumes::{
+    advise::Removal,
+    quote::{comment, say},
+};
+
+/// Each check costs a map, and the time from a check to its last removal must stay short.
+const BATCH: usize = 50;
 
 /// The script stops at its first failure. It also exits with 1 if any step was left to a person.
 pub fn encode(report: &Report) -> String {
@@ -15,7 +21,34 @@ pub fn encode(report: &Report) -> String {
         .filter(|warning| warning.code != Code::NoMatch);
     script.extend(warnings.map(|warning| comment(&format!("Warning: {}", warning.message))));
     let steps = &report.steps;
-    script.extend(steps.iter().map(|(_, step)| format!("\n{}", step.text)));
+    let mut batches: Vec<Vec<(&String, &Removal)>> = Vec::new();
+    for (_, step) in steps {
+        let Some(removal) = &step.removal else {
+            script += &format!("\n{}", step.text);
+            continue;
+        };
+        let has_room =
+            |batch: &&mut Vec<(_, &Removal)>| batch.len() < BATCH && batch[0].1.goes_with(removal);
+        match batches.iter_mut().find(has_room) {
+            Some(batch) => batch.push((&step.text, removal)),
+            None => batches.push(vec![(&step.text, removal)]),
+        }
+    }
+    for batch in batches {
+        script += &match batch[..] {
+            [(text, removal)] => format!("\n{text}{}", removal.alone()),
+            _ => {
+                let listed: String = batch
+                    .iter()
+                    .map(|(text, removal)| format!("\n{text}{}", removal.enlist()))
+                    .collect();
+                format!(
+                    "\nset --\n{listed}\n# This checks the volumes above together, and removes them.\n{}",
+                    batch[0].1.of_enlisted()
+                )
+            }
+        };
+    }
 
     let wake_ups: BTreeSet<&String> = steps.iter().flat_map(|(_, step)| &step.wake_ups).collect();
     if !wake_ups.is_empty() {

@@ -37,6 +37,7 @@ pub async fn resolve(
         Source::Document,
         reader.cache.is_some(),
     );
+    session.jobs = Some(Vec::new());
     let now = Instant::now();
     let mut resolved = Vec::with_capacity(allocations.len());
     let mut unknown = Vec::new();
@@ -46,11 +47,11 @@ pub async fn resolve(
         let listed = Stub::listed(stub);
         match session
             .known(&listed, now)
-            .and_then(|groups| listed.group_in(groups))
+            .and_then(|groups| listed.group_in(&groups).cloned())
         {
             Some(group) => resolved.push(ResolvedAllocation {
                 stub: stub.clone(),
-                group: group.clone(),
+                group,
             }),
             None => unknown.push(stub.clone()),
         }
@@ -65,6 +66,9 @@ pub async fn resolve(
             Err(NullCause::Gone) => not_found.push(stub),
             Err(_) => unresolved.push(stub),
         }
+    }
+    if let Some((cache, jobs)) = reader.cache.zip(session.jobs) {
+        cache.learn(reader.client, jobs);
     }
     unresolved.extend(still_listed(reader.client, not_found).await);
     (resolved, unresolved)

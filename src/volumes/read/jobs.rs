@@ -48,6 +48,17 @@ impl JobCache {
         self.proofs.insert(key, kept, bytes);
     }
 
+    /// An allocation holds its job, so a job that runs needs no read of its own. Only its `Stable`
+    /// is out of date there.
+    pub fn learn(&self, client: &Client, jobs: Vec<(String, Job)>) {
+        let scope = client.caller.scope();
+        for (namespace, job) in jobs.into_iter().filter(|(_, job)| !has_way_back(job)) {
+            if let Some((id, index)) = job.id.as_ref().zip(job.job_modify_index) {
+                self.insert((scope, namespace.into(), id.into(), index), &job.into());
+            }
+        }
+    }
+
     pub fn drop_expired(&self) {
         self.proofs.drop_expired();
         self.jobs.drop_expired();
@@ -176,11 +187,7 @@ async fn may_go_back(
     stub: &JobStub,
     job: &Job,
 ) -> Result<bool, ReadError> {
-    let has_way_back = job
-        .task_groups
-        .iter()
-        .any(|group| group.update.auto_revert || group.update.canary > 0);
-    if !has_way_back || stub.stop || job.version <= Some(0) {
+    if !has_way_back(job) || stub.stop || job.version <= Some(0) {
         return Ok(false);
     }
     if !job.stable {
@@ -190,6 +197,12 @@ async fn may_go_back(
     let path = format!("{}/deployment", job_path(&stub.id));
     let latest: Option<Deployment> = client.get(&path, &[("namespace", namespace)]).await?;
     Ok(latest.is_some_and(|deployment| deployment.status != "successful"))
+}
+
+fn has_way_back(job: &Job) -> bool {
+    job.task_groups
+        .iter()
+        .any(|group| group.update.auto_revert || group.update.canary > 0)
 }
 
 /// Youngest first.

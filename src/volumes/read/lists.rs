@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 
-use super::{Gap, Part, Reader, Scope, Snapshot, allocations, jobs};
+use super::{Gap, Part, Scope, Snapshot, allocations};
 use crate::{
     base::error::Error,
     nomad::{
@@ -79,8 +79,8 @@ impl Lists<'_> {
         self.jobs.iter().all(Vec::is_empty) && self.allocations.iter().all(Vec::is_empty)
     }
 
-    /// Also reads each job.
-    pub async fn add_to(self, snapshot: &mut Snapshot, reader: Reader<'_>) {
+    /// Returns the jobs that are to be read.
+    pub fn add_to(self, snapshot: &mut Snapshot) -> Vec<JobStub> {
         let namespace = self.namespace;
         let about = [
             (Part::CsiVolumes, "The CSI volumes", "csi-list-volume"),
@@ -107,23 +107,14 @@ impl Lists<'_> {
                 ));
             }
         }
-        // The allocations have just proven read-job, so cached jobs may be shown.
-        if let (Ok(stubs), Ok(_)) = (&self.jobs, &self.allocations) {
-            for (stub, job) in stubs
-                .iter()
-                .zip(jobs::read_all(reader, namespace, stubs).await)
-            {
-                match job {
-                    Ok(job) => snapshot.jobs.extend(job),
-                    Err(error) => snapshot.gaps.add(jobs::gap(namespace, &stub.id, &error)),
-                }
-            }
-        }
+        // Cached jobs may be shown only where the allocations have just proven read-job.
+        let jobs = self.jobs.ok().filter(|_| self.allocations.is_ok());
         snapshot.namespaces.push(namespace.into());
         snapshot.csi.extend(self.csi.unwrap_or_default());
         snapshot.dynamic.extend(self.dynamic.unwrap_or_default());
         snapshot
             .allocations
             .extend(self.allocations.unwrap_or_default());
+        jobs.unwrap_or_default()
     }
 }

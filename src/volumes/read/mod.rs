@@ -104,6 +104,7 @@ pub async fn snapshot(reader: Reader<'_>, selected: Option<&str>) -> Result<Snap
         .await;
     let mut refusal = listed.as_ref().err().cloned();
     snapshot.is_all_denied = true;
+    let mut listed_jobs = Vec::new();
     for lists in all_lists {
         let name = lists.namespace;
         let is_selected = selected.is_none_or(|selected| selected == name);
@@ -125,7 +126,7 @@ pub async fn snapshot(reader: Reader<'_>, selected: Option<&str>) -> Result<Snap
                 "namespace {name:?} does not exist"
             )));
         }
-        lists.add_to(&mut snapshot, reader).await;
+        listed_jobs.push((name, lists.add_to(&mut snapshot)));
     }
     if snapshot.is_all_denied && !snapshot.has_nodes() {
         return Err(nothing_readable(client, selected, refusal));
@@ -143,6 +144,17 @@ pub async fn snapshot(reader: Reader<'_>, selected: Option<&str>) -> Result<Snap
     snapshot.live = live;
     let gaps: BTreeSet<Gap> = unread.iter().map(|stub| allocations::gap(stub)).collect();
     gaps.into_iter().for_each(|gap| snapshot.gaps.add(gap));
+    for (namespace, stubs) in listed_jobs {
+        for (stub, job) in stubs
+            .iter()
+            .zip(jobs::read_all(reader, namespace, &stubs).await)
+        {
+            match job {
+                Ok(job) => snapshot.jobs.extend(job),
+                Err(error) => snapshot.gaps.add(jobs::gap(namespace, &stub.id, &error)),
+            }
+        }
+    }
     Ok(snapshot)
 }
 

@@ -37,6 +37,22 @@ impl Certificates {
         Self(directory)
     }
 
+    /// Only the CA and the server's certificate, made by `openssl` where there is no Nomad.
+    pub fn self_signed() -> Self {
+        let directory = TempDir::new().unwrap();
+        let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+            $new -subj /CN=lab -keyout ca-key.pem -out nomad-agent-ca.pem
+            $new -subj /CN=server -CA nomad-agent-ca.pem -CAkey ca-key.pem -addext subjectAltName=IP:127.0.0.1 \\
+              -addext basicConstraints=CA:FALSE -keyout global-server-nomad-key.pem -out global-server-nomad.pem";
+        let output = Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&directory)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        Self(directory)
+    }
+
     fn file(&self, name: &str) -> String {
         self.0.path().join(name).display().to_string()
     }

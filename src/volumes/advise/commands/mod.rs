@@ -11,6 +11,7 @@ mod remove;
 mod spec;
 
 pub use self::cluster_flags::{ClusterFlags, Connection};
+pub use self::remove::Removal;
 use super::{model::Models, placement::Placements};
 use crate::volumes::{
     explain::{Case, Findings},
@@ -29,9 +30,11 @@ pub struct Context<'a> {
 }
 
 /// A volume's part of the script.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Step {
     pub text: String,
+    /// It follows the text, alone or together with others.
+    pub removal: Option<Removal>,
     /// Why it is only comments.
     pub undone: Option<String>,
     /// Commands for the script's end, which wake the jobs that wait for the volume.
@@ -53,7 +56,13 @@ pub fn step(position: usize, volume: &Volume, context: &Context) -> Step {
 impl Step {
     /// The step by itself.
     pub fn command(&self) -> String {
-        let parts = std::iter::once(&self.text).chain(&self.wake_ups);
+        let own = self.text.clone()
+            + &self
+                .removal
+                .as_ref()
+                .map(Removal::alone)
+                .unwrap_or_default();
+        let parts = std::iter::once(&own).chain(&self.wake_ups);
         parts
             .map(|part| part.trim_end())
             .collect::<Vec<_>>()
@@ -64,8 +73,7 @@ impl Step {
     fn live(text: String) -> Self {
         Self {
             text,
-            undone: None,
-            wake_ups: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -79,7 +87,7 @@ impl Step {
         Self {
             text,
             undone: Some(why),
-            wake_ups: Vec::new(),
+            ..Self::default()
         }
     }
 }

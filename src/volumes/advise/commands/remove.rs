@@ -32,18 +32,15 @@ pub fn step(position: usize, volume: &Volume, context: &Context) -> Step {
     };
     // That is the only problem which leaves no doubt.
     let is_node_down = !problems.is_empty();
-    let (prelude, id) = assignment(id);
-    let removal = Removal {
-        volume,
-        context,
-        is_node_down,
-        prelude,
-        id,
+    let removal = |subcommand| Removal::new(volume, id, subcommand, is_node_down, context);
+    let removing = |text, subcommand| Step {
+        removal: Some(removal(subcommand)),
+        ..Step::live(text)
     };
     let Form::Dynamic(dynamic, _) = volume.form else {
         text += "# Deregistering keeps its data. To delete that too, run this in its place:\n";
-        text += &format!("#   {}\n", removal.on_one_line("volume delete -type=csi"));
-        return Step::live(text + &removal.checked("volume deregister"));
+        text += &format!("#   {}", removal("volume delete -type=csi").alone());
+        return removing(text, "volume deregister");
     };
     let path = host_path(volume, context.findings.details.get(&position));
     text += if dynamic.is_only_registered(path) {
@@ -56,20 +53,21 @@ pub fn step(position: usize, volume: &Volume, context: &Context) -> Step {
         "# This has its plugin delete its data, unless its folder was only registered.\n"
     };
     if !is_node_down {
-        return Step::live(text + &removal.checked("volume delete -type=host"));
+        return removing(text, "volume delete -type=host");
     }
-    let forced = removal.checked("volume delete -type=host -force");
+    let forced = "volume delete -type=host -force";
     match context.case.snapshot.node(&dynamic.node_id) {
         Some(node) => {
             let why = format!(
                 "It is left alone, because its node is {}. If the node is gone for good, force it.",
                 node.status
             );
-            Step::left_to_a_person(text, why, &forced)
+            Step::left_to_a_person(text, why, &removal(forced).alone())
         }
-        None => {
-            Step::live(text + "# Nomad no longer knows its node, so this needs -force.\n" + &forced)
-        }
+        None => removing(
+            text + "# Nomad no longer knows its node, so this needs -force.\n",
+            forced,
+        ),
     }
 }
 
@@ -95,63 +93,93 @@ fn doubt(volume: &Volume, problems: &[Problem], context: &Context) -> Option<Str
     }
 }
 
-struct Removal<'a> {
-    volume: &'a Volume<'a>,
-    context: &'a Context<'a>,
-    is_node_down: bool,
+/// A check and its removal always share one line, so that no line removes anything unchecked.
+#[derive(Debug)]
+pub struct Removal {
+    name: String,
     /// The assignment that `id` needs, if any; see [`assignment`].
     prelude: String,
     id: String,
+    /// It succeeds only if the very volumes that are appended are still unused. Given the ID of a
+    /// volume that is gone, the `nomad` CLI would remove another whose ID starts with it.
+    check: String,
+    command: String,
 }
 
-impl Removal<'_> {
-    /// A command that succeeds only if this very volume is still unused. Given the ID of a volume
-    /// that is gone, the `nomad` CLI would remove another whose ID starts with it.
-    fn check(&self) -> String {
-        let filter = if self.volume.kind == Kind::Csi {
+impl Removal {
+    fn new(
+        volume: &Volume,
+        id: &str,
+        subcommand: &str,
+        is_node_down: bool,
+        context: &Context,
+    ) -> Self {
+        let filter = if volume.kind == Kind::Csi {
             "--type=csi --exact"
         } else {
             "--type=host"
         };
         // A problem that is known already must not stop the command that clears it.
-        let strict = if self.is_node_down { "" } else { " --strict" };
-        let volumes = self.context.cluster.volumes(self.volume.namespace());
-        format!(
-            "{volumes} {filter} --volume={} --expect=unused{strict} >/dev/null",
-            self.id
-        )
+        let strict = if is_node_down { "" } else { " --strict" };
+        let (prelude, id) = assignment(id);
+        Self {
+            name: volume.name.to_string(),
+            prelude,
+            id,
+            check: format!(
+                "{} {filter} --expect=unused{strict}",
+                context.cluster.volumes(volume.namespace())
+            ),
+            command: context.cluster.nomad(subcommand, volume.namespace()),
+        }
     }
 
-    fn command(&self, subcommand: &str) -> String {
-        format!(
-            "{} -- {}",
-            self.context
-                .cluster
-                .nomad(subcommand, self.volume.namespace()),
-            self.id
+    pub fn goes_with(&self, other: &Self) -> bool {
+        self.check == other.check && self.command == other.command
+    }
+
+    pub fn alone(&self) -> String {
+        let Self {
+            name,
+            prelude,
+            id,
+            command,
+            ..
+        } = self;
+        prelude.clone()
+            + &self.checked(
+                &format!("--volume={id}"),
+                &format!("{command} -- {id}"),
+                name,
+            )
+    }
+
+    /// Adds its volume to the shell's arguments.
+    pub fn enlist(&self) -> String {
+        format!("{}set -- \"$@\" --volume={}\n", self.prelude, self.id)
+    }
+
+    /// Removes the volumes in the shell's arguments.
+    pub fn of_enlisted(&self) -> String {
+        let each = format!(
+            "(for each; do {} -- \"${{each#--volume=}}\" || exit; done)",
+            self.command
+        );
+        self.checked(
+            "\"$@\"",
+            &each,
+            &format!("the batch that starts with {}", self.name),
         )
     }
 
     /// It uses `if`, so that the check protects the command with or without `set -e`.
-    fn checked(&self, subcommand: &str) -> String {
-        let name = &self.volume.name;
+    fn checked(&self, volumes: &str, command: &str, subject: &str) -> String {
         let refusal = say(&format!(
-            "{name} was not removed: it is gone already, its check failed, or nomad-enrich is not on the PATH"
+            "{subject} was not removed: it is gone already, its check failed, or nomad-enrich is not on the PATH"
         ));
         format!(
-            "{}if {}\nthen\n  {}\nelse\n  {refusal}\n  false\nfi\n",
-            self.prelude,
-            self.check(),
-            self.command(subcommand)
-        )
-    }
-
-    fn on_one_line(&self, subcommand: &str) -> String {
-        format!(
-            "( {}{} && {} )",
-            self.prelude,
-            self.check(),
-            self.command(subcommand)
+            "if {} {volumes} >/dev/null; then {command}; else {refusal}; false; fi\n",
+            self.check
         )
     }
 }
