@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::queue::{CallerId, Queue, Ticket};
 
-const MAX_USES: usize = 9;
+const MAX_USES: usize = 11;
 
 /// What a permit is for. As a number, it is below [`MAX_USES`].
 pub trait Use: Copy + PartialEq + 'static {

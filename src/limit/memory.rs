@@ -26,9 +26,13 @@ pub type Permit = super::Permit<Use>;
 pub enum Use {
     Connection,
     Request,
+    /// What an HTTP/2 caller may send before its body is read.
+    Inflow,
     /// The answer to a read of our own, which a response may be waiting for.
     Read,
     Answer,
+    /// An answer without an end.
+    Stream,
     /// Counted in maps, not in bytes.
     Mapper,
     Map,
@@ -80,14 +84,20 @@ impl Memory {
             Limit::on(&[Encoder], (capacity / 16).min(18 << 20)),
             Limit::on(&[Upload], (capacity / 8).min(32 << 20)),
             // Each of these leaves room for the uses that it doesn't name.
-            Limit::on(&[Answer, Map, Window, Encoder, Upload], capacity / 4 * 3),
+            Limit::on(&[Stream], capacity / 16 * 9),
             Limit::on(
-                &[Connection, Request, Answer, Map, Window, Encoder, Upload],
+                &[Answer, Stream, Map, Window, Encoder, Upload],
+                capacity / 4 * 3,
+            ),
+            Limit::on(
+                &[
+                    Connection, Request, Inflow, Answer, Stream, Map, Window, Encoder, Upload,
+                ],
                 capacity / 16 * 15,
             ),
             Limit::on(
                 &[
-                    Connection, Request, Read, Answer, Map, Window, Encoder, Upload,
+                    Connection, Request, Inflow, Read, Answer, Stream, Map, Window, Encoder, Upload,
                 ],
                 capacity,
             ),

@@ -187,12 +187,23 @@ impl<U: Use> Permit<U> {
 
     fn exchange(&mut self, claim: Claim<U>, is_forced: bool) -> bool {
         let mut state = self.limiter.state.lock();
-        state.ledger.release(self.claim);
-        let fits = state.ledger.obstacle(claim).is_none();
+        // What it keeps stays counted, so that a permit which grows keeps to its caller's share.
+        let is_same_use = claim.usage == self.claim.usage;
+        let kept = if is_same_use {
+            claim.amount.min(self.claim.amount)
+        } else {
+            0
+        };
+        let beyond_kept = |claim: Claim<U>| Claim {
+            amount: claim.amount - kept,
+            ..claim
+        };
+        state.ledger.release(beyond_kept(self.claim));
+        let fits = state.ledger.obstacle(beyond_kept(claim)).is_none();
         if fits || is_forced {
             self.claim = claim;
         }
-        state.ledger.grant(self.claim);
+        state.ledger.grant(beyond_kept(self.claim));
         state.serve();
         fits
     }

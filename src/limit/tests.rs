@@ -188,3 +188,11 @@ async fn a_claim_queues_for_thirty_seconds_and_leaves_no_trace() {
     drop(served_too_late);
     assert_eq!(limiter.used(ALL), 0);
 }
+
+#[test]
+fn a_permit_that_grows_keeps_to_its_callers_share() {
+    let limiter = Limiter::new(vec![Limit::on(ALL, 100)], 4, "room");
+    let mut permit = limiter.try_take(claim(1, 7)).unwrap();
+    assert!(!permit.try_resize(81) && permit.try_resize(80));
+    assert_eq!(limiter.used(ALL), 80);
+}

@@ -10,7 +10,7 @@ mod volume_types;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
+use http::{HeaderMap, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
@@ -219,7 +219,7 @@ impl Client {
         &self,
         path: &str,
         parameters: Parameters<'_>,
-    ) -> Result<Option<HeaderValue>, ReadError> {
+    ) -> Result<Option<u64>, ReadError> {
         let page = self
             .read(
                 path,
@@ -228,7 +228,7 @@ impl Client {
                 MAX_PAGE,
             )
             .await?;
-        Ok(page.headers().get("x-nomad-index").cloned())
+        Ok(index(page.headers()))
     }
 
     /// Follows page tokens, but asks for no page size: pages are not one snapshot, and an entry

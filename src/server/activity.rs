@@ -36,6 +36,8 @@ pub struct Activity {
     head_begun: AtomicBool,
     has_served: AtomicBool,
     first_request: Notify,
+    /// The end of an answer waits for its reader.
+    pub is_writing: AtomicBool,
     /// HTTP has ended, so a socket that is still in use is a tunnel.
     pub is_tunnel: AtomicBool,
 }
@@ -66,7 +68,8 @@ impl Activity {
             self.crowding.notified().await;
             let served = self.served.load(Relaxed);
             sleep(CROWDED_TIMEOUT).await;
-            if self.open_requests.load(Relaxed) == 0 && self.served.load(Relaxed) == served {
+            let is_busy = self.open_requests.load(Relaxed) > 0 || self.is_writing.load(Relaxed);
+            if !is_busy && self.served.load(Relaxed) == served {
                 return;
             }
         }

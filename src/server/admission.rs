@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream};
 use http::{Response, Version};
 use http_body::Body as _;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{connection::STREAM_WINDOW, handler::Call};
@@ -16,7 +17,7 @@ use crate::{
         CallerId,
         memory::{LARGE_ANSWER, Memory, Permit, Use},
     },
-    wire::body::Body,
+    wire::{body::Body, route::Hold},
 };
 
 /// An answer up to this size is part of the request's own price.
@@ -27,19 +28,45 @@ pub struct Admission<'a> {
     caller: CallerId,
     is_read: bool,
     pub request: Option<Permit>,
+    _inflow: Option<Permit>,
     /// A stream pays for its answer at once.
     stream: Option<Permit>,
 }
 
+/// The permits of a request and of its answer.
+type Held = Arc<(Option<Permit>, Mutex<Permit>)>;
+
 /// A piece of an answer. hyper can hold it long after the body has ended.
 struct Piece {
     data: Bytes,
-    _permits: Arc<(Option<Permit>, Permit)>,
+    _held: Held,
 }
 
 impl AsRef<[u8]> for Piece {
     fn as_ref(&self) -> &[u8] {
         &self.data
+    }
+}
+
+/// It lasts as long as the body. After that, an answer costs no more than its own bytes.
+struct Meter {
+    held: Held,
+    bytes: usize,
+}
+
+impl Meter {
+    fn piece(&mut self, data: Bytes) -> Bytes {
+        self.bytes = self.bytes.saturating_add(data.len());
+        Bytes::from_owner(Piece {
+            data,
+            _held: self.held.clone(),
+        })
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.held.1.lock().resize(self.bytes.min(LARGE_ANSWER));
     }
 }
 
@@ -50,27 +77,26 @@ impl<'a> Admission<'a> {
         Call { request, route, .. }: &Call,
         caller: CallerId,
     ) -> Result<Self, Error> {
-        let take = |usage, amount| memory.try_take(usage, caller, amount).ok_or(Error::Full);
-        let may_fill_its_window =
-            request.version() == Version::HTTP_2 && !request.body().is_end_stream();
-        let price = memory.per_request
-            + if may_fill_its_window {
-                STREAM_WINDOW as usize
-            } else {
-                0
-            };
+        let take_if = |is_due: bool, usage, amount| {
+            is_due
+                .then(|| memory.try_take(usage, caller, amount).ok_or(Error::Full))
+                .transpose()
+        };
+        let size = request.body().size_hint().upper().unwrap_or(u64::MAX);
+        let inflow = size.min(STREAM_WINDOW.into()) as usize;
         // Answering this costs no more than refusing it.
         let is_free = request.uri().path() == "/_enrich/health";
         Ok(Self {
             memory,
             caller,
-            is_read: request.method().is_safe(),
-            request: (!is_free).then(|| take(Use::Request, price)).transpose()?,
-            stream: route
-                .hold
-                .is_endless()
-                .then(|| take(Use::Answer, LARGE_ANSWER))
-                .transpose()?,
+            is_read: request.method().is_safe() || matches!(route.hold, Hold::Watch(_)),
+            request: take_if(!is_free, Use::Request, memory.per_request)?,
+            _inflow: take_if(
+                request.version() == Version::HTTP_2 && inflow > 0,
+                Use::Inflow,
+                inflow,
+            )?,
+            stream: take_if(route.hold.is_endless(), Use::Stream, LARGE_ANSWER)?,
         })
     }
 
@@ -80,14 +106,11 @@ impl<'a> Admission<'a> {
         response: Response<Body>,
         draining: &CancellationToken,
     ) -> Result<Response<Body>, Error> {
-        if response
-            .body()
-            .size_hint()
-            .upper()
-            .is_some_and(|size| size <= SMALL_ANSWER)
-        {
+        let size = response.body().size_hint().upper().unwrap_or(u64::MAX);
+        if size <= SMALL_ANSWER {
             return Ok(response);
         }
+        let price = size.min(LARGE_ANSWER as u64) as usize;
         let (response, answer) = match self.stream {
             Some(permit) => (
                 response.map(|body| until_drain(body, draining.clone())),
@@ -95,25 +118,22 @@ impl<'a> Admission<'a> {
             ),
             None if self.is_read => (
                 response,
-                self.memory
-                    .take(Use::Answer, self.caller, LARGE_ANSWER)
-                    .await?,
+                self.memory.take(Use::Answer, self.caller, price).await?,
             ),
             // The write has happened, so its answer must not be lost.
             None => {
                 let mut permit = self.memory.limiter.empty(Use::Answer, self.caller);
-                permit.resize(LARGE_ANSWER);
+                permit.resize(price);
                 (response, permit)
             }
         };
-        let permits = Arc::new((self.request, answer));
-        let paid_for = move |data| {
-            Bytes::from_owner(Piece {
-                data,
-                _permits: permits.clone(),
-            })
+        let mut meter = Meter {
+            held: Arc::new((self.request, Mutex::new(answer))),
+            bytes: 0,
         };
-        Ok(response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&paid_for)))))
+        Ok(response.map(|body| {
+            Body::new(body.map_frame(move |frame| frame.map_data(|data| meter.piece(data))))
+        }))
     }
 }
 

@@ -66,6 +66,9 @@ impl Socket {
         if self.activity.is_tunnel.load(Relaxed) {
             return written;
         }
+        self.activity
+            .is_writing
+            .store(written.is_pending(), Relaxed);
         self.timer.watch(cx, written)?
     }
 }

@@ -5,6 +5,7 @@ use std::{
     io,
     pin::{Pin, pin},
     task::Poll,
+    time::Instant,
 };
 
 use bytes::Bytes;
@@ -85,8 +86,7 @@ pub async fn send(
     let needs_new = matches!(delivery, Delivery::Upgrade | Delivery::OnNewConnection(_));
     let idle = pool.take_idle().filter(|_| !needs_new);
     let is_new = idle.is_none();
-    // Beyond ten refusals a second, Nomad closes a new connection without a word.
-    let may_be_refusal = |pool: &Pool| is_new && pool.budget.parked() > 0;
+
     let connection = lease.connection.insert(match idle {
         Some(connection) => connection,
         None => match unless_outranked(pool, tried, Box::pin(connect(pool, delivery)).as_mut())
@@ -94,7 +94,7 @@ pub async fn send(
             .flatten()
         {
             Ok(connection) => connection,
-            Err(error) if may_be_refusal(pool) && was_closed(&error) => {
+            Err(error) if pool.is_refusing() && was_closed(&error) => {
                 return Err(refuse(pool, lease.permit.take()));
             }
             Err(error) => return Err(Failure::Unsent(error)),
@@ -135,9 +135,11 @@ pub async fn send(
     if may_repeat && !error.is_parse() {
         if !is_new {
             return Err(Failure::Stale);
-        } else if may_be_refusal(pool)
-            || unread.is_some_and(|(_, text)| text.ends_with(TOO_MANY_CONNECTIONS))
-        {
+        }
+        if unread.is_some_and(|(_, text)| text.ends_with(TOO_MANY_CONNECTIONS)) {
+            *pool.refused_at.lock() = Some(Instant::now());
+        }
+        if pool.is_refusing() {
             return Err(refuse(pool, lease.permit.take()));
         }
     }
@@ -172,6 +174,7 @@ async fn unless_refused(
         if Box::pin(answer.peek()).await == TOO_MANY_CONNECTIONS
             && let Some((pool, permit)) = held
         {
+            *pool.refused_at.lock() = Some(Instant::now());
             pool.park(Some(permit));
             if is_repeatable {
                 return Err(Failure::Refused);

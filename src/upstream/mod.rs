@@ -115,6 +115,7 @@ impl Upstreams {
                 position,
                 health: health.clone(),
                 is_checked,
+                refused_at: Default::default(),
                 idle: Default::default(),
             }))
         };

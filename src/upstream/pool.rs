@@ -3,7 +3,11 @@
 //! Idle connections hold no permit. They still stay within the cap, because a connection is opened
 //! only by the holder of a permit: when none is idle, or in place of an idle one.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
@@ -45,6 +49,8 @@ pub struct Pool {
     /// It is one of several, and so has its health checked.
     pub is_checked: bool,
 
+    /// When Nomad last refused a connection in words.
+    pub refused_at: Mutex<Option<Instant>>,
     /// Oldest first, each with its age in seconds.
     pub idle: Mutex<Vec<(Box<Connection>, u8)>>,
 }
@@ -90,6 +96,13 @@ impl Pool {
             tokio::time::sleep(PARKING_TIME).await;
             drop(permit);
         });
+    }
+
+    /// Beyond ten refusals a second, Nomad closes a new connection without a word.
+    pub fn is_refusing(&self) -> bool {
+        self.refused_at
+            .lock()
+            .is_some_and(|time| time.elapsed() < PARKING_TIME)
     }
 
     pub fn put_idle(&self, connection: Box<Connection>) {

@@ -1,7 +1,7 @@
 //! The one loop that tries again: after a stale connection, after Nomad's refusal of one, and at
 //! another upstream.
 
-use std::{io, pin::pin, sync::Arc};
+use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use http::{Request, Response};
 use tokio::time::Instant;
@@ -18,6 +18,8 @@ use crate::{
     limit::{CallerId, QUEUE_TIMEOUT},
     wire::body::Body,
 };
+
+const AFTER_A_REFUSAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct Sending<'a> {
@@ -61,6 +63,8 @@ impl Upstreams {
                 Failure::Refused
                     if first_refusal.get_or_insert_with(Instant::now).elapsed() < QUEUE_TIMEOUT =>
                 {
+                    // Without a cap, parking slows nothing down.
+                    tokio::time::sleep(AFTER_A_REFUSAL).await;
                     continue;
                 }
                 Failure::Refused => (

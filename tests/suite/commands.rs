@@ -145,8 +145,12 @@ async fn scripts_create_and_remove_volumes_of_any_name_and_guess_nothing() {
     assert_holds(
         &script,
         &[
-            &text(&on_page).replace(&scene.proxy.url, &cluster.url),
-            "&& nomad volume delete -type=csi",
+            &text(&on_page)
+                .rsplit_once("\nif ")
+                .unwrap()
+                .0
+                .replace(&scene.proxy.url, &cluster.url),
+            "; then nomad volume delete -type=csi",
         ],
     );
     assert_eq!(

@@ -40,6 +40,8 @@ async fn nomad(allocations: usize) -> Mock {
             tokio::time::sleep(Duration::from_millis(millis.unwrap_or(300_000))).await;
             reply(200, &[("x-nomad-index", "7")], "[]")
         } else if request.method == "POST" {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+
             reply(200, &[], format!("got {}", request.body.len()))
         } else {
             Synthetic {
@@ -84,19 +86,29 @@ async fn another_caller_is_served_in_every_way(protocol: Protocol, proxy: &Proxy
 #[tokio::test]
 async fn a_token_that_leaks_event_streams_leaves_room() {
     crowd::allow_many_files();
-    let nomad = nomad(20).await;
+    let cluster = lab::Cluster::start().await;
+    let leaky = cluster
+        .token_with("leaky", r#"namespace "default" { policy = "read" }"#)
+        .await;
     for (flags, count) in [(LARGE, 4000), (SMALL, 50)] {
         for protocol in PROTOCOLS {
-            // Without a cap, as where Nomad doesn't count them.
-            let proxy = proxy_with(
-                &nomad.url,
-                &[flags[0], flags[1], "--max-upstream-connections", "0"],
-            )
-            .await;
-            let leaked = protocol.get(count, &format!("{}/v1/event/stream", proxy.url), "leaky");
-            let heads = join_all(leaked.into_iter().map(Pending::head)).await;
-            assert!(heads.iter().any(|head| head.status() == 200));
-            another_caller_is_served_in_every_way(protocol, &proxy).await;
+            let proxy = proxy_with(&cluster.url, &flags).await;
+            let get = |count, target: &str, token: &str| {
+                protocol.get(count, &format!("{}{target}", proxy.url), token)
+            };
+            let events = "/v1/event/stream?topic=Job";
+            let leaked = join_all(get(count, events, &leaky).into_iter().map(Pending::head)).await;
+            assert!(leaked.iter().any(|head| head.status() == 200));
+            for target in [
+                "/_enrich/health",
+                events,
+                "/v1/jobs",
+                "/v1/jobs?index=999&wait=100ms",
+                "/_enrich/v1/volumes",
+            ] {
+                let head = get(1, target, &cluster.token).remove(0).head().await;
+                assert_eq!(head.status(), 200, "{protocol:?} {target}");
+            }
         }
     }
 }
@@ -201,4 +213,65 @@ async fn a_map_that_an_http2_caller_never_reads_is_let_go() {
     assert!(proxy.metric("map_bytes").await > 0.0);
     proxy.metric_reaches("map_bytes", 0.0).await;
     assert!(map.bytes().await.is_err());
+}
+
+#[tokio::test]
+async fn streams_of_many_callers_and_unread_answers_to_writes_leave_room() {
+    let nomad = Mock::start(async |request: Seen| {
+        let (chunks, body) = tokio::sync::mpsc::channel(1);
+        chunks
+            .try_send(Ok(Bytes::from(vec![b'\n'; 70_000])))
+            .unwrap();
+        if request.path == "/v1/event/stream" {
+            tokio::spawn(async move { chunks.closed().await });
+        }
+        lab::streamed(body)
+    })
+    .await;
+    let proxy = proxy_with(
+        &nomad.url,
+        &[SMALL[0], SMALL[1], "--max-upstream-connections", "0"],
+    )
+    .await;
+    let url = |target: &str| format!("{}{target}", proxy.url);
+    let streams = Http2.start(40, |client, token| {
+        client
+            .get(url("/v1/event/stream"))
+            .header("x-nomad-token", token)
+    });
+    let _streams = join_all(streams.into_iter().map(Pending::head)).await;
+    let mut unread = Vec::new();
+    let writer = Http2.client();
+    for _ in 0..40 {
+        unread.push(
+            Pending::start(
+                writer
+                    .post(url("/v1/jobs"))
+                    .header("x-nomad-token", "writer"),
+            )
+            .head()
+            .await,
+        );
+    }
+    assert!(unread.iter().all(|head| head.status() == 200));
+    assert_eq!(proxy.get("/v1/jobs", "other").await.body.len(), 70_000);
+}
+
+#[tokio::test]
+async fn without_a_cap_a_refused_read_is_tried_again_at_a_gentle_pace() {
+    let refusal =
+        "Your IP is issuing too many concurrent connections, please rate limit your calls\n";
+    let start = std::time::Instant::now();
+    let nomad = Mock::start(move |_| {
+        let is_over = start.elapsed().as_secs() >= 2;
+        std::future::ready(if is_over {
+            reply(200, &[], "[]")
+        } else {
+            reply(429, &[], refusal)
+        })
+    })
+    .await;
+    let proxy = proxy_with(&nomad.url, &["--max-upstream-connections", "0"]).await;
+    assert_eq!(proxy.get("/v1/jobs", "").await.status, 200);
+    assert!(nomad.take_seen().len() <= 12);
 }

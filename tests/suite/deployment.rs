@@ -302,3 +302,40 @@ async fn the_sidecar_reaches_nomad_through_the_task_api_socket() {
         &["upstream_connection_limit 15\n"],
     );
 }
+
+#[tokio::test]
+async fn the_readmes_examples_work_for_any_job_beside_exported_tls_variables() {
+    let production = Production::start("").await;
+    let cluster = &production.cluster;
+    let volumes = json!({ "a": per_alloc("host", "data"), "b": jobs::shared("host", "shared") });
+    cluster.run(&jobs::job("prod", "db", 1, volumes)).await;
+    let ca = production.certificates.ca();
+    let [cert, key] = production.certificates.cli();
+    let proxy = crate::proxy_with(
+        &cluster.url,
+        &[
+            "--ca-cert",
+            &ca,
+            "--client-cert",
+            &cert,
+            "--client-key",
+            &key,
+        ],
+    )
+    .await;
+    let example = async |start: &str, end: &str| {
+        let readme = include_str!("../../README.md");
+        let rest = &readme[readme.find(start).unwrap()..];
+        production
+            .run(&rest[..rest.find(end).unwrap()].replace("localhost:4645", &proxy.url[7..]))
+            .await
+    };
+    assert_holds(
+        &example("curl -s", "\nweb.app").await,
+        &["web.app[0] data[0]\n", "db.app[0] data[0] shared\n"],
+    );
+    assert_holds(
+        &example("env -i PATH", "```").await,
+        &[r#""VolumeName": "data[0]""#],
+    );
+}

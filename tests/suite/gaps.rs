@@ -86,6 +86,7 @@ async fn no_failed_read_makes_a_volume_unused_or_missing() {
         cluster.host_volume("default", name).await;
     }
     cluster.run(&host("prod", "far", "shared")).await;
+    cluster.stop("prod", "far").await;
     cluster.run(&host("default", "running", "mounted")).await;
     cluster.run(&host("default", "a/b", "stopped")).await;
     cluster.stop("default", "a/b").await;
@@ -156,7 +157,7 @@ async fn no_failed_read_makes_a_volume_unused_or_missing() {
         ("/v1/nodes", [0, 1, 1]),
         ("/v1/volumes?type=csi", [0, 0, 0]),
         ("/v1/volumes?type=host", [1, 1, 1]),
-        ("/v1/job/running?", [1, 1, 1]),
+        ("/v1/allocation/", [1, 1, 1]),
     ] {
         gateway.fail(move |request| target(request).starts_with(read).then_some(404));
         for (check, exit) in ["--check", "--check --strict", "--expect in-use"]
@@ -245,6 +246,10 @@ async fn jobs_that_are_purged_meanwhile_fail_no_check() {
     cluster.run(&host("default", "db", "shared")).await;
     for read in ["/v1/job/brief", "/v1/allocation/"] {
         let id = cluster.run(&host("default", "brief", "shared")).await[0]["ID"].clone();
+        // A job that runs is read through its allocation.
+        if read.contains("job") {
+            cluster.stop("default", "brief").await;
+        }
         let upstream = cluster.clone();
         let gateway = Mock::start(move |request| {
             let (cluster, id) = (upstream.clone(), id.clone());

@@ -220,10 +220,14 @@ async fn a_job_file_is_judged_whole_though_the_map_is_cut_short() {
         let is_job = request.path == "/v1/job/job-0";
         std::future::ready(if is_job {
             lab::json(&huge)
+        } else if request.parameter("type") == Some("csi") {
+            lab::json(&json!([{ "ID": "vol-0[0]", "Namespace": "default" }]))
+        } else if request.path.ends_with("/evaluations") {
+            lab::json(&json!([]))
         } else {
             lab::synthetic::Synthetic {
                 jobs: 1,
-                allocations: 1,
+                allocations: 0,
             }
             .answer(&request)
         })

@@ -434,9 +434,9 @@ async fn stalled_readers_share_one_budget_hold_no_lookup_and_get_their_whole_lis
         (calm == 5).then_some(())
     })
     .await;
-    // Without the budget they would hold 96 MiB.
+    // Without the budget they would hold 96 MiB. Each may overshoot its 28 MiB by one read.
     assert!(
-        (f64::from(14 << 20)..=f64::from(28 << 20)).contains(&peak),
+        (f64::from(14 << 20)..=f64::from(32 << 20)).contains(&peak),
         "{peak}"
     );
     for reader in readers {

@@ -175,6 +175,15 @@ async fn it_needs_no_token_leaves_room_to_grow_and_lists_what_is_served() {
         );
     }
 
+    for code in items(&document["components"]["schemas"]["ProblemCode"]["examples"]) {
+        assert_holds(
+            include_str!("../../docs/volumes-reference.md"),
+            &[&format!("`{}`", text(code))],
+        );
+        let phrases = include_str!("../../src/ui/map/list.js").replace('"', "");
+        assert_holds(&phrases, &[&format!("  {}: ", text(code))]);
+    }
+
     let own_routes = document["paths"]
         .as_object()
         .unwrap()

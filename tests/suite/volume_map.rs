@@ -381,7 +381,7 @@ async fn pages_are_followed_and_a_job_is_read_once_per_change() {
     })
     .await;
     let proxy = proxy(&nomad.url).await;
-    for reads_of_jobs in [2, 0] {
+    for lookups in [4, 0] {
         let statuses = statuses(&map(&proxy, "", "").await);
         assert!(
             statuses.len() == 6 && statuses.iter().all(|row| row.ends_with("in-use")),
@@ -395,15 +395,17 @@ async fn pages_are_followed_and_a_job_is_read_once_per_change() {
         });
         assert_eq!(
             (counts["job"], counts["allocation"]),
-            (reads_of_jobs, 2 * reads_of_jobs)
+            (0, lookups),
+            "an allocation holds its job"
         );
     }
 }
 
 #[tokio::test]
 async fn a_failed_read_never_makes_a_volume_look_unused() {
+    // The second job has no allocation, and so is read by itself.
     let cluster = Synthetic {
-        jobs: 1,
+        jobs: 2,
         allocations: 1,
     };
     for (broken, expected) in [
@@ -439,7 +441,7 @@ async fn a_failed_read_never_makes_a_volume_look_unused() {
 
 #[tokio::test]
 async fn a_volume_that_is_created_with_its_job_during_a_slow_list_is_not_unused() {
-    for kind in ["csi", "host"] {
+    for (kind, has_index) in [("csi", true), ("host", true), ("csi", false)] {
         let cluster = Synthetic {
             jobs: 1,
             allocations: 1,
@@ -454,7 +456,10 @@ async fn a_volume_that_is_created_with_its_job_during_a_slow_list_is_not_unused(
                     "/v1/volumes" if request.parameter("type") == Some(kind) => {
                         tokio::time::sleep(Duration::from_millis(300)).await;
                         are_created.store(true, SeqCst);
-                        lab::json(&json!([{ "ID": "young", "Name": "young", "Namespace": "default", "NodeID": "n", "State": "ready" }]))
+                        lab::json(&json!([{ "ID": "young", "Name": "young", "Namespace": "default", "NodeID": "n", "State": "ready", "CreateIndex": 51, "ModifyIndex": 51 }]))
+                    }
+                    "/v1/jobs" if has_index && request.parameter("per_page").is_some() => {
+                        reply(200, &[("x-nomad-index", if are_created.load(SeqCst) { "52" } else { "50" })], "[]")
                     }
                     "/v1/jobs" if are_created.load(SeqCst) => lab::json(&json!([job])),
                     "/v1/job/job-0" => lab::json(&job),

@@ -94,7 +94,7 @@ impl Generated {
                 json!({ "Name": "g", "Count": random.u8(..3), "Volumes": { "v": request }, "Scaling": scaling });
             json!({
                 "ID": id, "Namespace": namespace, "Type": "service", "Status": "running", "Stop": random.u8(..5) == 0,
-                "Version": version, "CreateIndex": 1, "JobModifyIndex": 1, "TaskGroups": [group],
+                "Version": version, "CreateIndex": 1, "JobModifyIndex": 1 + version, "TaskGroups": [group],
             })
         });
         for index in 0..random.usize(..4) {
@@ -126,8 +126,9 @@ impl Generated {
             "namespace={}",
             pick(random, &["default", "prod", "test", "*"])
         );
-        for _ in 0..random.usize(..3) {
-            query += &match random.u8(..6) {
+        let count = random.usize(..3);
+        for filter in random.choose_multiple(0..6, count) {
+            query += &match filter {
                 0 => format!("&job=j{}", random.u8(..2)),
                 1 => format!("&alloc=x{:02}", random.usize(..=self.allocations.len())),
                 2 => format!("&node={}", pick(random, &NODES)),
