@@ -234,18 +234,19 @@ async fn streams_of_many_callers_and_unread_answers_to_writes_leave_room() {
     )
     .await;
     let url = |target: &str| format!("{}{target}", proxy.url);
-    let streams = Http2.start(40, |client, token| {
+    let streams = Protocol::Http1.start(40, |client, token| {
         client
             .get(url("/v1/event/stream"))
             .header("x-nomad-token", token)
     });
     let _streams = join_all(streams.into_iter().map(Pending::head)).await;
     let mut unread = Vec::new();
-    let writer = Http2.client();
+
     for _ in 0..40 {
         unread.push(
             Pending::start(
-                writer
+                Http2
+                    .client()
                     .post(url("/v1/jobs"))
                     .header("x-nomad-token", "writer"),
             )

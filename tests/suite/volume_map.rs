@@ -478,7 +478,7 @@ async fn a_volume_that_is_created_with_its_job_during_a_slow_list_is_not_unused(
 }
 
 #[tokio::test]
-async fn hundreds_of_volumes_are_all_there_for_one_list_of_jobs() {
+async fn hundreds_of_volumes_are_all_there_for_one_list_of_allocations() {
     if !lab::has_root() {
         return;
     }
@@ -506,10 +506,12 @@ async fn hundreds_of_volumes_are_all_there_for_one_list_of_jobs() {
         )
     });
     assert_eq!(statuses(&map), expected.collect::<Vec<_>>());
-    let lists_of_jobs = tap
+    let lists = tap
         .bodies()
         .iter()
-        .filter(|body| String::from_utf8_lossy(body).contains("\"JobSummary\""))
+        .filter(|body| {
+            body.starts_with(b"[") && String::from_utf8_lossy(body).contains("\"ClientStatus\"")
+        })
         .count();
-    assert_eq!(lists_of_jobs, 1);
+    assert_eq!(lists, 1);
 }
