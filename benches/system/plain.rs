@@ -160,7 +160,7 @@ pub async fn measure(recording: &TempDir, table: &mut Table) {
             download(proxy, DOWNLOAD, GIGABYTE).await
         })
         .await;
-    add(table, "A download of 1 GB", 1.0, result);
+    add(table, "A download of 1 GB", 0.9, result);
 
     let log = Mock::start(async |seen| {
         if seen.path == SMALL {
