@@ -40,8 +40,6 @@ async fn nomad(allocations: usize) -> Mock {
             tokio::time::sleep(Duration::from_millis(millis.unwrap_or(300_000))).await;
             reply(200, &[("x-nomad-index", "7")], "[]")
         } else if request.method == "POST" {
-            tokio::time::sleep(Duration::from_millis(300)).await;
-
             reply(200, &[], format!("got {}", request.body.len()))
         } else {
             Synthetic {
@@ -167,10 +165,18 @@ async fn uploads_on_one_http2_connection_all_arrive() {
     let nomad = nomad(0).await;
     for (flags, count, size) in [(LARGE, 95, 1_300_000), (SMALL, 25, 500_000)] {
         let proxy = proxy_with(&nomad.url, &flags).await;
-        let uploads = Http2.post(count, &format!("{}/v1/jobs", proxy.url), "a", size);
-        for upload in uploads {
-            assert_eq!(upload.reply().await.text(), format!("got {size}"));
-        }
+        let mut node = std::process::Command::new("node");
+        node.args([
+            "tests/browser/uploads.js",
+            &proxy.url,
+            &count.to_string(),
+            &size.to_string(),
+        ]);
+        assert_eq!(
+            crate::finish(node).await.1,
+            format!("got {size}\n").repeat(count)
+        );
+        assert_eq!(proxy.metric("queue_timeouts_total").await, 0.0);
         nomad.take_seen();
     }
 }
