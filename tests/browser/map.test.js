@@ -156,7 +156,7 @@ test("the panel is in the address, reads one volume, and copies its command", ()
     assert.match(
       await page.evaluate(() => navigator.clipboard.readText()),
       new RegExp(
-        `\\n  nomad volume deregister -address=${lab.proxy} -namespace=ops -region=global -- big\\n[^]*\\nfi\\n?$`,
+        `\\nif .*; then nomad volume deregister -address=${lab.proxy} -namespace=ops -region=global -- big; .*; fi\\n?$`,
       ),
     );
     await page.evaluate(() => history.back());
