@@ -35,14 +35,6 @@ use crate::{
 const PROGRESS_AFTER: Duration = Duration::from_millis(400);
 
 pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Failure> {
-    let all = |name| {
-        arguments
-            .get_many::<String>(name)
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect()
-    };
     let mut upstream =
         settings::upstream_settings(&mut sources, |text| Address::split_login(text).1);
     let either_case = |name: &str| {
@@ -56,8 +48,8 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
         ForwardProxySettings(["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(either_case));
     let variables = job_file::Variables {
         environment: sources.variables_with("NOMAD_VAR_"),
-        files: all("var-file"),
-        flags: all("var"),
+        files: values(arguments, "var-file"),
+        flags: values(arguments, "var"),
     };
     let credentials = credentials::read(&mut sources, arguments);
     let caller = Caller::new(&credentials.headers, sources.value(&flags::REGION));
@@ -142,12 +134,14 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
     }
 }
 
+/// This also gives a switch's value, as text.
+fn values(arguments: &ArgMatches, name: &str) -> Vec<String> {
+    let raw = arguments.get_raw(name).into_iter().flatten();
+    raw.map(|value| value.to_string_lossy().into()).collect()
+}
+
 fn request(sources: &mut Sources, arguments: &ArgMatches, credentials: &Credentials) -> Request {
-    // This also gives a switch's value, as text.
-    let all = |name: &str| -> Vec<String> {
-        let values = arguments.get_raw(name).into_iter().flatten();
-        values.map(|value| value.to_string_lossy().into()).collect()
-    };
+    let all = |name: &str| values(arguments, name);
     let argument = |name| all(name).pop();
     let filter = Filter::parse(sources.value(&flags::NAMESPACE), all);
     let filter = filter

@@ -152,18 +152,9 @@ mod tests {
     use super::*;
     use crate::nomad::VolumeRequest;
 
-    fn request(kind: &str, source: &str, per_alloc: bool) -> VolumeRequest {
-        VolumeRequest {
-            kind: kind.into(),
-            source: source.into(),
-            per_alloc,
-            ..VolumeRequest::default()
-        }
-    }
-
     #[test]
     fn the_field_has_the_documented_members_in_order() {
-        let requests = Requests::from([("d".into(), request(CSI, "web/é?", true))]);
+        let requests = Requests::from([("d".into(), VolumeRequest::of(CSI, "web/é?", true))]);
         let allocation_info = AllocationInfo {
             name: "web.app[0]",
             namespace: "prod",
@@ -182,8 +173,8 @@ mod tests {
 
         let odd = "\"\\\n\u{1}é";
         let requests = Requests::from([
-            (odd.into(), request(odd, odd, true)),
-            ("z".into(), request(HOST, "h", false)),
+            (odd.into(), VolumeRequest::of(odd, odd, true)),
+            ("z".into(), VolumeRequest::of(HOST, "h", false)),
         ]);
         let parsed: serde_json::Value = serde_json::from_str(&field(&requests)).unwrap();
         assert_eq!(

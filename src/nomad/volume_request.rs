@@ -93,31 +93,37 @@ pub fn split_index(name: &str) -> (&str, Option<u64>) {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn request(kind: &str, source: &str, per_alloc: bool) -> VolumeRequest {
-        VolumeRequest {
+impl VolumeRequest {
+    pub fn of(kind: &str, source: &str, per_alloc: bool) -> Self {
+        Self {
             kind: kind.into(),
             source: source.into(),
             per_alloc,
-            ..VolumeRequest::default()
+            ..Self::default()
         }
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
 
     #[test]
     fn the_suffix_starts_at_the_last_bracket() {
         assert_eq!(
-            request(CSI, "data", true).volume_name("br[7].g[9][0]"),
+            VolumeRequest::of(CSI, "data", true).volume_name("br[7].g[9][0]"),
             "data[0]"
         );
-        assert_eq!(request(CSI, "data", true).volume_name("no-bracket"), "data");
         assert_eq!(
-            request(CSI, "data", false).volume_name("web.app[1]"),
+            VolumeRequest::of(CSI, "data", true).volume_name("no-bracket"),
             "data"
         );
         assert_eq!(
-            request(CSI, "${meta.x}", true).volume_name("é[12]"),
+            VolumeRequest::of(CSI, "data", false).volume_name("web.app[1]"),
+            "data"
+        );
+        assert_eq!(
+            VolumeRequest::of(CSI, "${meta.x}", true).volume_name("é[12]"),
             "${meta.x}[12]"
         );
     }

@@ -5,7 +5,6 @@ use std::{
     io,
     pin::{Pin, pin},
     task::Poll,
-    time::Instant,
 };
 
 use bytes::Bytes;
@@ -137,7 +136,7 @@ pub async fn send(
             return Err(Failure::Stale);
         }
         if unread.is_some_and(|(_, text)| text.ends_with(TOO_MANY_CONNECTIONS)) {
-            *pool.refused_at.lock() = Some(Instant::now());
+            pool.note_refusal();
         }
         if pool.is_refusing() {
             return Err(refuse(pool, lease.permit.take()));
@@ -174,7 +173,7 @@ async fn unless_refused(
         if Box::pin(answer.peek()).await == TOO_MANY_CONNECTIONS
             && let Some((pool, permit)) = held
         {
-            *pool.refused_at.lock() = Some(Instant::now());
+            pool.note_refusal();
             pool.park(Some(permit));
             if is_repeatable {
                 return Err(Failure::Refused);

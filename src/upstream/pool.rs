@@ -98,6 +98,10 @@ impl Pool {
         });
     }
 
+    pub fn note_refusal(&self) {
+        *self.refused_at.lock() = Some(Instant::now());
+    }
+
     /// Beyond ten refusals a second, Nomad closes a new connection without a word.
     pub fn is_refusing(&self) -> bool {
         self.refused_at
