@@ -39,6 +39,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect()
 }
 
+/// Joins the first few items, and says how many more there are.
+pub fn some_of(mut items: Vec<String>, most: usize, separator: &str) -> String {
+    if items.len() > most {
+        let more = format!("and {} more", items.len() - most);
+        items.splice(most.., [more]);
+    }
+    items.join(separator)
+}
+
 /// `None` for the empty string, which Nomad writes where it has no value.
 pub fn known<'a, Text: From<&'a str>>(text: &'a str) -> Option<Text> {
     (!text.is_empty()).then(|| text.into())

@@ -12,7 +12,7 @@ use crate::{
     base::error::{Error, with_causes},
     limit::memory::Memory,
     upstream::{self, Address, Delivery, Sending, TlsSettings, Upstreams, Use},
-    wire::body,
+    wire::body::Body,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
         forward_proxies: Default::default(),
     };
     let proxy = Upstreams::new(settings, Memory::unlimited())?;
-    let mut request = Request::new(body::empty());
+    let mut request = Request::new(Body::default());
     *request.uri_mut() = Uri::from_static("/_enrich/health");
     match proxy
         .send(&mut request, Sending::new(Use::Short, 0, Delivery::Once))

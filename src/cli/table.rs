@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
-    base::text::printable,
+    base::text::{self, printable},
     nomad::{Kind, Timestamp},
     volumes::{Row, Status, VolumeMap, distinct},
 };
@@ -134,15 +134,7 @@ fn short(id: &str) -> String {
 }
 
 fn some_of(items: Vec<String>) -> String {
-    match items.len() {
-        0 => "-".into(),
-        1..=MAX_LISTED => items.join(", "),
-        count => format!(
-            "{}, and {} more",
-            items[..MAX_LISTED].join(", "),
-            count - MAX_LISTED
-        ),
-    }
+    text::known(&text::some_of(items, MAX_LISTED, ", ")).unwrap_or("-".into())
 }
 
 /// The copies of a duplicate have the same message, which is given once.

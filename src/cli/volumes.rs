@@ -27,8 +27,8 @@ use crate::{
     nomad::{Caller, Client, Job},
     upstream::{Address, ForwardProxySettings, Upstreams},
     volumes::{
-        self, Code, Connection, Filter, Mapper, NamedPlugin, Proposal, Request, Status, VolumeMap,
-        Wishes, prometheus, script,
+        self, Code, Connection, Filter, NamedPlugin, Proposal, Request, Status, VolumeMap, Wishes,
+        prometheus, script,
     },
 };
 
@@ -52,7 +52,7 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
         flags: values(arguments, "var"),
     };
     let credentials = credentials::read(&mut sources, arguments);
-    let caller = Caller::new(&credentials.headers, sources.value(&flags::REGION));
+    let caller = Caller::new(credentials.headers.clone(), sources.value(&flags::REGION));
     let colour = has_colour(&sources);
     let mut request = request(&mut sources, arguments, &credentials);
     let wants_script = arguments.get_flag("commands");
@@ -67,7 +67,7 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
         );
     }
     let memory = Memory::unlimited();
-    let mapper = Mapper::new(Lookups::new(&memory), &memory);
+    let lookups = Lookups::new(&memory);
     let mut client = Client::new(Upstreams::new(upstream, memory)?, caller);
     let runtime = super::runtime(1)?;
 
@@ -89,7 +89,7 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
     }
 
     let found = runtime
-        .block_on(with_progress(mapper.map(&client, &request)))
+        .block_on(with_progress(volumes::map(&client, &lookups, &request)))
         .map_err(|error| match error {
             Error::Forbidden(_) if !client.caller.has_token() => {
                 format!("{error}; set NOMAD_TOKEN")
@@ -171,7 +171,9 @@ fn request(sources: &mut Sources, arguments: &ArgMatches, credentials: &Credenti
         arguments.get_flag("strict") || (filter.is_drain && !arguments.get_flag("prometheus"));
     let has_subject = filter.names_a_job_or_volume() || arguments.contains_id("job-file");
     let commands = (wants_script || (arguments.get_flag("json") && has_subject)).then(|| Wishes {
-        connection: Connection::Direct {
+        connection: Connection {
+            is_direct: true,
+            address: None,
             tls_flags: tls_flags(sources),
             has_login: credentials.has_login_in_nomad_addr,
         },

@@ -138,15 +138,11 @@ impl Enrichment {
     }
 
     fn enrich(self, body: Body, lookups: &Arc<Lookups>) -> Body {
-        let session = self.client.map(|client| {
-            Box::new(Session::new(
-                lookups.clone(),
-                client,
-                self.source,
-                self.route.proves_read_job,
-            ))
-        });
+        let proves_read_job = self.route.proves_read_job;
+        let session = self
+            .client
+            .map(|client| Session::new(lookups.clone(), client, self.source, proves_read_job));
         let window = self.memory.limiter.empty(Use::Window, self.caller);
-        pipeline::enrich(body, self.route, Fields::new(self.region, session, window))
+        pipeline::enrich(body, self.route, Fields::new(self.region, session), window)
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use quick_cache::{Equivalent, Weighter};
+use quick_cache::Weighter;
 use tokio::time::Instant;
 
 /// Keys name an exact revision, so entries never go out of date. They expire only to free memory.
@@ -42,12 +42,8 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
         ))
     }
 
-    /// `now` is passed in, so that a list reads the clock once and not once per entry.
-    pub fn get(&self, key: &(impl Hash + Equivalent<K>), now: Instant) -> Option<V> {
-        self.0
-            .get(key)
-            .filter(|entry| now < entry.expires)
-            .map(|entry| entry.value)
+    pub fn get(&self, key: &K) -> Option<V> {
+        self.0.get(key).map(|entry| entry.value)
     }
 
     pub fn insert(&self, key: K, value: V, bytes: usize) {
@@ -84,9 +80,7 @@ impl<V: Eq + Hash + ?Sized> Interner<V> {
     /// The reference lapses once the value has been evicted and is no longer in use.
     pub fn intern(&self, value: &Arc<V>, bytes: usize) -> Weak<V> {
         let cache = self.0.lock();
-        let kept = cache
-            .get(value, Instant::now())
-            .unwrap_or_else(|| value.clone());
+        let kept = cache.get(value).unwrap_or_else(|| value.clone());
         let reference = Arc::downgrade(&kept);
         // Inserting it again keeps it for as long as its newest reference is kept.
         cache.insert(kept.clone(), kept, bytes);
@@ -122,11 +116,11 @@ mod tests {
         let cache = Cache::new(1 << 20);
         (0..10_000).for_each(|key| cache.insert(key, (), 1000));
         assert!((1 << 19..=1 << 20).contains(&cache.bytes()));
-        assert_eq!(cache.get(&9999, Instant::now()), Some(()));
+        assert_eq!(cache.get(&9999), Some(()));
 
         tokio::time::advance(LIFETIME).await;
-        assert_eq!(cache.get(&9999, Instant::now()), None);
         cache.drop_expired();
+        assert_eq!(cache.get(&9999), None);
         assert_eq!(cache.bytes(), 0);
     }
 }

@@ -4,11 +4,14 @@ use std::{hash::BuildHasher, net::IpAddr, sync::LazyLock};
 
 use aws_lc_rs::digest;
 use foldhash::quality::RandomState;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use http::{HeaderMap, HeaderName, Uri, header};
 
 use crate::{
     limit::CallerId,
-    wire::route::{Query, go_bool},
+    wire::{
+        headers::join_cookies,
+        route::{Query, go_bool},
+    },
 };
 
 pub const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");
@@ -21,7 +24,7 @@ static KEPT: [HeaderName; 4] = [TOKEN, header::AUTHORIZATION, header::COOKIE, he
 #[derive(Clone)]
 pub struct Caller {
     /// Passed on as they came, so that Nomad decides which of them counts.
-    headers: Vec<(HeaderName, HeaderValue)>,
+    pub(super) headers: HeaderMap,
     pub id: CallerId,
     pub region: Option<String>,
     pub stale: bool,
@@ -43,14 +46,8 @@ pub fn caller_id(headers: &HeaderMap, extra: &[HeaderName], peer: IpAddr) -> Cal
 
 impl Caller {
     /// A caller whose reads carry all of these headers.
-    pub fn new<'a>(
-        headers: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,
-        region: Option<String>,
-    ) -> Self {
-        let headers = headers
-            .into_iter()
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
+    pub fn new(mut headers: HeaderMap, region: Option<String>) -> Self {
+        join_cookies(&mut headers);
         Self {
             headers,
             id: 0,
@@ -63,10 +60,14 @@ impl Caller {
     pub fn of(uri: &Uri, headers: &HeaderMap, extra: &[HeaderName], id: CallerId) -> Self {
         let kept = headers
             .iter()
-            .filter(|(name, _)| KEPT.contains(name) || extra.contains(name));
+            .filter(|(name, _)| KEPT.contains(name) || extra.contains(name))
+            .map(|(name, value)| (name.clone(), value.clone()));
         Self {
             id,
-            ..Self::new(kept, Query::of(uri).value("region").map(Into::into))
+            ..Self::new(
+                kept.collect(),
+                Query::of(uri).value("region").map(Into::into),
+            )
         }
     }
 
@@ -77,15 +78,7 @@ impl Caller {
     }
 
     pub fn has_token(&self) -> bool {
-        self.headers
-            .iter()
-            .any(|(name, _)| KEPT[..2].contains(name))
-    }
-
-    pub fn headers(&self) -> HeaderMap {
-        let mut headers = self.headers.iter().cloned().collect();
-        crate::wire::headers::join_cookies(&mut headers);
-        headers
+        KEPT[..2].iter().any(|name| self.headers.contains_key(name))
     }
 
     pub fn scope(&self) -> Scope {

@@ -7,10 +7,17 @@ mod types;
 mod volume_request;
 mod volume_types;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use http::{HeaderMap, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, FuturesUnordered},
+};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
@@ -28,7 +35,7 @@ use crate::{
     base::error::{Error, GatewayRefusal, cause, with_causes},
     limit::{CallerId, memory},
     upstream::{Delivery, Sending, Upstreams, Use},
-    wire::body,
+    wire::body::{self, Body},
 };
 
 /// About half a million allocations.
@@ -48,7 +55,17 @@ const PAUSES_FOR_A_NEW_DOCUMENT: [u64; 5] = [2, 8, 30, 80, 200];
 
 pub type Parameters<'a> = &'a [(&'a str, &'a str)];
 
-type Report<'a> = &'a (dyn Fn(bool) + Sync);
+/// How many reads [`read_each`] runs at once.
+const READS_AT_ONCE: usize = 8;
+
+enum Read<'a> {
+    Object,
+    List,
+    /// A POST with this JSON, which changes nothing.
+    Question(String),
+    /// With [`Sending::is_at_nomad`].
+    Lookup(&'a AtomicBool),
+}
 
 #[derive(Clone, Debug)]
 pub enum ReadError {
@@ -79,14 +96,6 @@ impl ReadError {
                 .is_some_and(|answer| answer.status == 405),
             Self::Failed(_) => false,
             _ => true,
-        }
-    }
-
-    pub fn gateway_refusal(&self) -> Option<GatewayRefusal> {
-        if let Self::Denied(refusal) = self {
-            *refusal
-        } else {
-            None
         }
     }
 
@@ -139,10 +148,7 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
     ) -> Result<T, ReadError> {
-        parse(
-            path,
-            self.read(path, parameters, None, MAX_OBJECT).await?.body(),
-        )
+        parse(path, &self.read(path, parameters, Read::Object).await?)
     }
 
     /// For a question that needs a body. Nomad takes it as a POST, and changes nothing.
@@ -154,14 +160,11 @@ impl Client {
     ) -> Result<T, ReadError> {
         parse(
             path,
-            self.read(path, parameters, Some(json), MAX_OBJECT)
-                .await?
-                .body(),
+            &self.read(path, parameters, Read::Question(json)).await?,
         )
     }
 
-    /// A read that a response waits for. `report` is called with true when it starts to wait for
-    /// Nomad, and with false when it waits in one of our queues.
+    /// A read that a response waits for.
     ///
     /// `announced_at` is the index at which an event says that the document was created. Nomad
     /// publishes an event a few milliseconds before its document can be read, and a 404 with a
@@ -169,14 +172,14 @@ impl Client {
     pub async fn look_up<T: DeserializeOwned>(
         &self,
         path: &str,
-        parameters: Parameters<'_>,
+        namespace: &str,
         announced_at: Option<u64>,
-        report: Report<'_>,
+        is_at_nomad: &AtomicBool,
     ) -> Result<T, ReadError> {
         let mut pauses = PAUSES_FOR_A_NEW_DOCUMENT.into_iter();
         loop {
             let response = self
-                .exchange(path, parameters, None, MAX_OBJECT, Some(report))
+                .read(path, &[("namespace", namespace)], Read::Lookup(is_at_nomad))
                 .await?;
             let is_behind =
                 index(response.headers()).is_some_and(|index| Some(index) < announced_at);
@@ -184,7 +187,7 @@ impl Client {
                 Some(millis) if is_behind && response.status() == StatusCode::NOT_FOUND => {
                     tokio::time::sleep(Duration::from_millis(millis)).await;
                 }
-                _ => return parse(path, accepted(path, response)?.body()),
+                _ => return parse(path, &response),
             }
         }
     }
@@ -220,14 +223,9 @@ impl Client {
         path: &str,
         parameters: Parameters<'_>,
     ) -> Result<Option<u64>, ReadError> {
-        let page = self
-            .read(
-                path,
-                &[parameters, &[("per_page", "1")]].concat(),
-                None,
-                MAX_PAGE,
-            )
-            .await?;
+        let parameters = [parameters, &[("per_page", "1")]].concat();
+        let page = self.read(path, &parameters, Read::List).await?;
+        check_status(path, &page)?;
         Ok(index(page.headers()))
     }
 
@@ -243,19 +241,17 @@ impl Client {
         loop {
             let mut parameters = parameters.to_vec();
             parameters.extend(tokens.last().map(|token| ("next_token", token.as_str())));
-            let (head, body) = self
-                .read(path, &parameters, None, MAX_PAGE)
-                .await?
-                .into_parts();
+            let response = self.read(path, &parameters, Read::List).await?;
+            check_status(path, &response)?;
             // A Nomad without dynamic host volumes answers their list with no body at all.
-            if body.is_empty() && parameters.contains(&("type", HOST)) {
+            if response.body().is_empty() && parameters.contains(&("type", HOST)) {
                 return Err(ReadError::Unsupported);
             }
-            let page = parse::<Option<Vec<T>>>(path, &body)?.unwrap_or_default();
+            let page = parse::<Option<Vec<T>>>(path, &response)?.unwrap_or_default();
             self.count_entries(page.len())?;
             entries.extend(page);
-            let token = head
-                .headers
+            let token = response
+                .headers()
                 .get("x-nomad-nexttoken")
                 .filter(|next| !next.is_empty());
             match token.map(|token| String::from_utf8_lossy(token.as_bytes()).into_owned()) {
@@ -290,20 +286,6 @@ impl Client {
         }
     }
 
-    async fn read(
-        &self,
-        path: &str,
-        parameters: Parameters<'_>,
-        question: Option<String>,
-        max_bytes: usize,
-    ) -> Result<Response<Vec<u8>>, ReadError> {
-        accepted(
-            path,
-            self.exchange(path, parameters, question, max_bytes, None)
-                .await?,
-        )
-    }
-
     /// A map that cannot fit into the memory limit is given up while it is still small.
     pub fn count_entries(&self, entries: usize) -> Result<(), Error> {
         let Some(mut permit) = self.map_memory.as_ref().map(|permit| permit.lock()) else {
@@ -317,13 +299,11 @@ impl Client {
     }
 
     /// Reads the whole answer, whatever its status.
-    async fn exchange(
+    async fn read(
         &self,
         path: &str,
         parameters: Parameters<'_>,
-        question: Option<String>,
-        max_bytes: usize,
-        lookup: Option<Report<'_>>,
+        kind: Read<'_>,
     ) -> Result<Response<Vec<u8>>, ReadError> {
         let region = self
             .caller
@@ -343,23 +323,29 @@ impl Client {
             if query.is_empty() { "" } else { "?" },
             query.join("&")
         );
-        let (request, delivery) = match question {
-            Some(json) => (Request::post(target).body(body::full(json)), Delivery::Once),
-            None => (Request::get(target).body(body::empty()), Delivery::READ),
-        };
-        let mut request = request.map_err(|error| failed(path, error))?;
-        *request.headers_mut() = self.caller.headers();
-
         let caller = self.caller.id;
-        let usage = if lookup.is_some() {
-            Use::Own
+        let max_bytes = if matches!(kind, Read::List) {
+            MAX_PAGE
         } else {
-            Use::Short
+            MAX_OBJECT
         };
-        let sending = Sending {
-            report: lookup,
-            ..Sending::new(usage, caller, delivery)
-        };
+        let mut request = Request::get(target)
+            .body(Body::default())
+            .map_err(|error| failed(path, error))?;
+        *request.headers_mut() = self.caller.headers.clone();
+        let mut sending = Sending::new(Use::Short, caller, Delivery::READ);
+        match kind {
+            Read::Question(json) => {
+                *request.method_mut() = Method::POST;
+                *request.body_mut() = body::full(json);
+                sending.delivery = Delivery::Once;
+            }
+            Read::Lookup(is_at_nomad) => {
+                sending.usage = Use::Own;
+                sending.is_at_nomad = Some(is_at_nomad);
+            }
+            Read::Object | Read::List => {}
+        }
         let reading = async {
             let mut permit = self
                 .upstreams
@@ -398,12 +384,14 @@ impl Client {
     }
 }
 
-fn accepted(path: &str, response: Response<Vec<u8>>) -> Result<Response<Vec<u8>>, ReadError> {
-    if response.status() == StatusCode::OK {
-        Ok(response)
-    } else {
-        Err(refusal(path, &response))
-    }
+/// Runs a few reads at a time, and gives their outcomes in order.
+pub fn read_each<'a, T: Send + 'a>(
+    reads: impl Iterator<Item: Future<Output = T> + Send> + Send + 'a,
+) -> BoxFuture<'a, Vec<T>> {
+    stream::iter(reads)
+        .buffered(READS_AT_ONCE)
+        .collect()
+        .boxed()
 }
 
 /// An answer's `X-Nomad-Index`.
@@ -434,7 +422,10 @@ pub fn job_path(id: &str) -> String {
     )
 }
 
-fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
+fn check_status(path: &str, response: &Response<Vec<u8>>) -> Result<(), ReadError> {
+    if response.status() == StatusCode::OK {
+        return Ok(());
+    }
     let text: String = String::from_utf8_lossy(response.body())
         .trim()
         .chars()
@@ -453,20 +444,21 @@ fn refusal(path: &str, response: &Response<Vec<u8>>) -> ReadError {
         .headers()
         .get(CONTENT_TYPE)
         .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
-    match response.status().as_u16() {
+    Err(match response.status().as_u16() {
         302 | 303 | 401 => by_gateway,
         403 if is_page => by_gateway,
         403 => ReadError::Denied(None),
         500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied(None),
         404 => ReadError::NotFound(text),
         status => failed(path, ErrorAnswer { status, text }),
-    }
+    })
 }
 
 /// serde's own message may quote the document, which is not ours to log.
-fn parse<T: DeserializeOwned>(path: &str, json: &[u8]) -> Result<T, ReadError> {
+fn parse<T: DeserializeOwned>(path: &str, response: &Response<Vec<u8>>) -> Result<T, ReadError> {
+    check_status(path, response)?;
     // Checking the whole as UTF-8 costs a tenth of checking each string.
-    let parsed = str::from_utf8(json)
+    let parsed = str::from_utf8(response.body())
         .ok()
         .and_then(|json| serde_json::from_str(json).ok());
     parsed.ok_or_else(|| failed(path, "the answer is not what Nomad sends"))

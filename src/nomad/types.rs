@@ -24,7 +24,7 @@ pub struct Allocation {
     pub create_index: u64,
     #[serde(default)]
     pub alloc_modify_index: u64,
-    pub job: Job,
+    pub job: Arc<Job>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -102,9 +102,17 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.task_groups.iter().find(|group| group.name == name)
+    }
+
     pub fn count_of(&self, name: &str) -> Option<u64> {
-        let group = self.task_groups.iter().find(|group| group.name == name)?;
-        Some(group.count)
+        Some(self.group(name)?.count)
+    }
+
+    /// Roughly its size in memory, for the cache.
+    pub fn weight(&self) -> usize {
+        self.task_groups.iter().map(|group| group.weight()).sum()
     }
 }
 
@@ -138,8 +146,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// Roughly its size in memory, for caches.
-    pub fn weight(&self) -> usize {
+    fn weight(&self) -> usize {
         let volumes = self
             .volumes
             .iter()

@@ -23,17 +23,10 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 fn strip_hop_by_hop(headers: &mut HeaderMap, is_upgrade: bool) {
-    let mut names: Vec<HeaderName> = headers
-        .keys()
-        .filter(|name| is_hop_by_hop(name))
-        .cloned()
-        .collect();
-    if names.is_empty() {
-        return;
-    }
-    // `keep-alive` is the usual option and is removed in any case, so it is not parsed.
-    let options = list_header(headers, CONNECTION).filter(|option| *option != b"keep-alive");
-    names.extend(options.filter_map(|name| HeaderName::from_bytes(name).ok()));
+    let named =
+        list_header(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let fixed = headers.keys().filter(|name| is_hop_by_hop(name)).cloned();
+    let names: Vec<HeaderName> = fixed.chain(named).collect();
     for name in names
         .iter()
         .filter(|name| !(is_upgrade && *name == UPGRADE))

@@ -142,7 +142,7 @@ impl Proxy {
             let (caller, nomad) = upgrade.zip(answer.into_tunnel()).ok_or_else(unasked)?;
             self.tasks
                 .spawn(tunnel::run(caller, nomad, (admission.take(), uncounted)));
-            body::empty()
+            Body::default()
         } else if let Some(uncounted) = uncounted {
             drop(answer.take_permit());
             body::holding(Body::new(answer), uncounted)

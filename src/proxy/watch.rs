@@ -7,7 +7,7 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use http::{Request, Response, StatusCode, Uri, header::CONTENT_ENCODING, uri::PathAndQuery};
-use parking_lot::Mutex;
+
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Proxy;
@@ -105,7 +105,7 @@ impl<'a> Watcher<'a> {
         let proxy = self.proxy;
         // A body that was not kept cannot be sent again.
         if !self.delivery.is_repeatable() {
-            return Box::pin(self.send(Use::Transfer, None)).await;
+            return Box::pin(self.send(Use::Transfer)).await;
         }
         let mut turn = Turn::First;
         loop {
@@ -191,16 +191,13 @@ impl<'a> Watcher<'a> {
                 format!("per_page=1&{}", query.as_str())
             });
         }
-        let sent = Mutex::new(Instant::now());
-        let mut response = self
-            .send(usage, Some(&|_| *sent.lock() = Instant::now()))
-            .await?;
+        let mut response = self.send(usage).await?;
 
         // The status cannot show news: a watched job that doesn't exist answers 404 after its wait.
         // An answer that comes early without news is from a route that doesn't block.
         let has_no_news =
             nomad::index(response.headers()).is_some_and(|index| index <= self.watch.index);
-        let is_quiet = !is_final && has_no_news && sent.lock().elapsed() >= wait;
+        let is_quiet = !is_final && has_no_news && response.body().age() >= wait;
         if is_quiet && (!is_probe || response.status() == StatusCode::OK) {
             self.discard(response, usage, is_probe).await?;
             Ok(Outcome::Again(Turn::Next))
@@ -217,15 +214,8 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    async fn send(
-        &mut self,
-        usage: Use,
-        report: Option<&(dyn Fn(bool) + Sync)>,
-    ) -> Result<Response<Answer>, Error> {
-        let sending = Sending {
-            report,
-            ..Sending::new(usage, self.caller, self.delivery.clone())
-        };
+    async fn send(&mut self, usage: Use) -> Result<Response<Answer>, Error> {
+        let sending = Sending::new(usage, self.caller, self.delivery.clone());
         self.proxy.upstreams.send(self.request, sending).await
     }
 

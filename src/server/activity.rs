@@ -31,11 +31,10 @@ pub struct Activity {
     /// Counts the connection against the memory limit.
     _permit: Option<Permit>,
     crowding: Arc<Notify>,
-    open_requests: AtomicUsize,
+    begun: AtomicUsize,
     served: AtomicUsize,
     head_begun: AtomicBool,
-    has_served: AtomicBool,
-    first_request: Notify,
+
     /// The end of an answer waits for its reader.
     pub is_writing: AtomicBool,
     /// HTTP has ended, so a socket that is still in use is a tunnel.
@@ -68,31 +67,29 @@ impl Activity {
             self.crowding.notified().await;
             let served = self.served.load(Relaxed);
             sleep(CROWDED_TIMEOUT).await;
-            let is_busy = self.open_requests.load(Relaxed) > 0 || self.is_writing.load(Relaxed);
-            if !is_busy && self.served.load(Relaxed) == served {
+            let is_busy = self.begun.load(Relaxed) != served || self.is_writing.load(Relaxed);
+            if !is_busy {
                 return;
             }
         }
     }
 
     pub fn open_request(self: &Arc<Self>) -> OpenRequest {
-        self.open_requests.fetch_add(1, Relaxed);
+        self.begun.fetch_add(1, Relaxed);
         self.head_begun.store(false, Relaxed);
-        if !self.has_served.load(Relaxed) {
-            self.has_served.store(true, Relaxed);
-            self.first_request.notify_one();
-        }
         OpenRequest(self.clone())
     }
 
-    /// Returns once the connection has brought a request. It works only for one call.
+    /// Returns once the connection has brought a request.
     pub async fn first_request(&self) {
-        self.first_request.notified().await;
+        while self.begun.load(Relaxed) == 0 {
+            sleep(Duration::from_millis(20)).await;
+        }
     }
 
     /// For HTTP/1, where bytes between requests can only be the start of the next.
     pub fn bytes_arrived(&self) {
-        if self.open_requests.load(Relaxed) == 0 {
+        if self.begun.load(Relaxed) == self.served.load(Relaxed) {
             self.head_begun.store(true, Relaxed);
         }
     }
@@ -106,7 +103,7 @@ impl Activity {
             if timeout(TICK, self.crowded_out()).await.is_ok() {
                 return Overdue::Head;
             }
-            if self.served.load(Relaxed) != served || self.open_requests.load(Relaxed) > 0 {
+            if self.begun.load(Relaxed) != served {
                 idle = Duration::ZERO;
                 in_head = Duration::ZERO;
             } else if self.head_begun.load(Relaxed) {
@@ -126,6 +123,5 @@ impl Activity {
 impl Drop for OpenRequest {
     fn drop(&mut self) {
         self.0.served.fetch_add(1, Relaxed);
-        self.0.open_requests.fetch_sub(1, Relaxed);
     }
 }

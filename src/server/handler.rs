@@ -1,11 +1,13 @@
 //! Hands each request to its owner: our own routes, or the delete guard and then the proxy.
 
-use std::{io, net::SocketAddr, sync::Arc, time::SystemTime};
+use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
-use http::{Request, Response, Version, header::DATE};
-use http_body_util::BodyExt;
+use http::{
+    Method, Request, Response, Version,
+    header::{CONTENT_LENGTH, DATE},
+};
+use http_body::Body as _;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
 use super::{Settings, admission::Admission, own_routes};
 use crate::{
@@ -15,7 +17,7 @@ use crate::{
     nomad::{Client, caller_id},
     proxy::Proxy,
     upstream::Upstreams,
-    volumes::{self, Mapper},
+    volumes,
     wire::{
         body::Body,
         headers::{downgrade, public_address},
@@ -34,18 +36,13 @@ pub struct Call {
     pub peer: SocketAddr,
 }
 
-pub struct Shared {
+pub struct Handler {
     pub settings: Settings,
     pub proxy: Proxy,
     pub upstreams: Arc<Upstreams>,
     pub lookups: Arc<Lookups>,
-    pub mapper: Arc<Mapper>,
-    pub draining: CancellationToken,
-}
 
-pub struct Handler {
-    shared: Arc<Shared>,
-    own_routes: axum::Router,
+    pub draining: CancellationToken,
 }
 
 impl Call {
@@ -63,15 +60,10 @@ impl Call {
 }
 
 impl Handler {
-    pub fn new(shared: Shared) -> Arc<Self> {
-        let shared = Arc::new(shared);
-        let own_routes = own_routes::router(shared.clone());
-        Arc::new(Self { shared, own_routes })
-    }
-
     pub async fn handle(self: Arc<Self>, call: Call, is_status_port: bool) -> Response<Body> {
-        let credential_headers = &self.shared.upstreams.credential_headers;
+        let credential_headers = &self.upstreams.credential_headers;
         let caller = caller_id(call.request.headers(), credential_headers, call.peer.ip());
+        let is_head = call.request.method() == Method::HEAD;
         let answering = async {
             if is_status_port && !STATUS_ROUTES.contains(&call.request.uri().path()) {
                 return Err(Error::NotFound(format!(
@@ -79,13 +71,13 @@ impl Handler {
                     STATUS_ROUTES.join(", ")
                 )));
             }
-            let mut admission = Admission::new(&self.shared.upstreams.memory, &call, caller)?;
+            let mut admission = Admission::new(&self.upstreams.memory, &call, caller)?;
             let response = self.answer(call, caller, &mut admission.request).await?;
-            admission.cover(response, &self.shared.draining).await
+            admission.cover(response, &self.draining).await
         };
         answering
             .await
-            .unwrap_or_else(|error| dated(error.into_response()))
+            .unwrap_or_else(|error| as_our_own(error.into_response(), is_head))
     }
 
     async fn answer(
@@ -94,16 +86,20 @@ impl Handler {
         caller: CallerId,
         admission: &mut Option<Permit>,
     ) -> Result<Response<Body>, Error> {
-        let Shared {
+        let Self {
             settings,
             proxy,
             upstreams,
             lookups,
             ..
-        } = &*self.shared;
+        } = self;
         let request = call.request;
         match &call.route.treatment {
-            Treatment::Own => return Ok(Box::pin(self.answer_ourselves(request, caller)).await),
+            Treatment::Own => {
+                let is_head = request.method() == Method::HEAD;
+                let answering = Box::pin(own_routes::answer(self, request.into_parts().0, caller));
+                return Ok(as_our_own(answering.await?, is_head));
+            }
             Treatment::DeleteHostVolume { id } if settings.guard_volume_delete => {
                 let (uri, headers) = (request.uri(), request.headers());
                 let client = Client::of(upstreams, uri, headers, caller);
@@ -119,21 +115,18 @@ impl Handler {
             .forward(request, &call.route, call.enriched, caller, admission)
             .await
     }
-
-    async fn answer_ourselves(
-        &self,
-        mut request: Request<Body>,
-        caller: CallerId,
-    ) -> Response<Body> {
-        request.extensions_mut().insert(caller);
-        let Ok(response) = self.own_routes.clone().oneshot(request).await;
-        dated(response.map(|body| Body::new(body.map_err(io::Error::other))))
-    }
 }
 
-/// hyper would add the date to Nomad's answers too, where they have none.
-fn dated(mut response: Response<Body>) -> Response<Body> {
+/// hyper would add the date to Nomad's answers too, where they have none. And in HTTP/2, it sends
+/// the body in answer to HEAD.
+fn as_our_own(response: Response<Body>, is_head: bool) -> Response<Body> {
+    let (mut head, mut body) = response.into_parts();
     let now = httpdate::fmt_http_date(SystemTime::now()).parse();
-    response.headers_mut().extend(now.map(|now| (DATE, now)));
-    response
+    head.headers.extend(now.map(|now| (DATE, now)));
+    if is_head {
+        let length = std::mem::take(&mut body).size_hint().exact();
+        head.headers
+            .extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    }
+    Response::from_parts(head, body)
 }

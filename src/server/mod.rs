@@ -23,17 +23,13 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 pub use self::tls::ListenerTls;
-use self::{
-    connection::Accepted,
-    handler::{Handler, Shared},
-};
+use self::{connection::Accepted, handler::Handler};
 use crate::{
     base::telemetry::METRICS,
     field::lookup::Lookups,
     limit::memory::{self, Memory, Permit, Use},
     proxy::{self, Proxy},
     upstream::{self, Upstreams},
-    volumes::Mapper,
     wire::net,
 };
 
@@ -76,10 +72,10 @@ pub async fn serve(
     let tasks = upstreams.tasks.clone();
     let draining = CancellationToken::new();
     let lookups = Lookups::new(&memory);
-    let mapper = Arc::new(Mapper::new(lookups.clone(), &memory));
+
     tokio::spawn(upstreams.clone().run_maintenance());
     tokio::spawn(memory::release_free_memory(limit));
-    tokio::spawn(sweep_caches(lookups.clone(), mapper.clone()));
+    tokio::spawn(sweep_cache(lookups.clone()));
     let proxy = Proxy::new(
         proxy,
         upstreams.clone(),
@@ -87,12 +83,11 @@ pub async fn serve(
         tasks.clone(),
         draining.clone(),
     );
-    let handler = Handler::new(Shared {
+    let handler = Arc::new(Handler {
         settings: settings.clone(),
         proxy,
         upstreams: upstreams.clone(),
         lookups,
-        mapper,
         draining: draining.clone(),
     });
 
@@ -257,10 +252,9 @@ fn reload(settings: &Settings, tls: &mut Option<TlsAcceptor>, upstreams: &Upstre
     }
 }
 
-async fn sweep_caches(lookups: Arc<Lookups>, mapper: Arc<Mapper>) {
+async fn sweep_cache(lookups: Arc<Lookups>) {
     loop {
         tokio::time::sleep(CACHE_SWEEP).await;
-        lookups.drop_expired();
-        mapper.drop_expired();
+        lookups.cache.drop_expired();
     }
 }

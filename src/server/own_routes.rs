@@ -1,103 +1,100 @@
 //! Everything under `/_enrich/`.
 
-use std::sync::Arc;
+use http::{HeaderValue, Method, Response, StatusCode, header::LOCATION, request::Parts};
 
-use axum::{
-    Extension, Router,
-    body::Body,
-    extract::State,
-    response::{IntoResponse, Redirect, Response},
-    routing::get,
-};
-use http::{header::CONTENT_TYPE, request::Parts};
-
-use super::{handler::Shared, openapi};
+use super::{handler::Handler, openapi};
 use crate::{
     base::{
         error::Error,
-        telemetry::{Load, METRICS},
+        telemetry::{METRICS, gauge, gauges, labels},
     },
     limit::{CallerId, memory::Use},
     nomad::Client,
     ui,
-    wire::headers::public_address,
+    upstream::Upstreams,
+    volumes,
+    wire::{
+        body::{self, Body, PLAIN_TEXT, typed},
+        headers::public_address,
+    },
 };
 
-/// Each request needs its `CallerId` as an extension.
-pub fn router(shared: Arc<Shared>) -> Router {
-    let routes = Router::new()
-        .route("/_enrich/health", get(async || "ok\n"))
-        .route("/_enrich/ready", get(ready))
-        .route("/_enrich/metrics", get(metrics))
-        .route("/_enrich/v1/volumes", get(volume_map))
-        .route("/_enrich/v1/volumes/metrics", get(volume_map))
-        .route("/_enrich/v1/openapi.json", get(schema))
-        .route("/_enrich", get(async || Redirect::temporary("/_enrich/")));
-    ui::ASSETS
-        .iter()
-        .fold(routes, |routes, asset| {
-            routes.route(
-                asset.path,
-                get(async |request: Parts| asset.respond(&request.headers)),
-            )
-        })
-        .fallback(async || {
-            Error::NotFound("no such route; /_enrich/v1/openapi.json lists the proxy's own".into())
-        })
-        .method_not_allowed_fallback(async || Error::MethodNotAllowed)
-        .with_state(shared)
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        Error::into_response(self).map(Body::new)
-    }
-}
-
-async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let memory = &shared.upstreams.memory.limiter;
-    let load = Load {
-        held_bytes: memory.used(&[Use::Window]),
-        upload_bytes: memory.used(&[Use::Upload]),
-        map_bytes: memory.used(&[Use::Map]),
-        encoder_bytes: memory.used(&[Use::Encoder]),
-        ..shared.upstreams.load()
-    };
-    (
-        [(
-            CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        METRICS.encode(&load),
-    )
-}
-
-async fn schema() -> impl IntoResponse {
-    (
-        [(CONTENT_TYPE, "application/json")],
-        format!("{:#}\n", openapi::document()),
-    )
-}
-
-async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, Error> {
-    shared
-        .upstreams
-        .ready()
-        .await
-        .map(|()| "ready\n")
-        .map_err(Error::NotReady)
-}
-
-async fn volume_map(
-    State(shared): State<Arc<Shared>>,
-    Extension(caller): Extension<CallerId>,
+pub async fn answer(
+    handler: &Handler,
     request: Parts,
-) -> Result<Response, Error> {
-    let address = public_address(&request.headers, shared.settings.tls.is_some());
-    let client = Client::of(&shared.upstreams, &request.uri, &request.headers, caller);
-    shared
-        .mapper
-        .clone()
-        .respond(client, &request, address)
-        .await
+    caller: CallerId,
+) -> Result<Response<Body>, Error> {
+    if !matches!(request.method, Method::GET | Method::HEAD) {
+        return Err(Error::MethodNotAllowed);
+    }
+    let upstreams = &handler.upstreams;
+    Ok(match request.uri.path() {
+        "/_enrich/health" => typed(PLAIN_TEXT, body::full("ok\n")),
+        "/_enrich/ready" => {
+            upstreams.ready().await.map_err(Error::NotReady)?;
+            typed(PLAIN_TEXT, body::full("ready\n"))
+        }
+        "/_enrich/metrics" => typed(
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            body::full(metrics(upstreams)),
+        ),
+        "/_enrich/v1/volumes" | "/_enrich/v1/volumes/metrics" => {
+            let address = public_address(&request.headers, handler.settings.tls.is_some());
+            let client = Client::of(upstreams, &request.uri, &request.headers, caller);
+            volumes::respond(client, handler.lookups.clone(), &request, address).await?
+        }
+        "/_enrich/v1/openapi.json" => typed(
+            "application/json",
+            body::full(format!("{:#}\n", openapi::document())),
+        ),
+        "/_enrich" => {
+            let mut response = Response::<Body>::default();
+            *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+            response
+                .headers_mut()
+                .insert(LOCATION, HeaderValue::from_static("/_enrich/"));
+            response
+        }
+        path => {
+            let asset = ui::ASSETS.iter().find(|asset| asset.path == path);
+            let unknown = "no such route; /_enrich/v1/openapi.json lists the proxy's own";
+            asset
+                .ok_or(Error::NotFound(unknown.into()))?
+                .respond(&request.headers)
+        }
+    })
+}
+
+fn metrics(upstreams: &Upstreams) -> String {
+    let used = |usage| upstreams.memory.limiter.used(&[usage]);
+    let version = labels([("version", env!("CARGO_PKG_VERSION"))]);
+    let gauges = [
+        gauges(
+            "build_info",
+            "1, with the version that runs",
+            [(version, 1)],
+        ),
+        gauge(
+            "upload_bytes",
+            "Bodies of requests that are read ahead",
+            used(Use::Upload),
+        ),
+        gauge(
+            "map_bytes",
+            "Memory claimed by maps that are being made or sent",
+            used(Use::Map),
+        ),
+        gauge(
+            "encoder_bytes",
+            "Memory counted for zstd encoders",
+            used(Use::Encoder),
+        ),
+        gauge(
+            "held_bytes",
+            "Text that waits for a lookup or for its reader",
+            used(Use::Window),
+        ),
+        upstreams.gauges(),
+    ];
+    METRICS.encode(&gauges.concat())
 }

@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, Sleep, sleep};
 use tower_http::timeout::TimeoutBody;
 
-use crate::wire::body::{self, Body};
+use crate::wire::body::Body;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -44,7 +44,7 @@ impl StallTimer {
 
 pub fn limit_upload(body: Incoming) -> Body {
     if body.is_end_stream() {
-        return body::empty();
+        return Body::default();
     }
     Body::new(TimeoutBody::new(STALL_TIMEOUT, body).map_err(io::Error::other))
 }

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 
 use crate::wire::{
     body::{self, Body},
-    headers::list_header,
+    headers::{list_header, set},
 };
 
 pub const SCRIPT_TAG: &str = r#"<script src="/_enrich/ui.js" defer></script>"#;
@@ -76,23 +76,17 @@ impl Asset {
         let is_current = list_header(request, header::IF_NONE_MATCH)
             .any(|known| known.ends_with(tag.as_bytes()));
 
-        let mut response = Response::new(if is_current {
-            body::empty()
-        } else {
-            body::full(self.content.as_str())
-        });
+        let mut response = body::typed(self.content_type, body::full(self.content.as_str()));
         if is_current {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
+            *response.body_mut() = Body::default();
         }
         let fixed = [
-            (header::CONTENT_TYPE, self.content_type),
             (header::CACHE_CONTROL, "no-cache"),
             (header::CONTENT_SECURITY_POLICY, POLICY),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         ];
-        response
-            .headers_mut()
-            .extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        set(response.headers_mut(), fixed);
         response.headers_mut().extend(
             HeaderValue::try_from(tag)
                 .ok()

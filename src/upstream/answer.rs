@@ -56,6 +56,13 @@ impl Answer {
         }
     }
 
+    /// How long Nomad has had the request. Zero once the body has been read.
+    pub fn age(&self) -> Duration {
+        self.lease
+            .as_ref()
+            .map_or(Duration::ZERO, |lease| lease.since.elapsed())
+    }
+
     pub fn is_small(&self) -> bool {
         self.size_hint().upper().is_some_and(|size| size <= SMALL)
     }

@@ -1,10 +1,8 @@
 //! Sends a request once, on one connection to one upstream.
 
 use std::{
-    future::poll_fn,
     io,
-    pin::{Pin, pin},
-    task::Poll,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
@@ -71,13 +69,12 @@ pub enum Failure {
     Final(Error),
 }
 
-/// `request` is emptied only if it may not be sent again. `tried` lists the upstreams that have
-/// failed it. If that is given, the attempt ends as soon as another is healthier than this one.
+/// `request` is emptied only if it may not be sent again. `is_sent` is set once Nomad may have it.
 pub async fn send(
     mut lease: Lease,
     request: &mut Request<Body>,
     delivery: &Delivery,
-    tried: Option<&[usize]>,
+    is_sent: &AtomicBool,
 ) -> Result<Response<Answer>, Failure> {
     let pool = &*lease.pool;
     let is_repeatable = delivery.is_repeatable();
@@ -88,10 +85,7 @@ pub async fn send(
 
     let connection = lease.connection.insert(match idle {
         Some(connection) => connection,
-        None => match unless_outranked(pool, tried, Box::pin(connect(pool, delivery)).as_mut())
-            .await
-            .flatten()
-        {
+        None => match Box::pin(connect(pool, delivery)).await {
             Ok(connection) => connection,
             Err(error) if pool.is_refusing() && was_closed(&error) => {
                 return Err(refuse(pool, lease.permit.take()));
@@ -102,13 +96,10 @@ pub async fn send(
 
     let has_host = request.headers().contains_key(header::HOST);
     lease.awaits_answer = true;
-    let result = {
-        let exchanging = pin!(connection.exchange(outgoing(request, delivery, has_host, pool)));
-        // A write that has been sent must get its answer from this upstream.
-        unless_outranked(pool, tried.filter(|_| is_repeatable), exchanging)
-            .await
-            .map_err(Failure::Unanswered)?
-    };
+    is_sent.store(true, Relaxed);
+    let result = connection
+        .exchange(outgoing(request, delivery, has_host, pool))
+        .await;
     lease.awaits_answer = false;
 
     let mut failure = match result {
@@ -170,7 +161,7 @@ async fn unless_refused(
         let answer = response.body_mut();
         // Reading the body to its end would free the permit for the next in the queue.
         let held = answer.take_permit();
-        if Box::pin(answer.peek()).await == TOO_MANY_CONNECTIONS
+        if answer.peek().await == TOO_MANY_CONNECTIONS
             && let Some((pool, permit)) = held
         {
             pool.note_refusal();
@@ -192,32 +183,6 @@ async fn connect(pool: &Pool, delivery: &Delivery) -> io::Result<Box<Connection>
         }
         _ => Connection::over(transport, Spelling::TitleCase).await,
     }
-}
-
-/// Ends the work once an upstream that has not been tried is healthier than this one. The work
-/// comes pinned, because an `async fn` would store it twice in every request's future.
-pub fn unless_outranked<T>(
-    pool: &Pool,
-    tried: Option<&[usize]>,
-    mut work: Pin<&mut impl Future<Output = T>>,
-) -> impl Future<Output = io::Result<T>> {
-    let mut outranked = None;
-    poll_fn(move |cx| match (work.as_mut().poll(cx), tried) {
-        (Poll::Pending, Some(tried)) if pool.is_checked => {
-            let watch = || {
-                Box::pin(
-                    pool.health
-                        .outranked(pool.position, move |other| !tried.contains(&other)),
-                )
-            };
-            outranked
-                .get_or_insert_with(watch)
-                .as_mut()
-                .poll(cx)
-                .map(|()| Err(io::Error::other("it is not well")))
-        }
-        (progress, _) => progress.map(Ok),
-    })
 }
 
 fn outgoing(
@@ -245,7 +210,7 @@ fn outgoing(
 }
 
 pub fn copy_head(request: &Request<Body>) -> Request<Body> {
-    let mut copy = Request::new(body::empty());
+    let mut copy = Request::new(Body::default());
     *copy.method_mut() = request.method().clone();
     *copy.uri_mut() = request.uri().clone();
     *copy.headers_mut() = request.headers().clone();

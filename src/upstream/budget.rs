@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::{
-    base::{error::Error, telemetry::Load},
+    base::error::Error,
     limit::{self, CallerId, Claim, Limit, Limiter},
 };
 
@@ -43,6 +43,7 @@ pub enum Use {
 
 use Use::*;
 
+pub const ALL: &[Use] = &[Own, Short, Poll, Transfer, Stream, Hold, WholeHold, Parked];
 /// Those that a caller can keep open.
 const LONG: &[Use] = &[Transfer, Stream, Hold, WholeHold, Parked];
 
@@ -68,8 +69,9 @@ impl Use {
 
 pub struct Budget {
     pub limiter: Arc<Limiter<Use>>,
-    cap: usize,
-    long: usize,
+    /// Zero without a cap, as is the part of it that may be long.
+    pub cap: usize,
+    pub long: usize,
     streams: usize,
 }
 
@@ -109,21 +111,15 @@ impl Budget {
                 &[Own, Transfer, Stream, Hold, WholeHold, Parked],
                 cap - reserve,
             ),
-            Limit::on(
-                &[Own, Short, Poll, Transfer, Stream, Hold, WholeHold, Parked],
-                cap,
-            ),
+            Limit::on(ALL, cap),
         ];
+        let (cap, long) = if cap < MAX_CAP { (cap, long) } else { (0, 0) };
         Self {
             limiter: Limiter::new(limits, 16, SHORTAGE),
             cap,
             long,
             streams,
         }
-    }
-
-    pub fn is_capped(&self) -> bool {
-        self.cap < MAX_CAP
     }
 
     /// A poll queues for as long as its watcher waits. Streams and holds are refused where their
@@ -136,21 +132,6 @@ impl Budget {
             .take(usage.of(caller))
             .await?
             .ok_or(Error::TooManyStreams(self.streams))
-    }
-
-    pub fn parked(&self) -> usize {
-        self.limiter.used(&[Parked])
-    }
-
-    pub fn add_load(&self, load: &mut Load) {
-        load.long += self.limiter.used(&[Transfer, Stream, Hold, WholeHold]);
-        load.short += self.limiter.used(&[Short, Poll]);
-        load.lookup += self.limiter.used(&[Own]);
-        load.lost += self.parked();
-        if self.is_capped() {
-            load.limit += self.cap;
-            load.long_limit += self.long;
-        }
     }
 }
 

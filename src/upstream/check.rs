@@ -15,7 +15,7 @@ use super::{
     lease::Lease,
     pool::Pool,
 };
-use crate::{base::error::with_causes, wire::body};
+use crate::{base::error::with_causes, wire::body::Body};
 
 /// The pause between checks, and the time after which one is late. Together they are under three
 /// seconds, so that a caller with that timeout is failed over in time.
@@ -137,9 +137,15 @@ async fn ask(
     path: &'static str,
     delivery: Delivery,
 ) -> Result<(StatusCode, bool), Fault> {
-    let mut request = Request::new(body::empty());
+    let mut request = Request::new(Body::default());
     *request.uri_mut() = Uri::from_static(path);
-    let response = match attempt::send(Lease::new(pool, None), &mut request, &delivery, None).await
+    let response = match attempt::send(
+        Lease::new(pool, None),
+        &mut request,
+        &delivery,
+        &false.into(),
+    )
+    .await
     {
         Ok(response) => response,
         Err(Failure::Refused) if !pool.has_connections() => return Err(busy()),

@@ -48,8 +48,6 @@ impl Connection {
             .title_case_headers(true)
             .max_buf_size(MAX_BUFFER)
             .max_header_size(MAX_BUFFER)
-            // Requests are small, and the kernel takes one buffer faster than a list.
-            .writev(false)
             .handshake(TokioIo::new(transport))
             .await
             .map_err(io::Error::other)?;

@@ -101,11 +101,11 @@ impl HealthTable {
         change
     }
 
-    /// Returns once one of the candidates is in a better state than this upstream.
-    pub async fn outranked(&self, position: usize, is_candidate: impl Fn(usize) -> bool) {
+    /// Returns once an upstream that has not been tried is in a better state than this one.
+    pub async fn outranked(&self, position: usize, tried: &[usize]) {
         let is_outranked = |all: &Vec<Health>| {
             (0..all.len())
-                .any(|other| is_candidate(other) && all[other].state < all[position].state)
+                .any(|other| !tried.contains(&other) && all[other].state < all[position].state)
         };
         // It fails only once the sender is gone, and that is ours.
         let _ = self.0.subscribe().wait_for(is_outranked).await;

@@ -1,6 +1,9 @@
 //! A permit and its connection, from the request's first byte to the answer's last.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -23,6 +26,7 @@ pub struct Lease {
     /// Set for a download, whose answer must be read to its end before the connection is closed.
     pub download: Option<Download>,
     pub awaits_answer: bool,
+    pub since: Instant,
 }
 
 impl Lease {
@@ -33,6 +37,7 @@ impl Lease {
             connection: None,
             download: None,
             awaits_answer: false,
+            since: Instant::now(),
         }
     }
 }
@@ -46,7 +51,7 @@ impl Drop for Lease {
             if connection.is_reusable() {
                 self.pool.put_idle(connection);
             }
-        } else if self.pool.budget.is_capped()
+        } else if self.pool.budget.cap > 0
             && let Some(permit) = self.permit.take()
             && let Some((transport, _)) = connection.into_transport()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

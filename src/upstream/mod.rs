@@ -13,6 +13,7 @@ mod forward_proxy;
 mod health;
 mod host;
 mod lease;
+mod load;
 mod pool;
 mod send;
 mod tls;
@@ -40,12 +41,9 @@ use self::{
     pool::Pool,
     tls::Tls,
 };
-use crate::{
-    base::telemetry::Load,
-    limit::{
-        CallerId,
-        memory::{LARGE_ANSWER, Memory},
-    },
+use crate::limit::{
+    CallerId,
+    memory::{LARGE_ANSWER, Memory},
 };
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -144,12 +142,6 @@ impl Upstreams {
     /// At the upstream that watchers go to.
     pub fn has_room(&self, usage: Use, caller: CallerId) -> bool {
         self.best().budget.limiter.has_room(usage.of(caller))
-    }
-
-    pub fn load(&self) -> Load {
-        let mut load = Load::default();
-        self.pools.iter().for_each(|pool| pool.add_load(&mut load));
-        load
     }
 
     pub fn are_local(&self) -> bool {

@@ -14,17 +14,14 @@ use tokio_util::task::TaskTracker;
 
 use super::{
     address::Address,
-    budget::{Budget, Permit, Use},
+    budget::{ALL, Budget, Permit, Use},
     check::Checks,
     connection::Connection,
     dial::Dialer,
     health::{HealthTable, Observation, State},
 };
 use crate::{
-    base::{
-        error::with_causes,
-        telemetry::{Load, METRICS},
-    },
+    base::{error::with_causes, telemetry::METRICS},
     wire::net::Transport,
 };
 
@@ -60,18 +57,9 @@ impl Pool {
         self.health.state(self.position)
     }
 
-    pub fn add_load(&self, load: &mut Load) {
-        self.budget.add_load(load);
-
-        load.idle += self.idle.lock().len();
-        load.upstreams
-            .push((self.address.to_string(), self.state() == State::Healthy));
-    }
-
     pub fn has_connections(&self) -> bool {
-        let mut load = Load::default();
-        self.add_load(&mut load);
-        load.long + load.short + load.lookup + load.idle > 0
+        let limiter = &self.budget.limiter;
+        limiter.used(ALL) > limiter.used(&[Use::Parked]) || !self.idle.lock().is_empty()
     }
 
     /// The most recently used connection, so that the others can time out. If it has closed
@@ -84,7 +72,7 @@ impl Pool {
     /// another client, or of downloads that were cut. The permit goes unused for a while.
     pub fn park(&self, permit: Option<Permit>) {
         let Some(mut permit) = permit else { return };
-        if self.budget.parked() == 0 {
+        if self.budget.limiter.used(&[Use::Parked]) == 0 {
             tracing::warn!(
                 upstream = %self.address,
                 "Nomad counts more connections from this address than the proxy holds, so requests queue sooner; if \

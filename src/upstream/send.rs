@@ -1,14 +1,21 @@
 //! The one loop that tries again: after a stale connection, after Nomad's refusal of one, and at
 //! another upstream.
 
-use std::{io, pin::pin, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use http::{Request, Response};
 use tokio::time::Instant;
 
 use super::{
     Answer, Delivery, Upstreams, Use,
-    attempt::{self, Failure, unless_outranked},
+    attempt::{self, Failure},
     download,
     lease::Lease,
     pool::Pool,
@@ -26,8 +33,8 @@ pub struct Sending<'a> {
     pub usage: Use,
     pub caller: CallerId,
     pub delivery: Delivery,
-    /// Hears when the request starts to wait for Nomad (true), and for us again (false).
-    pub report: Option<&'a (dyn Fn(bool) + Sync)>,
+    /// Is kept true while the request waits for Nomad, and false while it waits for us.
+    pub is_at_nomad: Option<&'a AtomicBool>,
 }
 
 impl Sending<'_> {
@@ -36,7 +43,13 @@ impl Sending<'_> {
             usage,
             caller,
             delivery,
-            report: None,
+            is_at_nomad: None,
+        }
+    }
+
+    fn report(&self, is_at_nomad: bool) {
+        if let Some(flag) = self.is_at_nomad {
+            flag.store(is_at_nomad, Relaxed);
         }
     }
 }
@@ -52,11 +65,21 @@ impl Upstreams {
         let mut attempts = FailedAttempts::default();
         let mut first_refusal = None;
         while let Some(pool) = self.choose(&sending, &tried) {
-            let failure = match try_at(pool, request, &sending, &tried).await {
-                Ok(response) => return Ok(response),
-                Err(failure) => failure,
+            let is_sent = AtomicBool::new(false);
+            let outranked = async {
+                Box::pin(pool.health.outranked(pool.position, &tried)).await;
+                // A write that has been sent must get its answer from this upstream.
+                sending.delivery.is_repeatable() || !is_sent.load(Relaxed)
             };
-            sending.report.inspect(|report| report(false));
+            let failure = tokio::select! {
+                biased;
+                outcome = try_at(pool, request, &sending, &is_sent) => match outcome {
+                    Ok(response) => return Ok(response),
+                    Err(failure) => failure,
+                },
+                true = outranked, if pool.is_checked => Failure::Unsent(io::Error::other("it is not well")),
+            };
+            sending.report(false);
             let (error, may_go_on) = match failure {
                 Failure::Final(error) => return Err(error),
                 Failure::Stale => continue,
@@ -107,17 +130,17 @@ async fn try_at(
     pool: &Arc<Pool>,
     request: &mut Request<Body>,
     sending: &Sending<'_>,
-    tried: &[usize],
+    is_sent: &AtomicBool,
 ) -> Result<Response<Answer>, Failure> {
-    let permit = {
-        let taking = pin!(pool.budget.take(sending.usage, sending.caller));
-        let taken = unless_outranked(pool, Some(tried), taking).await;
-        taken.map_err(Failure::Unsent)?.map_err(Failure::Final)?
-    };
-    sending.report.inspect(|report| report(true));
+    let permit = pool
+        .budget
+        .take(sending.usage, sending.caller)
+        .await
+        .map_err(Failure::Final)?;
+    sending.report(true);
     let lease = Lease::new(pool, Some(permit));
     match sending.delivery {
-        Delivery::Download(kind) => Box::pin(download::send(lease, request, kind, tried)).await,
-        _ => attempt::send(lease, request, &sending.delivery, Some(tried)).await,
+        Delivery::Download(kind) => download::send(lease, request, kind).await,
+        _ => attempt::send(lease, request, &sending.delivery, is_sent).await,
     }
 }

@@ -48,31 +48,28 @@ pub async fn guard_delete(
     let reader = Reader {
         client: &client,
         lookups,
-        cache: None,
+        uses_cache: false,
     };
-    let (snapshot, unread) = read_around(reader, &volume).await?;
+    let snapshot = read_around(reader, &volume).await?;
     let volumes = join::join(&snapshot, 0).volumes;
     let found = volumes.iter().find(|each| each.id == Some(&volume.id));
     let is_node_away = snapshot.is_gone(&volume.node_id)
         || snapshot
             .node(&volume.node_id)
             .is_some_and(|node| node.status == "down");
-    match (
-        found.and_then(|found| objection(found, is_node_away)),
-        unread,
-    ) {
-        (Some(why), _) => Err(conflict(&volume, &why, uri, address.as_deref())),
-        (None, Unread::Users(error)) => Err(error),
-        (None, Unread::Jobs(error)) if !is_node_away => Err(error),
-        (None, _) => Ok(()),
+    if let Some(why) = found.and_then(|found| objection(found, is_node_away)) {
+        return Err(conflict(&volume, &why, uri, address.as_deref()));
     }
-}
-
-/// The worst of what could not be read, as the answer that it gives.
-enum Unread {
-    Nothing,
-    Jobs(Error),
-    Users(Error),
+    let parts: &[Part] = if is_node_away {
+        &[Part::Allocations]
+    } else {
+        &[Part::Allocations, Part::Jobs]
+    };
+    match snapshot.gaps.find(parts, &Scope::CLUSTER) {
+        Some(gap) if gap.is_denial => Err(Error::Forbidden(format!("not deleted. {}", gap.cause))),
+        Some(gap) => Err(cannot_tell(&*gap.cause)),
+        None => Ok(()),
+    }
 }
 
 /// A volume on a node that is down or gone serves no job, and must be deleted before it can be
@@ -96,10 +93,7 @@ fn objection(volume: &Volume, is_node_away: bool) -> Option<String> {
 }
 
 /// Reads the volume's node, and the namespaces whose jobs could get the volume.
-async fn read_around(
-    reader: Reader<'_>,
-    volume: &DynamicHostVolume,
-) -> Result<(Snapshot, Unread), Error> {
+async fn read_around(reader: Reader<'_>, volume: &DynamicHostVolume) -> Result<Snapshot, Error> {
     let client = reader.client;
     let home = &*volume.namespace;
     let refuse = |error| refusal(error, "read-job", home);
@@ -131,7 +125,7 @@ async fn read_around(
         .map(|each| each.namespace.clone())
         .collect();
 
-    let mut unread = Unread::Nothing;
+    let mut listed_jobs = Vec::new();
     for namespace in &namespaces {
         // Jobs come first, so that an allocation which starts meanwhile is in the list that follows.
         let stubs = client
@@ -142,14 +136,16 @@ async fn read_around(
             read => snapshot.allocations.extend(read.map_err(refuse)?),
         }
         match stubs {
-            Err(error) => unread = Unread::Jobs(refusal(error, "list-jobs", namespace)),
-            Ok(stubs) => {
-                for job in jobs::read_all(reader, namespace, &stubs).await {
-                    match job {
-                        Ok(job) => snapshot.jobs.extend(job),
-                        Err(error) => unread = Unread::Jobs(refuse(error)),
-                    }
-                }
+            Ok(stubs) => listed_jobs.extend(stubs.into_iter().map(|stub| (&**namespace, stub))),
+            Err(error) => {
+                let scope = Scope::namespace(namespace);
+                snapshot.gaps.add(Gap::of_read(
+                    Part::Jobs,
+                    scope,
+                    "The jobs",
+                    "list-jobs",
+                    &error,
+                ));
             }
         }
     }
@@ -159,22 +155,12 @@ async fn read_around(
         .await
         .map_err(refuse)?;
     let others = others
-        .iter()
+        .into_iter()
         .filter(|stub| !namespaces.contains(&stub.namespace));
-    let nearby = snapshot
-        .allocations
-        .iter()
-        .chain(others)
-        .filter(|stub| stub.node_id == volume.node_id && stub.is_live());
-    let (live, unresolved) = allocations::resolve(reader, nearby.collect()).await;
-    if let Some(stub) = unresolved.first() {
-        unread = Unread::Users(cannot_tell(format!(
-            "allocation {} could not be read",
-            stub.id
-        )));
-    }
-    snapshot.live = live;
-    Ok((snapshot, unread))
+    snapshot.allocations.extend(others);
+    allocations::add_live(reader, &mut snapshot, |stub| stub.node_id == volume.node_id).await;
+    jobs::add(reader, &mut snapshot, &listed_jobs).await;
+    Ok(snapshot)
 }
 
 /// `nomad volume delete` cannot send the header that skips the guard, so the text ends with a

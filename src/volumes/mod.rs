@@ -27,11 +27,12 @@ use self::{
         locations::Locations,
         scheduler::plans::{self, Document},
     },
-    read::{Part, Reader, Scope, Snapshot, jobs::JobCache},
+    read::{Part, Reader, Scope, Snapshot},
 };
 pub use self::{
     advise::{Connection, NamedPlugin, Wishes},
     choose::{FILTERS, Filter, LISTS, parse_statuses},
+    endpoint::respond,
     guard::guard_delete,
     join::{MAX_COUNT, Status, distinct},
     publish::{Code, Report, Row, VolumeMap, prometheus, script},
@@ -41,7 +42,6 @@ pub use self::{
 use crate::{
     base::error::Error,
     field::lookup::Lookups,
-    limit::memory::Memory,
     nomad::{BYTES_PER_ENTRY, Client, Job},
 };
 
@@ -101,82 +101,68 @@ impl Proposal {
     }
 }
 
-pub struct Mapper {
-    lookups: Arc<Lookups>,
-    jobs: JobCache,
-}
-
-impl Mapper {
-    pub fn new(lookups: Arc<Lookups>, memory: &Memory) -> Self {
-        Self {
-            lookups,
-            jobs: JobCache::new(memory.for_caches / 3),
-        }
+pub async fn map(
+    client: &Client,
+    lookups: &Arc<Lookups>,
+    request: &Request,
+) -> Result<Report, Error> {
+    let Request {
+        filter,
+        job_file,
+        asks_scheduler,
+        commands,
+    } = request;
+    let reader = Reader {
+        client,
+        lookups,
+        uses_cache: true,
+    };
+    let mut snapshot = read::snapshot(reader, filter.one_namespace()).await?;
+    let mut document = None;
+    if let Some((file, id)) = job_file.as_ref().zip(filter.job.as_ref()) {
+        let (job, whole) = file.as_registered(&snapshot, &filter.namespace, id)?;
+        snapshot = snapshot.with_job_file(&filter.namespace, id, job);
+        document = Some(whole);
     }
 
-    pub fn drop_expired(&self) {
-        self.jobs.drop_expired();
-    }
+    let joined = join::join(
+        &snapshot,
+        client.upstreams.memory.capacity / 8 / BYTES_PER_ENTRY,
+    );
+    client.count_entries(
+        joined
+            .volumes
+            .iter()
+            .filter(|volume| !volume.exists())
+            .count(),
+    )?;
+    let past = Past::read(reader, &snapshot, &joined.volumes, filter).await;
+    let shown = choose::choose(joined, &snapshot, filter, past, *asks_scheduler);
 
-    pub async fn map(&self, client: &Client, request: &Request) -> Result<Report, Error> {
-        let Request {
-            filter,
-            job_file,
-            asks_scheduler,
-            commands,
-        } = request;
-        let reader = Reader {
-            client,
-            lookups: &self.lookups,
-            cache: Some(&self.jobs),
-        };
-        let mut snapshot = read::snapshot(reader, filter.one_namespace()).await?;
-        let mut document = None;
-        if let Some((file, id)) = job_file.as_ref().zip(filter.job.as_ref()) {
-            let (job, whole) = file.as_registered(&snapshot, &filter.namespace, id)?;
-            snapshot = snapshot.with_job_file(&filter.namespace, id, job);
-            document = Some(whole);
-        }
+    let case = Case {
+        reader,
+        snapshot: &snapshot,
+        shown: &shown,
+        locations: &Locations::new(&snapshot),
+        job_file: document.as_ref(),
+    };
+    let findings = explain::explain(case, *asks_scheduler).await;
+    let may_move_replicas = job_file.as_ref().is_some_and(|file| file.may_move_replicas);
+    let moves = findings.moves.as_ref().filter(|_| !may_move_replicas);
+    let refusal =
+        moves.map(|moves| format!("{moves} If that is meant, give --allow-replicas-move."));
+    let advice = match commands {
+        Some(wishes) => advise::advise(case, &findings, wishes, refusal.as_deref()).await?,
+        None => Advice::default(),
+    };
 
-        let joined = join::join(
-            &snapshot,
-            client.upstreams.memory.capacity / 8 / BYTES_PER_ENTRY,
-        );
-        client.count_entries(
-            joined
-                .volumes
-                .iter()
-                .filter(|volume| !volume.exists())
-                .count(),
-        )?;
-        let past = Past::read(reader, &snapshot, &joined.volumes, filter).await;
-        let shown = choose::choose(joined, &snapshot, filter, past, *asks_scheduler);
-
-        let case = Case {
-            reader,
-            snapshot: &snapshot,
-            shown: &shown,
-            locations: &Locations::new(&snapshot),
-            job_file: document.as_ref(),
-        };
-        let findings = explain::explain(case, *asks_scheduler).await;
-        let may_move_replicas = job_file.as_ref().is_some_and(|file| file.may_move_replicas);
-        let moves = findings.moves.as_ref().filter(|_| !may_move_replicas);
-        let refusal =
-            moves.map(|moves| format!("{moves} If that is meant, give --allow-replicas-move."));
-        let advice = match commands {
-            Some(wishes) => advise::advise(case, &findings, wishes, refusal.as_deref()).await?,
-            None => Advice::default(),
-        };
-
-        let mut report = publish::publish(
-            &snapshot,
-            shown,
-            findings,
-            advice,
-            client.caller.region.as_deref(),
-        );
-        report.refusal = refusal;
-        Ok(report)
-    }
+    let mut report = publish::publish(
+        &snapshot,
+        shown,
+        findings,
+        advice,
+        client.caller.region.as_deref(),
+    );
+    report.refusal = refusal;
+    Ok(report)
 }

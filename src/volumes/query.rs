@@ -84,7 +84,10 @@ pub fn parse(uri: &Uri, address: Option<String>) -> Result<(Request, Format), St
     }
     let commands =
         (format != Format::Prometheus && filter.names_a_job_or_volume()).then_some(Wishes {
-            connection: Connection::Proxy { address },
+            connection: Connection {
+                address,
+                ..Connection::default()
+            },
             plugin: None,
             plans_nodes: asks_scheduler,
         });

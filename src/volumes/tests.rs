@@ -73,6 +73,7 @@ impl Snapshot {
         };
         self.live.push(ResolvedAllocation {
             stub: stub.into(),
+            job: Default::default(),
             group: serde_json::from_value(group).unwrap(),
         });
         self

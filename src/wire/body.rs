@@ -3,16 +3,24 @@
 use std::io;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Full, combinators::UnsyncBoxBody};
+use http::{HeaderValue, Response, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
-pub fn empty() -> Body {
-    Body::new(Empty::new().map_err(|never| match never {}))
-}
+pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     Body::new(Full::new(bytes.into()).map_err(|never| match never {}))
+}
+
+/// A response with status 200.
+pub fn typed(content_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }
 
 /// Keeps a guard, such as a permit, for as long as the body lives.

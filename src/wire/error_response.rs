@@ -1,8 +1,11 @@
 //! The answers that the proxy gives in its own name.
 
-use http::{HeaderValue, Response, header};
+use http::{Response, header::*};
 
-use super::body::{self, Body};
+use super::{
+    body::{self, Body, PLAIN_TEXT, typed},
+    headers::set,
+};
 use crate::base::{
     error::{Error, with_causes},
     text::printable,
@@ -13,27 +16,24 @@ impl Error {
     /// the extensions, where the request log finds it.
     pub fn into_response(self) -> Response<Body> {
         let text = format!("nomad-enrich: {}\n", printable(&with_causes(&self)));
-        let mut response = Response::new(body::full(text));
+        let mut response = typed(PLAIN_TEXT, body::full(text));
         *response.status_mut() = self.status();
         let headers = response.headers_mut();
-        headers.insert(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("text/plain; charset=utf-8"),
+        set(
+            headers,
+            [
+                (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (CACHE_CONTROL, "no-store"),
+            ],
         );
-        headers.insert(
-            header::X_CONTENT_TYPE_OPTIONS,
-            HeaderValue::from_static("nosniff"),
-        );
-        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        if matches!(
-            self,
-            Self::TooManyStreams(_) | Self::QueueTimeout { .. } | Self::Full
-        ) {
-            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
-        }
-        if matches!(self, Self::Full) {
+        match self {
+            Self::MethodNotAllowed => set(headers, [(ALLOW, "GET,HEAD")]),
+            Self::TooManyStreams(_) | Self::QueueTimeout { .. } => {
+                set(headers, [(RETRY_AFTER, "2")])
+            }
             // Otherwise a refused caller would keep the memory of its connection.
-            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+            Self::Full => set(headers, [(RETRY_AFTER, "2"), (CONNECTION, "close")]),
+            _ => {}
         }
         response.extensions_mut().insert(self);
         response

@@ -18,6 +18,10 @@ pub fn list_header(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item 
         .map(<[u8]>::trim_ascii)
 }
 
+pub fn set<const N: usize>(headers: &mut HeaderMap, pairs: [(HeaderName, &'static str); N]) {
+    headers.extend(pairs.map(|(name, value)| (name, HeaderValue::from_static(value))));
+}
+
 /// HTTP/2 may split the cookies over several lines, and HTTP/1 may not (RFC 9113, section 8.2.3).
 pub fn join_cookies(headers: &mut HeaderMap) {
     let cookies: Vec<&[u8]> = headers

@@ -183,8 +183,9 @@ async fn a_user_in_another_namespace_counts() {
 
 #[tokio::test]
 async fn the_guard_reads_fresh_and_refuses_when_a_read_fails() {
+    // The job that runs is read through its allocation.
     let cluster = Synthetic {
-        jobs: 1,
+        jobs: 2,
         allocations: 1,
     };
     let reads = [

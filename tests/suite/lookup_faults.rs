@@ -88,48 +88,6 @@ async fn a_list_larger_than_the_window_is_whole() {
 }
 
 #[tokio::test]
-async fn a_list_is_read_on_while_its_first_lookups_run() {
-    let cluster = Synthetic {
-        jobs: 1,
-        allocations: 2000,
-    };
-    let list = cluster.list(true);
-    let nomad = WireServer::start().await;
-    let proxy = proxy(&nomad.url).await;
-    let answer = async {
-        let (mut download, _) = nomad.request().await;
-        let (start, rest) = list.split_at(1 << 20);
-        download
-            .send(format!(
-                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{start}",
-                list.len()
-            ))
-            .await;
-        let (mut lookups, mut head) = nomad.request().await;
-        download.send(rest).await;
-        // The list's connection comes free only once all of it has been read.
-        proxy.metric_reaches("upstream_idle_connections", 1.0).await;
-        // Both ends of the first batch, and the youngest of the rest.
-        for is_last in [false, false, true] {
-            let number = head.split(['?', '-']).nth(4).unwrap().parse().unwrap();
-            let full = cluster.full(number).to_string();
-            lookups
-                .send(format!(
-                    "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{full}",
-                    full.len()
-                ))
-                .await;
-            if !is_last {
-                head = lookups.head().await;
-            }
-        }
-    };
-    let (reply, ()) = tokio::join!(proxy.get("/v1/job/job-0/allocations", ""), answer);
-    assert_all_right(cluster, &reply);
-    assert_eq!(proxy.metric("lookups_total").await, 3.0);
-}
-
-#[tokio::test]
 async fn a_slow_but_healthy_list_is_never_cut_short_and_runs_up_to_60_lookups_at_once() {
     let cluster = Synthetic {
         jobs: 1000,

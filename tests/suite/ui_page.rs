@@ -137,3 +137,23 @@ async fn own_files_need_no_nomad_and_have_a_strict_policy() {
     let refused = ask("POST", &format!("{}/_enrich/health", proxy.url), ("a", "b")).await;
     assert!(refused.status == 405 && refused.text().starts_with("nomad-enrich: "));
 }
+
+#[tokio::test]
+async fn our_own_answers_to_head_have_a_length_and_no_body() {
+    let proxy = proxy("127.0.0.1:1").await;
+    for protocol in lab::PROTOCOLS {
+        for (path, status) in [
+            ("/_enrich/health", 200),
+            ("/_enrich/x", 404),
+            ("/v1/jobs", 502),
+        ] {
+            let length = proxy.get(path, "").await.body.len().to_string();
+            let head = lab::send(protocol.client().head(format!("{}{path}", proxy.url))).await;
+            assert_eq!(
+                (head.status, head.header("content-length")),
+                (status, Some(&*length))
+            );
+            assert!(head.body.is_empty(), "{path}");
+        }
+    }
+}

@@ -1,5 +1,5 @@
-//! Every metric. Labels come from the enums here or from the settings, so none can hold a caller's
-//! text, and each series is found once at start rather than per request.
+//! The metrics that are counted as things happen. Labels come from enums, so none can hold a
+//! caller's text.
 
 use std::{
     sync::{LazyLock, OnceLock},
@@ -28,107 +28,6 @@ pub enum RouteKind {
     Own,
 }
 
-/// What is going on at this moment. It is counted when the metrics are read, and not per request.
-#[derive(Default)]
-pub struct Load {
-    pub long: usize,
-    pub short: usize,
-    pub lookup: usize,
-    pub idle: usize,
-
-    pub limit: usize,
-    pub long_limit: usize,
-    pub lost: usize,
-
-    pub upload_bytes: usize,
-    pub map_bytes: usize,
-    pub encoder_bytes: usize,
-    pub held_bytes: usize,
-    /// Each one's address, and whether it is well.
-    pub upstreams: Vec<(String, bool)>,
-}
-
-impl Load {
-    fn register(&self, registry: &mut Registry) {
-        let down = self
-            .upstreams
-            .iter()
-            .filter(|(_, is_healthy)| !is_healthy)
-            .count();
-        for (name, help, value) in [
-            (
-                "upstream_idle_connections",
-                "Connections to Nomad kept for reuse",
-                self.idle,
-            ),
-            (
-                "upstream_connection_limit",
-                "The cap, summed over capped upstreams",
-                self.limit,
-            ),
-            (
-                "upstream_long_connection_limit",
-                "The part of the cap open to class long",
-                self.long_limit,
-            ),
-            (
-                "upstream_lost_connections",
-                "Connections that Nomad has lately refused, because it counts more than we do",
-                self.lost,
-            ),
-            (
-                "upload_bytes",
-                "Bodies of requests that are read ahead",
-                self.upload_bytes,
-            ),
-            (
-                "map_bytes",
-                "Memory claimed by maps that are being made or sent",
-                self.map_bytes,
-            ),
-            (
-                "encoder_bytes",
-                "Memory counted for zstd encoders",
-                self.encoder_bytes,
-            ),
-            (
-                "held_bytes",
-                "Text that waits for a lookup or for its reader",
-                self.held_bytes,
-            ),
-            ("upstreams_down", "Upstreams that are not well", down),
-        ] {
-            single::<Gauge>(registry, name, help).set(value as i64);
-        }
-        let connections: Family<Labels, Gauge> = single(
-            registry,
-            "upstream_connections",
-            "Connections to Nomad in use",
-        );
-        for (class, value) in [
-            ("long", self.long),
-            ("short", self.short),
-            ("lookup", self.lookup),
-        ] {
-            connections
-                .get_or_create(&vec![("class", class)])
-                .set(value as i64);
-        }
-        let build: Family<Labels, Gauge> =
-            single(registry, "build_info", "1, with the version that runs");
-        build
-            .get_or_create(&vec![("version", env!("CARGO_PKG_VERSION"))])
-            .set(1);
-        let health: Family<[(&str, String); 1], Gauge> =
-            single(registry, "upstream_healthy", "1 while an upstream is well");
-        for (address, is_healthy) in &self.upstreams {
-            health
-                .get_or_create(&[("upstream", label_value(address))])
-                .set((*is_healthy).into());
-        }
-    }
-}
-
 /// Adds one to a gauge for as long as it lives.
 pub struct GaugeGuard(&'static Gauge);
 
@@ -145,15 +44,7 @@ impl Drop for GaugeGuard {
     }
 }
 
-/// The library writes a label's value as it is.
-pub fn label_value(text: &str) -> String {
-    text.replace('\\', r"\\")
-        .replace('"', r#"\""#)
-        .replace('\n', r"\n")
-}
-
-const PREFIX: &str = "nomad_enrich";
-const STATUS_CLASSES: &[&str] = &["1xx", "2xx", "3xx", "4xx", "5xx"];
+const STATUS_CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 const SECONDS: [f64; 12] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 320.0,
 ];
@@ -162,9 +53,9 @@ type Labels = Vec<(&'static str, &'static str)>;
 
 pub struct Metrics {
     registry: Registry,
-    requests: Vec<Counter>,
-    durations: Vec<Histogram>,
-    nulls: Family<[(&'static str, &'static str); 1], Counter>,
+    /// By kind: the requests of each class of status, and their durations.
+    finished: Vec<([Counter; 5], Histogram)>,
+    nulls: Family<Labels, Counter>,
     pub enriched: Counter,
     pub lookups: Counter,
     pub cache_hits: Counter,
@@ -187,34 +78,26 @@ pub struct Metrics {
 
 impl Metrics {
     fn new() -> Self {
-        let mut registry = Registry::with_prefix(PREFIX);
+        let mut registry = Registry::with_prefix("nomad_enrich");
         let r = &mut registry;
-        let each = |label: &'static str, values: &[&'static str]| -> Vec<Labels> {
-            values.iter().map(|&value| vec![(label, value)]).collect()
+        let requests: Family<Labels, Counter> = single(r, "requests", "Finished requests");
+        let durations =
+            Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(SECONDS));
+        r.register(
+            "request_duration_seconds",
+            "Time to the last byte",
+            durations.clone(),
+        );
+        let series_of = |&kind| {
+            let counter =
+                |status| requests.get_or_create_owned(&vec![("kind", kind), ("status", status)]);
+            (
+                STATUS_CLASSES.map(counter),
+                durations.get_or_create_owned(&vec![("kind", kind)]),
+            )
         };
-        let kinds = each("kind", RouteKind::VARIANTS);
-        let by_status = |kind: &Labels| -> Vec<Labels> {
-            each("status", STATUS_CLASSES)
-                .into_iter()
-                .map(|status| [kind.clone(), status].concat())
-                .collect()
-        };
-        let outcomes = kinds.iter().flat_map(by_status).collect();
         Self {
-            requests: series(
-                r,
-                "requests",
-                "Finished requests",
-                outcomes,
-                Counter::default,
-            ),
-            durations: series(
-                r,
-                "request_duration_seconds",
-                "Time to the last byte",
-                kinds,
-                || Histogram::new(SECONDS),
-            ),
+            finished: RouteKind::VARIANTS.iter().map(series_of).collect(),
             nulls: single(r, "nulls", "Allocations whose field is null"),
             enriched: single(
                 r,
@@ -223,7 +106,7 @@ impl Metrics {
             ),
             lookups: single(r, "lookups", "Allocations read from Nomad to resolve stubs"),
             cache_hits: single(r, "cache_hits", "Stubs resolved from the cache"),
-            cache_bytes: single(r, "cache_bytes", "Size of the lookup cache"),
+            cache_bytes: single(r, "cache_bytes", "Size of the cache of jobs"),
             not_understood: single(
                 r,
                 "bodies_not_understood",
@@ -288,29 +171,30 @@ impl Metrics {
 
     pub fn finished(&self, kind: RouteKind, status: u16, duration: Duration) {
         let class = usize::from(status / 100).clamp(1, STATUS_CLASSES.len()) - 1;
-        self.requests[kind as usize * STATUS_CLASSES.len() + class].inc();
-        self.durations[kind as usize].observe(duration.as_secs_f64());
+        let (requests, durations) = &self.finished[kind as usize];
+        requests[class].inc();
+        durations.observe(duration.as_secs_f64());
     }
 
     pub fn count_nulls(&self, cause: &'static str, count: u64) {
-        self.nulls.get_or_create(&[("cause", cause)]).inc_by(count);
+        self.nulls
+            .get_or_create(&vec![("cause", cause)])
+            .inc_by(count);
     }
 
     pub(super) fn watch_dropped_lines(&self, counter: ErrorCounter) {
         self.log_drops.get_or_init(|| counter);
     }
 
-    pub fn encode(&self, load: &Load) -> String {
+    /// `gauges` is the text of those that are counted only when they are read.
+    pub fn encode(&self, gauges: &str) -> String {
         let dropped = self.log_drops.get().map_or(0, ErrorCounter::dropped_lines);
         self.dropped_lines
             .inner()
             .store(dropped as u64, std::sync::atomic::Ordering::Relaxed);
-        let mut text = String::new();
-        let mut current = Registry::with_prefix(PREFIX);
-        load.register(&mut current);
+        let mut text = gauges.to_owned();
         // Writing to a string cannot fail.
-        let _ = text::encode_registry(&mut text, &self.registry)
-            .and_then(|()| text::encode(&mut text, &current));
+        let _ = text::encode(&mut text, &self.registry);
         text
     }
 }
@@ -319,22 +203,4 @@ fn single<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help
     let metric = M::default();
     registry.register(name, help, metric.clone());
     metric
-}
-
-fn series<M: Clone>(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-    labels: Vec<Labels>,
-    new: fn() -> M,
-) -> Vec<M>
-where
-    Family<Labels, M>: Metric,
-{
-    let family = Family::<Labels, M>::new_with_constructor(new);
-    registry.register(name, help, family.clone());
-    labels
-        .iter()
-        .map(|labels| family.get_or_create(labels).clone())
-        .collect()
 }

@@ -1,9 +1,11 @@
 //! Logs and metrics.
 
+mod gauges;
 mod log;
 mod metrics;
 
 pub use self::{
+    gauges::{gauge, gauges, labels},
     log::{LogFormat, start_logging},
-    metrics::{GaugeGuard, Load, METRICS, RouteKind, label_value},
+    metrics::{GaugeGuard, METRICS, RouteKind},
 };

@@ -1,94 +1,64 @@
-//! What earlier lookups have shown, kept so that it takes little room for many callers.
+//! The jobs that earlier reads have shown, kept so that they take little room for many callers.
 //!
-//! A proof says that one set of credentials has read one job version, and which allocations have
-//! it. Equal groups are kept once for all callers, and are reached only through a proof.
+//! A proof says that one set of credentials has read one state of a job, and which allocations have
+//! it. Equal jobs are kept once for all callers, and are reached only through a proof.
 
 use std::sync::{Arc, Weak};
 
-use quick_cache::Equivalent;
-use tokio::time::Instant;
-
-use super::{
-    sample::{Sample, Span},
-    stub::{Family, Groups, Stub},
-};
+use super::{Family, Span};
 use crate::{
+    base::telemetry::METRICS,
     limit::cache::{Cache, Interner},
-    nomad::{Group, Scope},
+    nomad::{Job, Scope},
 };
 
 /// A job version has more than one proof only where the job was purged and registered again, or
 /// its oldest allocations are of several evaluations.
 const MAX_PROOFS: usize = 8;
 
-#[derive(PartialEq, Eq, Hash)]
-struct Key<Text = Box<str>>(Scope, Family<Text>);
+pub type Key = (Scope, Family);
+type Proof = (Span, Weak<Job>);
 
-impl Equivalent<Key> for Key<&str> {
-    fn equivalent(&self, key: &Key) -> bool {
-        self.0 == key.0 && self.1 == key.1.borrowed()
-    }
-}
-
-#[derive(Clone)]
-struct Proof {
-    span: Span,
-    groups: Weak<[Arc<Group>]>,
-}
-
-pub struct LookupCache {
+pub struct JobCache {
     proofs: Cache<Key, Arc<[Proof]>>,
-    groups: Interner<[Arc<Group>]>,
+    jobs: Interner<Job>,
 }
 
-impl LookupCache {
+impl JobCache {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             proofs: Cache::new(max_bytes / 8 * 5),
-            groups: Interner::new(max_bytes / 8 * 3),
+            jobs: Interner::new(max_bytes / 8 * 3),
         }
     }
 
-    pub fn groups_of(
-        &self,
-        scope: Scope,
-        stub: &Stub<impl AsRef<str>>,
-        now: Instant,
-    ) -> Option<Groups> {
-        let proofs = self.proofs.get(&Key(scope, stub.family()), now)?;
-        proofs
-            .iter()
-            .find(|proof| proof.span.covers(stub))?
-            .groups
-            .upgrade()
+    pub fn get(&self, key: &Key, is_wanted: impl Fn(&Span) -> bool) -> Option<Arc<Job>> {
+        let proofs = self.proofs.get(key)?;
+        let (_, job) = proofs.iter().find(|(span, _)| is_wanted(span))?;
+        job.upgrade()
     }
 
-    /// Widens the sample by what was known of its job.
-    pub fn learn(&self, scope: Scope, family: Family<&str>, sample: &mut Sample) {
-        let known = self
-            .proofs
-            .get(&Key(scope, family), Instant::now())
-            .unwrap_or_default();
-        known.iter().for_each(|proof| sample.span.join(&proof.span));
-        let mut proofs = vec![Proof {
-            span: sample.span.clone(),
-            groups: self.groups.intern(&sample.groups, sample.weight()),
-        }];
-        let others = known
-            .iter()
-            .filter(|proof| !sample.span.contains(&proof.span));
+    /// Returns the span, widened by what was known of its job.
+    pub fn learn(&self, key: Key, mut span: Span, job: &Arc<Job>) -> Span {
+        let known = self.proofs.get(&key).unwrap_or_default();
+        known.iter().for_each(|(other, _)| span.join(other));
+        let mut proofs = vec![(span.clone(), self.jobs.intern(job, job.weight()))];
+        let others = known.iter().filter(|(other, _)| !span.contains(other));
         proofs.extend(others.take(MAX_PROOFS - 1).cloned());
-        let bytes = family.weight() + size_of_val(&proofs[..]);
-        self.proofs
-            .insert(Key(scope, family.owned()), proofs.into(), bytes);
+        let bytes = size_of::<Key>() + key.1.id.len() + size_of_val(&proofs[..]);
+        self.proofs.insert(key, proofs.into(), bytes);
+        self.report_size();
+        span
     }
 
     pub fn drop_expired(&self) {
         self.proofs.drop_expired();
-        self.groups.drop_expired();
+        self.jobs.drop_expired();
+        self.report_size();
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.proofs.bytes() + self.groups.bytes()
+    fn report_size(&self) {
+        let bytes = self.proofs.bytes() + self.jobs.bytes();
+        METRICS.cache_bytes.set(bytes as i64);
     }
 }

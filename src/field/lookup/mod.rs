@@ -5,18 +5,19 @@ mod cache;
 mod in_flight;
 mod plan;
 mod planner;
-mod sample;
 mod session;
+mod span;
 mod stub;
 
 use std::sync::Arc;
 
 use strum::VariantNames;
 
-use self::{cache::LookupCache, in_flight::InFlight};
+use self::{cache::JobCache, in_flight::InFlight};
 pub use self::{
     session::{Session, Source},
-    stub::Stub,
+    span::Span,
+    stub::{Family, Revision, Stub},
 };
 use crate::{base::telemetry::METRICS, limit::memory::Memory};
 
@@ -32,7 +33,7 @@ pub enum NullCause {
 }
 
 pub struct Lookups {
-    cache: LookupCache,
+    pub cache: JobCache,
     in_flight: InFlight,
 }
 
@@ -43,13 +44,8 @@ impl Lookups {
             METRICS.count_nulls(cause, 0);
         }
         Arc::new(Self {
-            cache: LookupCache::new(memory.for_caches / 3 * 2),
+            cache: JobCache::new(memory.for_caches),
             in_flight: InFlight::default(),
         })
-    }
-
-    pub fn drop_expired(&self) {
-        self.cache.drop_expired();
-        METRICS.cache_bytes.set(self.cache.bytes() as i64);
     }
 }

@@ -8,7 +8,7 @@ use std::{collections::HashMap, time::Duration};
 
 use serde::Deserialize;
 
-use super::{planner::MAX_AT_ONCE, stub::Stub};
+use super::{Stub, session::MAX_AT_ONCE};
 use crate::{
     base::telemetry::METRICS,
     nomad::{Client, escape},
@@ -27,7 +27,7 @@ struct Listed {
 
 /// Job versions by allocation ID. It leaves out evaluations that it cannot read, and those with so
 /// few allocations that all their lookups can run at once.
-pub async fn job_versions(client: &Client, stubs: &[Stub]) -> HashMap<String, u64> {
+pub async fn job_versions(client: &Client, stubs: &[Stub<'_>]) -> HashMap<String, u64> {
     let mut sizes = HashMap::<_, usize>::new();
     let mut versions = HashMap::new();
     // A follower that lags may list a version from before the event.
@@ -45,7 +45,7 @@ pub async fn job_versions(client: &Client, stubs: &[Stub]) -> HashMap<String, u6
             METRICS.lookups.inc();
             let path = format!("evaluation/{}/allocations", escape(evaluation));
             let listed = client
-                .look_up::<Vec<Listed>>(&path, &[("namespace", namespace)], None, &|_| {})
+                .look_up::<Vec<Listed>>(&path, namespace, None, &false.into())
                 .await;
             versions.extend(
                 listed

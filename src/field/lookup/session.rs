@@ -1,25 +1,31 @@
 //! Resolves one response's stubs, with one or two lookups per job version.
 
-use std::{cmp::Ordering, collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Ordering,
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::time::Instant;
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 
 use super::{
-    Lookups, NullCause,
-    in_flight::{Fetched, PendingLookup},
+    Lookups, NullCause, Revision, Span, Stub,
+    cache::Key,
     plan,
-    planner::{Lookup, Member, Planner},
-    sample::{Sample, Span},
-    stub::{Groups, Revision, Stub},
+    planner::{Member, Planner},
 };
 use crate::{
     base::{error::Error, telemetry::METRICS},
-    nomad::{Client, Group, Job, ReadError, Scope},
+    nomad::{Allocation, Client, Job, ReadError, Scope},
 };
 
-/// The allocation's group, from its own job.
-pub type Outcome = Result<Arc<Group>, NullCause>;
+pub const MAX_AT_ONCE: usize = 60;
+/// How often a session looks whether it is waiting for Nomad.
+const TICK: Duration = Duration::from_millis(50);
+
+/// The allocation's own job.
+pub type Outcome = Result<Arc<Job>, NullCause>;
 
 /// Where a session's batches of stubs come from.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +47,7 @@ impl Source {
     }
 }
 
+#[derive(Clone)]
 pub struct Session {
     lookups: Arc<Lookups>,
     client: Client,
@@ -49,11 +56,10 @@ pub struct Session {
     /// For stubs that don't prove the right to read their job. What is cached under a random scope
     /// serves this answer alone.
     stubs_scope: Scope,
+    /// How long lookups have waited for Nomad since the last success.
     stalled: Duration,
     /// A gateway refuses every lookup alike, so one line in the log is enough.
     has_warned: bool,
-    /// If this is set, it collects the namespace and job of each allocation that is looked up.
-    pub jobs: Option<Vec<(String, Job)>>,
 }
 
 impl Session {
@@ -76,212 +82,175 @@ impl Session {
             },
             stalled: Duration::ZERO,
             has_warned: false,
-            jobs: None,
         }
     }
 
     /// Seeing an allocation's own event always proves the right to read its job.
-    fn scope(&self, revision: Revision) -> Scope {
-        match revision {
-            Revision::AllocModifyIndex(_) => self.callers_scope,
-            Revision::JobVersion(_) => self.stubs_scope,
+    fn scope(&self, stub: &Stub) -> Scope {
+        if stub.is_of_event() {
+            self.callers_scope
+        } else {
+            self.stubs_scope
         }
     }
 
-    /// The groups of the stub's job, if an earlier lookup has shown them.
-    pub fn known(&self, stub: &Stub<impl AsRef<str>>, now: Instant) -> Option<Groups> {
-        let groups = self
-            .lookups
-            .cache
-            .groups_of(self.scope(stub.revision), stub, now)?;
-        METRICS.cache_hits.inc();
-        Some(groups)
+    fn key(&self, stub: &Stub) -> Key {
+        (self.scope(stub), stub.family())
     }
 
-    /// Widens the sample by what was known of its job.
-    fn learn(&self, stub: &Stub, sample: &mut Sample) {
-        self.lookups
+    /// The stub's job, if an earlier lookup has shown it.
+    pub fn known(&self, stub: &Stub) -> Option<Arc<Job>> {
+        let job = self
+            .lookups
             .cache
-            .learn(self.scope(stub.revision), stub.family(), sample);
+            .get(&self.key(stub), |span| span.covers(stub))?;
+        METRICS.cache_hits.inc();
+        Some(job)
     }
 
     /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
-    pub async fn resolve(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
-        let versions = plan::job_versions(&self.client, stubs).await;
-        if versions.is_empty() {
+    pub async fn resolve(&mut self, stubs: &[Stub<'_>]) -> Vec<Outcome> {
+        if self.source == Source::Document {
             return self.look_up(stubs).await;
         }
-        let version_of = |stub: &Stub| versions.get(&stub.id).copied().filter(|_| stub.is_planned);
-        let as_listed = |stub: &Stub| {
-            version_of(stub).map_or_else(
-                || stub.clone(),
-                |version| stub.at(Revision::JobVersion(version)),
-            )
-        };
-        let outcomes = self
-            .look_up(&stubs.iter().map(as_listed).collect::<Vec<_>>())
-            .await;
+        self.stalled = Duration::ZERO;
+        self.stubs_scope = random_scope();
+        let versions = plan::job_versions(&self.client, stubs).await;
+        let mut as_listed = stubs.to_vec();
+        for stub in as_listed.iter_mut().filter(|stub| stub.is_planned) {
+            if let Some(&version) = versions.get(&*stub.id) {
+                stub.revision = Revision::JobVersion(version);
+            }
+        }
+        let outcomes = self.look_up(&as_listed).await;
         // Later events about these allocations, from their nodes, can then do without a lookup.
-        for (stub, outcome) in stubs
-            .iter()
-            .zip(&outcomes)
-            .filter(|(stub, _)| version_of(stub).is_some())
-        {
-            if let Ok(group) = outcome {
+        for ((stub, listed), outcome) in stubs.iter().zip(as_listed).zip(&outcomes) {
+            if let Ok(job) = outcome
+                && stub.revision != listed.revision
+            {
                 // An event's family is one allocation, so it needs no job to tell others apart.
                 let span = Span::of_plan(0, stub.create_index, &stub.evaluation);
-                let groups = [group.clone()].into();
-                self.learn(stub, &mut Sample { span, groups });
+                self.lookups.cache.learn(self.key(stub), span, job);
             }
         }
         outcomes
     }
 
-    async fn look_up(&mut self, stubs: &[Stub]) -> Vec<Outcome> {
-        let mut outcomes = vec![Err(NullCause::TimedOut); stubs.len()];
-        let stalled = if self.source == Source::Document {
-            self.stalled
-        } else {
-            Duration::ZERO
-        };
-        let mut planner = Planner::new(
-            self.families(stubs, &mut outcomes),
-            self.source.timeout(),
-            stalled,
-            Instant::now(),
-        );
-
-        let watch = async |lookup: Lookup, mut pending: PendingLookup| {
-            (pending.next_event().await, lookup, pending)
-        };
+    async fn look_up(&mut self, stubs: &[Stub<'_>]) -> Vec<Outcome> {
+        let known = |stub| self.known(stub).ok_or(NullCause::TimedOut);
+        let mut outcomes: Vec<Outcome> = stubs.iter().map(known).collect();
+        let mut planners = planners(stubs, &outcomes);
+        // The families that may have a lookup to start. The next is last.
+        let mut ready: Vec<usize> = (0..planners.len()).rev().collect();
         let mut running = FuturesUnordered::new();
-        loop {
-            running.extend(
-                std::iter::from_fn(|| planner.next())
-                    .map(|lookup| watch(lookup, self.start(&stubs[lookup.member]))),
-            );
-            let event = match planner.deadline() {
-                Some(deadline) => tokio::time::timeout_at(deadline, running.next())
-                    .await
-                    .ok()
-                    .flatten(),
-                None => running.next().await,
-            };
-            match event {
-                None => break,
-                Some((None, lookup, pending)) => {
-                    planner.note_progress(pending.is_at_nomad, Instant::now());
-                    running.push(watch(lookup, pending));
-                }
-                Some((Some(fetched), lookup, pending)) => {
-                    if pending.is_at_nomad {
-                        planner.note_progress(false, Instant::now());
+        let mut are_at_nomad = HashMap::new();
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
+        while self.stalled < self.source.timeout() {
+            while running.len() < MAX_AT_ONCE
+                && let Some(family) = ready.pop()
+            {
+                let Some(member) = planners[family].next() else {
+                    continue;
+                };
+                let stub = &stubs[member];
+                let lookup =
+                    self.lookups
+                        .in_flight
+                        .join_or_start(&self.client, self.scope(stub), stub);
+                are_at_nomad.insert(member, lookup.is_at_nomad);
+                running.push(
+                    lookup
+                        .fetch
+                        .map(move |fetched| (fetched, family, member, lookup.is_joined)),
+                );
+                ready.push(family);
+            }
+            let ended = tokio::select! {
+                biased;
+                ended = running.next() => ended,
+                _ = ticks.tick() => {
+                    if are_at_nomad.values().any(|flag| flag.load(Relaxed)) {
+                        self.stalled += TICK;
                     }
-                    self.apply(
-                        &mut planner,
-                        stubs,
-                        &mut outcomes,
-                        lookup,
-                        fetched,
-                        pending.is_joined,
-                    );
+                    continue;
+                }
+            };
+            let Some((fetched, family, member, is_joined)) = ended else {
+                break;
+            };
+            are_at_nomad.remove(&member);
+            ready.push(family);
+            match fetched {
+                Ok(full) => {
+                    let (outcome, span) = self.note_success(&stubs[member], &full);
+                    outcomes[member] = outcome;
+                    let serves = span.map(|span| move |other: Member| span.covers(&stubs[other]));
+                    for served in planners[family].succeeded(serves) {
+                        outcomes[served] = Ok(full.job.clone());
+                    }
+                }
+                Err(error) => {
+                    let cause = self.note_failure(&error);
+                    for lost in planners[family].failed(member, cause, is_joined) {
+                        outcomes[lost] = Err(cause);
+                    }
                 }
             }
         }
-        self.stalled = planner.stalled_at(Instant::now());
-        if self.source == Source::EventStream {
-            self.stubs_scope = random_scope();
-        }
-        METRICS.cache_bytes.set(self.lookups.cache.bytes() as i64);
         outcomes
     }
 
-    /// Answers what is already known, and groups the rest in the order of first appearance.
-    fn families(&self, stubs: &[Stub], outcomes: &mut [Outcome]) -> Vec<Vec<Member>> {
-        let mut families = Vec::<Vec<Member>>::new();
-        let mut positions = HashMap::new();
-        let now = Instant::now();
-        for (member, stub) in stubs.iter().enumerate() {
-            if let Some(groups) = self.known(stub, now) {
-                outcomes[member] = outcome(stub, &groups);
-                continue;
+    /// The stub's own outcome, and the siblings that share it.
+    fn note_success(&mut self, stub: &Stub, full: &Allocation) -> (Outcome, Option<Span>) {
+        self.stalled = Duration::ZERO;
+        let span = match stub.compare(full) {
+            // A follower that lags may show volumes that the allocation no longer has.
+            Some(Ordering::Less) if self.client.caller.stale => {
+                return (Err(NullCause::Failed), None);
             }
-            let position = *positions.entry(stub.family()).or_insert(families.len());
-            families.resize_with(families.len().max(position + 1), Vec::new);
-            families[position].push(member);
-        }
-        // The ID breaks ties, so that concurrent responses pick the same stub and share its lookup.
-        for family in &mut families {
-            family.sort_by_key(|&member| (stubs[member].create_index, &stubs[member].id));
-        }
-        families
+            Some(Ordering::Equal) => Span::of(full),
+            // Even if the allocation has changed since the list was made, its own job gives its field.
+            _ => None,
+        };
+        let span = span.map(|span| self.lookups.cache.learn(self.key(stub), span, &full.job));
+        (Ok(full.job.clone()), span)
     }
 
-    fn start(&self, stub: &Stub) -> PendingLookup {
-        self.lookups
-            .in_flight
-            .join_or_start(&self.client, self.scope(stub.revision), stub)
-    }
-
-    fn apply(
-        &mut self,
-        planner: &mut Planner,
-        stubs: &[Stub],
-        outcomes: &mut [Outcome],
-        lookup: Lookup,
-        fetched: Fetched,
-        is_joined: bool,
-    ) {
-        let full = match fetched {
-            Ok(full) => full,
-            Err(error) => {
-                if matches!(error, ReadError::Failed(Error::QueueTimeout { .. })) {
-                    planner.give_up();
-                }
-                if let Some(refusal) = error.gateway_refusal()
-                    && !std::mem::replace(&mut self.has_warned, true)
-                {
+    fn note_failure(&mut self, error: &ReadError) -> NullCause {
+        match error {
+            ReadError::NotFound(_) => NullCause::Gone,
+            ReadError::Denied(None) => NullCause::Denied,
+            ReadError::Denied(Some(refusal)) => {
+                if !std::mem::replace(&mut self.has_warned, true) {
                     tracing::warn!(error = %refusal, "a lookup was refused, so ResolvedVolumes is null");
                 }
-                let cause = match error {
-                    ReadError::NotFound(_) => NullCause::Gone,
-                    ReadError::Denied(_) => NullCause::Denied,
-                    ReadError::Unsupported | ReadError::Failed(_) => NullCause::Failed,
-                };
-                for member in planner.failed(lookup, cause, is_joined) {
-                    outcomes[member] = Err(cause);
-                }
-                return;
+                NullCause::Denied
             }
-        };
-        let stub = &stubs[lookup.member];
-        if let Some(jobs) = &mut self.jobs {
-            jobs.push((stub.namespace.clone(), full.job.clone()));
-        }
-        let groups = &full.job.task_groups;
-        let order = stub.compare(&full);
-        outcomes[lookup.member] = match order {
-            // A follower that lags may show volumes that the allocation no longer has.
-            Some(Ordering::Less) if self.client.caller.stale => Err(NullCause::Failed),
-            // Even if the allocation has changed since the list was made, its own job gives its
-            // field.
-            _ => outcome(stub, groups),
-        };
-        let mut sample = Sample::of(&full).filter(|_| order == Some(Ordering::Equal));
-        if let Some(sample) = &mut sample {
-            self.learn(stub, sample);
-        }
-        let serves = sample.map(|sample| move |member: Member| sample.span.covers(&stubs[member]));
-        for member in planner.succeeded(lookup, serves, Instant::now()) {
-            outcomes[member] = outcome(&stubs[member], groups);
+            ReadError::Failed(Error::QueueTimeout { .. }) => {
+                self.stalled = self.source.timeout();
+                NullCause::Failed
+            }
+            ReadError::Unsupported | ReadError::Failed(_) => NullCause::Failed,
         }
     }
+}
+
+/// One for each family of the stubs that have no job yet.
+fn planners(stubs: &[Stub], outcomes: &[Outcome]) -> Vec<Planner> {
+    let mut unknown: Vec<Member> = (0..stubs.len())
+        .filter(|&member| outcomes[member].is_err())
+        .collect();
+    // The ID breaks ties, so that concurrent responses pick the same stub and share its lookup.
+    unknown.sort_by_cached_key(|&member| {
+        let stub = &stubs[member];
+        (stub.family(), stub.create_index, &stub.id)
+    });
+    let families = unknown.chunk_by(|&one, &next| stubs[one].family() == stubs[next].family());
+    families
+        .map(|members| Planner::new(members.to_vec()))
+        .collect()
 }
 
 fn random_scope() -> Scope {
     std::array::from_fn(|_| fastrand::u8(..))
-}
-
-fn outcome(stub: &Stub, groups: &[Arc<Group>]) -> Outcome {
-    stub.group_in(groups).cloned().ok_or(NullCause::Malformed)
 }

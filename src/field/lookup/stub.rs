@@ -1,6 +1,8 @@
 //! An allocation without its job. Pure.
 
-use std::{borrow::Cow, cmp::Ordering, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering};
+
+use smol_str::SmolStr;
 
 use crate::{
     field::{
@@ -8,69 +10,44 @@ use crate::{
         resolve::{self, AllocationInfo},
         splice::Object,
     },
-    nomad::{self, AllocationStub, Group},
+    nomad::{self, AllocationStub, Job},
 };
 
-/// What tells one state of an allocation's job from the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What tells one state of a job from the next.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Revision {
     JobVersion(u64),
     /// Events carry no job version.
     AllocModifyIndex(u64),
-}
-
-#[derive(Clone, Debug)]
-pub struct Stub<Text = String> {
-    pub id: Text,
-    pub revision: Revision,
-    pub create_index: u64,
-    pub namespace: Text,
-    pub evaluation: Text,
-    /// It is from an event that tells of the scheduler's write, and not of a client's.
-    pub is_planned: bool,
-    name: Text,
-    node_id: Text,
-    job_id: Text,
-    task_group: Text,
+    /// Nor does the list of jobs.
+    JobModifyIndex(u64),
 }
 
 /// The stubs that one lookup may answer for: those of one job version, or one event's allocation.
 /// Over time a job version is not unique, because a purged job starts again at 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Family<Text> {
-    namespace: Text,
-    id: Text,
-    revision: Revision,
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Family {
+    pub namespace: SmolStr,
+    pub id: SmolStr,
+    pub revision: Revision,
 }
 
-impl Family<&str> {
-    pub fn owned(self) -> Family<Box<str>> {
-        Family {
-            namespace: self.namespace.into(),
-            id: self.id.into(),
-            revision: self.revision,
-        }
-    }
-
-    pub fn weight(self) -> usize {
-        self.namespace.len() + self.id.len() + 64
-    }
+#[derive(Clone)]
+pub struct Stub<'a> {
+    pub id: Cow<'a, str>,
+    pub revision: Revision,
+    pub create_index: u64,
+    pub namespace: Cow<'a, str>,
+    pub evaluation: Cow<'a, str>,
+    /// It is from an event that tells of the scheduler's write, and not of a client's.
+    pub is_planned: bool,
+    name: Cow<'a, str>,
+    node_id: Cow<'a, str>,
+    job_id: Cow<'a, str>,
+    task_group: Cow<'a, str>,
 }
 
-impl Family<Box<str>> {
-    pub fn borrowed(&self) -> Family<&str> {
-        Family {
-            namespace: &self.namespace,
-            id: &self.id,
-            revision: self.revision,
-        }
-    }
-}
-
-pub type Groups = Arc<[Arc<Group>]>;
-
-impl<'a> Stub<Cow<'a, str>> {
-    #[inline]
+impl<'a> Stub<'a> {
     pub fn scanned(object: &'a Object) -> Option<Self> {
         let revision = if allocation::has_shape(object, &allocation::EVENT) {
             Revision::AllocModifyIndex
@@ -79,7 +56,6 @@ impl<'a> Stub<Cow<'a, str>> {
         };
         let values = object.values()?;
         let number = values.number(capture::REVISION)?;
-
         Some(Self {
             id: values.text(capture::ID)?,
             revision: revision(number),
@@ -95,111 +71,55 @@ impl<'a> Stub<Cow<'a, str>> {
     }
 
     pub fn listed(stub: &'a AllocationStub) -> Self {
-        let [id, name, namespace, node_id, job_id, task_group] = [
-            &stub.id,
-            &stub.name,
-            &stub.namespace,
-            &stub.node_id,
-            &stub.job_id,
-            &stub.task_group,
-        ]
-        .map(|text| Cow::from(&**text));
         Self {
-            id,
+            id: Cow::Borrowed(&stub.id),
             revision: Revision::JobVersion(stub.job_version),
-            create_index: stub.create_index,
-            evaluation: Cow::from(&*stub.evaluation),
+            evaluation: Cow::Borrowed(&stub.evaluation),
             is_planned: false,
-            name,
-            namespace,
-            node_id,
-            job_id,
-            task_group,
+            create_index: stub.create_index,
+            name: Cow::Borrowed(&stub.name),
+            namespace: Cow::Borrowed(&stub.namespace),
+            node_id: Cow::Borrowed(&stub.node_id),
+            job_id: Cow::Borrowed(&stub.job_id),
+            task_group: Cow::Borrowed(&stub.task_group),
         }
     }
 
-    pub fn into_owned(self) -> Stub {
-        let [id, name, namespace, node_id, job_id, task_group] = [
-            self.id,
-            self.name,
-            self.namespace,
-            self.node_id,
-            self.job_id,
-            self.task_group,
-        ]
-        .map(String::from);
-        Stub {
-            id,
-            revision: self.revision,
-            create_index: self.create_index,
-            evaluation: self.evaluation.into(),
-            is_planned: self.is_planned,
-            name,
-            namespace,
-            node_id,
-            job_id,
-            task_group,
-        }
-    }
-}
-
-impl Stub {
-    pub fn at(&self, revision: Revision) -> Self {
-        Self {
-            revision,
-            ..self.clone()
-        }
-    }
-
-    /// Roughly its size in memory.
-    pub fn weight(&self) -> usize {
-        let texts = [
-            &self.id,
-            &self.name,
-            &self.namespace,
-            &self.node_id,
-            &self.job_id,
-            &self.task_group,
-            &self.evaluation,
-        ];
-        size_of::<Self>() + texts.into_iter().map(|text| text.len() + 16).sum::<usize>()
+    pub fn is_of_event(&self) -> bool {
+        matches!(self.revision, Revision::AllocModifyIndex(_))
     }
 
     /// Whether `full` shows this allocation's state (`Equal`), a later one or an earlier one.
     pub fn compare(&self, full: &nomad::Allocation) -> Option<Ordering> {
         match self.revision {
-            Revision::JobVersion(version) => full.job.version.map(|full| full.cmp(&version)),
+            Revision::JobVersion(version) => Some(full.job.version?.cmp(&version)),
             Revision::AllocModifyIndex(index) => Some(full.alloc_modify_index.cmp(&index)),
+            Revision::JobModifyIndex(_) => None,
         }
     }
-}
 
-impl<Text: AsRef<str>> Stub<Text> {
-    pub fn family(&self) -> Family<&str> {
-        let id = if matches!(self.revision, Revision::JobVersion(_)) {
-            &self.job_id
-        } else {
+    pub fn family(&self) -> Family {
+        let id = if self.is_of_event() {
             &self.id
+        } else {
+            &self.job_id
         };
         Family {
-            namespace: self.namespace.as_ref(),
-            id: id.as_ref(),
+            namespace: SmolStr::new(&self.namespace),
+            id: SmolStr::new(id),
             revision: self.revision,
         }
     }
 
-    pub fn group_in<'a>(&self, groups: &'a [Arc<Group>]) -> Option<&'a Arc<Group>> {
-        groups
-            .iter()
-            .find(|group| group.name == self.task_group.as_ref())
-    }
-
-    pub fn write_field(&self, group: &Group, region: Option<&str>, field: &mut Vec<u8>) {
+    /// If the job lacks its group, it writes nothing and returns `None`.
+    pub fn write_field(&self, job: &Job, region: Option<&str>, field: &mut Vec<u8>) -> Option<()> {
         let allocation_info = AllocationInfo {
-            name: self.name.as_ref(),
-            namespace: self.namespace.as_ref(),
-            node_id: self.node_id.as_ref(),
+            name: &self.name,
+            namespace: &self.namespace,
+            node_id: &self.node_id,
         };
+        let group = job.group(&self.task_group)?;
         resolve::write_field(&group.volumes, &allocation_info, region, field);
+        Some(())
     }
 }

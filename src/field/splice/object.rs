@@ -8,7 +8,7 @@ use super::layout::{CAPTURES, Target};
 const MAX_CAPTURED: usize = 4 << 20;
 
 /// A few raw JSON values, decoded only when asked for. The rest of the object streams by.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Object {
     /// `None` only before the first one begins.
     pub target: Option<&'static Target>,
@@ -49,6 +49,11 @@ impl Object {
         if !record[0].is_empty() {
             self.records.push(record);
         }
+    }
+
+    /// Roughly the memory that it takes, with a view of its values.
+    pub fn weight(&self) -> usize {
+        2 * size_of::<Self>() + self.json.len()
     }
 
     /// `None` if there was too much to capture, or it is not UTF-8.

@@ -22,7 +22,10 @@ fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
                 let mut tunnel = TokioIo::new(upgrade.await.unwrap());
                 tunnel.write_all(&vec![0; 1 << 20]).await
             });
-            return Response::builder().status(101).body(body::empty()).unwrap();
+            return Response::builder()
+                .status(101)
+                .body(Body::default())
+                .unwrap();
         }
         Response::new(match request.uri().path() {
             "/quiet" => std::future::pending().await,
@@ -104,7 +107,7 @@ async fn a_stalled_http2_stream_is_reset_and_its_neighbour_goes_on() {
     );
     let (mut sender, connection) = handshake.await.unwrap();
     tokio::spawn(connection);
-    let mut get = |path| sender.send_request(Request::get(path).body(body::empty()).unwrap());
+    let mut get = |path| sender.send_request(Request::get(path).body(Body::default()).unwrap());
     let mut quiet = Box::pin(get("http://lab/quiet"));
     let unread = get("http://lab/endless").await.unwrap().into_body();
     assert!(timeout(Duration::from_secs(61), &mut quiet).await.is_err());

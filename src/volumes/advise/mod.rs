@@ -65,12 +65,20 @@ pub async fn advise(
         Some(named) => Some(named.clone()),
         None => client.agents_region().await,
     };
+    let connection = &wishes.connection;
+    let upstream = connection
+        .is_direct
+        .then(|| client.upstreams.best_address());
     let context = Context {
         case,
         findings,
         models: &models,
         placements: &placements,
-        cluster: ClusterFlags::new(&wishes.connection, client.upstreams.best_address(), region),
+        cluster: ClusterFlags {
+            connection,
+            address: upstream.or(connection.address.clone()),
+            region,
+        },
         refusal,
     };
     let steps = subjects

@@ -2,94 +2,44 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use smol_str::SmolStr;
-
 use super::{
     model::{Model, NoModel, Source, source_of},
     plugins,
 };
 use crate::{
-    nomad::{Client, CsiVolumeStub, Kind, MKDIR, ReadError, VolumeDetails, split_index},
-    volumes::{explain::Case, join::Status},
+    nomad::{Client, CsiVolumeStub, Kind, MKDIR, ReadError, VolumeDetails, read_each},
+    volumes::{
+        explain::Case,
+        join::{Catalog, Status, Volume},
+    },
 };
 
-const SIBLINGS_AT_ONCE: usize = 8;
-
-struct Sibling<'a> {
-    name: &'a str,
-    index: u64,
-    /// `None` for a static host volume, as is its ID.
-    namespace: Option<&'a SmolStr>,
-    id: Option<&'a str>,
-    plugin: &'a str,
-}
-
-pub async fn read(
-    Case {
-        reader,
-        snapshot,
-        shown,
-        ..
-    }: Case<'_>,
-) -> HashMap<Source, Result<Model, NoModel>> {
-    let csi = (snapshot.csi.iter()).map(|each| {
-        (
-            Kind::Csi,
-            &*each.id,
-            Some((&each.namespace, &*each.id)),
-            &*each.plugin_id,
-        )
-    });
-    let dynamic = (snapshot.dynamic.iter()).map(|each| {
-        (
-            Kind::Host,
-            &*each.name,
-            Some((&each.namespace, &*each.id)),
-            &*each.plugin_id,
-        )
-    });
-    let on_nodes = snapshot.each_node().flat_map(|node| &node.host_volumes);
-    let fixed = on_nodes
-        .filter(|(_, each)| each.id.is_empty())
-        .map(|(name, _)| (Kind::Host, name.as_str(), None, ""));
-
-    let mut indexes: HashMap<(Kind, &str), Vec<Sibling>> = HashMap::new();
-    for (kind, name, home, plugin) in csi.chain(dynamic).chain(fixed) {
-        if let (source, Some(index)) = split_index(name) {
-            let (namespace, id) = home.unzip();
-            indexes.entry((kind, source)).or_default().push(Sibling {
-                name,
-                index,
-                namespace,
-                id,
-                plugin,
-            });
-        }
-    }
-
-    let missing = shown
+pub async fn read(case: Case<'_>) -> HashMap<Source, Result<Model, NoModel>> {
+    let catalog = Catalog::new(case.snapshot);
+    let missing = case
+        .shown
         .volumes
         .iter()
         .filter(|volume| volume.status == Status::Missing);
     let mut models = HashMap::new();
     for (kind, namespace, source) in missing.filter_map(source_of).collect::<BTreeSet<_>>() {
-        let of_source = indexes.get(&(kind, &source)).into_iter().flatten();
-        let siblings: Vec<&Sibling> = of_source
-            .filter(|sibling| sibling.namespace.is_none_or(|own| *own == namespace))
+        let of_source = catalog.indexes_of(kind, &source).map(|(_, volume)| volume);
+        let siblings: Vec<&Volume> = of_source
+            .filter(|sibling| sibling.is_open_to(&namespace))
             .collect();
         let Some(&highest) = siblings
             .iter()
-            .max_by_key(|sibling| (!sibling.plugin.is_empty(), sibling.index, sibling.id))
+            .max_by_key(|sibling| (!sibling.plugin().is_empty(), sibling.index, sibling.id))
         else {
             continue;
         };
+        let sibling = highest.name.clone();
         let model = match highest.id {
-            None => Err(NoModel::StaticSibling(highest.name.into())),
-            Some(_) => read_model(reader.client, kind, &namespace, highest, &siblings)
+            None => Err(NoModel::StaticSibling(sibling)),
+            Some(id) => read_model(case.reader.client, highest, id, &siblings)
                 .await
                 .map_err(|error| NoModel::Unreadable {
-                    sibling: highest.name.into(),
+                    sibling,
                     cause: error.cause("the right to read it"),
                 }),
         };
@@ -100,12 +50,12 @@ pub async fn read(
 
 async fn read_model(
     client: &Client,
-    kind: Kind,
-    namespace: &str,
-    model: &Sibling<'_>,
-    siblings: &[&Sibling<'_>],
+    model: &Volume<'_>,
+    id: &str,
+    siblings: &[&Volume<'_>],
 ) -> Result<Model, ReadError> {
-    let id = model.id.unwrap_or_default();
+    let kind = model.kind;
+    let namespace = model.namespace();
     let mut details: VolumeDetails = client.volume(kind, namespace, id).await?;
     // A constraint on a unique attribute would tie the new volume to the sibling's own node.
     details
@@ -117,17 +67,15 @@ async fn read_model(
     }
     let mut own_parameters = Vec::new();
     // mkdir's parameters are a folder's mode and owner.
-    if !details.parameters.is_empty() && (kind, model.plugin) != (Kind::Host, MKDIR) {
+    if !details.parameters.is_empty() && (kind, model.plugin()) != (Kind::Host, MKDIR) {
         let others = siblings
             .iter()
-            .filter(|other| other.index != model.index && other.plugin == model.plugin);
-        let reads: Vec<_> = others
-            .filter_map(|other| Some(client.volume(kind, namespace, other.id?)))
-            .collect();
-        let others: Vec<VolumeDetails> = stream::iter(reads)
-            .buffered(SIBLINGS_AT_ONCE)
-            .try_collect()
-            .await?;
+            .filter(|other| other.index != model.index && other.plugin() == model.plugin());
+        let reads = others.filter_map(|other| Some(client.volume(kind, namespace, other.id?)));
+        let others: Vec<VolumeDetails> = read_each(reads)
+            .await
+            .into_iter()
+            .collect::<Result<_, _>>()?;
         // A value that differs between siblings, or that one has alone, may be where its data is.
         let is_own = |key: &String, value: &mut String| {
             let values: BTreeSet<&String> = others
@@ -151,7 +99,7 @@ async fn read_model(
         }
     };
     Ok(Model {
-        sibling: Some((model.name.into(), model.index)),
+        sibling: model.index.map(|index| (model.name.clone(), index)),
         capacity_min: size(details.requested_capacity_min),
         capacity_max: size(details.requested_capacity_max),
         may_have_secrets: kind == Kind::Csi && may_have_secrets(client, namespace, id).await,

@@ -214,7 +214,7 @@ impl Check<'_> {
             .collect();
         let mut jobs = BTreeMap::new();
         let mut with_volumes = HashSet::default();
-        for ResolvedAllocation { stub, group } in &snapshot.live {
+        for ResolvedAllocation { stub, group, .. } in &snapshot.live {
             if let Some(&job) = movable.get(&(&*stub.namespace, &*stub.job_id))
                 && stub.is_meant_to_run()
                 && self.nodes.contains(&*stub.node_id)

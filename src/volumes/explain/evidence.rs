@@ -2,21 +2,18 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use futures_util::{StreamExt, stream};
 use serde::de::IgnoredAny;
 
 use super::{
     Case, history::History, problems::Evidence, scheduler::evaluations::LatestTry, stale_claims,
 };
 use crate::{
-    nomad::{Client, Kind, ReadError, StickyClaim, VolumeDetails},
+    nomad::{Client, Kind, ReadError, StickyClaim, read_each},
     volumes::{
         join::{Volume, Want, distinct},
         read::{Gap, Part, Scope, Snapshot},
     },
 };
-
-const DETAILS_AT_ONCE: usize = 8;
 
 pub async fn read(
     case: Case<'_>,
@@ -39,19 +36,14 @@ pub async fn read(
         .enumerate()
         .filter(is_worth_it)
         .collect();
-    let reads: Vec<_> = (chosen.iter())
-        .map(|(_, volume)| {
-            client.volume(
-                volume.kind,
-                volume.namespace(),
-                volume.id.unwrap_or_default(),
-            )
-        })
-        .collect();
-    let reads: Vec<Result<VolumeDetails, _>> = stream::iter(reads)
-        .buffered(DETAILS_AT_ONCE)
-        .collect()
-        .await;
+    let reads = read_each(chosen.iter().map(|(_, volume)| {
+        client.volume(
+            volume.kind,
+            volume.namespace(),
+            volume.id.unwrap_or_default(),
+        )
+    }))
+    .await;
 
     let given_up = tries.iter().filter(|latest| latest.has_failed_deployment);
     let mut evidence = Evidence {

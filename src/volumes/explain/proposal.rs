@@ -12,6 +12,7 @@ use super::{
     },
 };
 use crate::{
+    base::text::some_of,
     nomad::{Client, GroupChanges, Kind, Plan, VolumeRequest, indexed_name, split_index},
     volumes::{
         join::{MAX_COUNT, Volume, Want},
@@ -156,14 +157,9 @@ pub fn moved_replicas(snapshot: &Snapshot, locations: &Locations) -> Option<Stri
     if moves.is_empty() {
         return None;
     }
-
-    if moves.len() > MAX_MOVES {
-        let more = format!("and {} more", moves.len() - MAX_MOVES);
-        moves.splice(MAX_MOVES.., [more]);
-    }
     Some(format!(
         "The job file moves replicas to other volumes, without their data: {}.",
-        moves.join(", ")
+        some_of(moves, MAX_MOVES, ", ")
     ))
 }
 

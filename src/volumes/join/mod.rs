@@ -14,16 +14,16 @@ use std::iter::repeat_n;
 
 use foldhash::HashMap;
 
-use self::{
-    catalog::Catalog,
-    hint::Hints,
-    wants::{Pattern, Wants},
-};
 pub use self::{
+    catalog::Catalog,
     relations::{Pause, Reason, Requester, Shortfall, Standby, User, Want},
     status::Status,
     volume::{Form, Volume, distinct},
     wants::MAX_COUNT,
+};
+use self::{
+    hint::Hints,
+    wants::{Pattern, Wants},
 };
 use super::read::{Gap, Part, Scope, Snapshot};
 use crate::nomad::{Kind, Node, split_index};

@@ -99,6 +99,15 @@ impl<'a> Volume<'a> {
         }
     }
 
+    /// Empty for a host volume that is static, or was only registered.
+    pub fn plugin(&self) -> &'a str {
+        match self.form {
+            Form::Csi(volume) => &volume.plugin_id,
+            Form::Dynamic(volume, _) => &volume.plugin_id,
+            _ => "",
+        }
+    }
+
     /// How many claims Nomad holds on a CSI volume.
     pub fn claims(&self) -> u64 {
         self.csi().map_or(0, |volume| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Report;
 use crate::{
-    base::{telemetry::label_value, text::printable},
+    base::telemetry::{gauge, gauges, labels},
     nomad::Kind,
     volumes::join::Status,
 };
@@ -56,8 +56,8 @@ pub fn encode(
             )
         });
     [
-        gauge("volumes", "Volumes by status", counts),
-        gauge(
+        gauges("volumes", "Volumes by status", counts),
+        gauges(
             "volume_problem",
             "1 for each volume that is missing or has a problem",
             problems.into_iter().map(|labels| (labels, 1)),
@@ -65,29 +65,13 @@ pub fn encode(
         gauge(
             "volume_warnings",
             "Parts of the map that this token could not read",
-            [(String::new(), map.warnings.len())],
+            map.warnings.len(),
         ),
         gauge(
             "volume_namespaces_may_be_hidden",
             "1 unless this token reads every namespace",
-            [(String::new(), map.namespaces_may_be_hidden.into())],
+            map.namespaces_may_be_hidden.into(),
         ),
     ]
     .concat()
-}
-
-fn labels(pairs: [(&str, &str); 3]) -> String {
-    format!(
-        "{{{}}}",
-        pairs
-            .map(|(name, value)| format!("{name}=\"{}\"", label_value(&printable(value))))
-            .join(",")
-    )
-}
-
-fn gauge(name: &str, help: &str, series: impl IntoIterator<Item = (String, usize)>) -> String {
-    let head = format!("# HELP nomad_enrich_{name} {help}\n# TYPE nomad_enrich_{name} gauge\n");
-    series.into_iter().fold(head, |text, (labels, value)| {
-        text + &format!("nomad_enrich_{name}{labels} {value}\n")
-    })
 }

@@ -6,9 +6,8 @@ use std::{
 };
 
 use smol_str::SmolStr;
-use tokio::time::Instant;
 
-use super::{Gap, Part, Reader, ResolvedAllocation, Scope};
+use super::{Gap, Part, Reader, ResolvedAllocation, Scope, Snapshot};
 use crate::{
     field::lookup::{NullCause, Session, Source, Stub},
     nomad::{AllocationStub, Client, ReadError},
@@ -25,6 +24,22 @@ pub async fn list(
     client.list("allocations", &parameters).await
 }
 
+/// Resolves those of the snapshot's live allocations that matter, or adds a gap.
+pub async fn add_live(
+    reader: Reader<'_>,
+    snapshot: &mut Snapshot,
+    matters: impl Fn(&AllocationStub) -> bool,
+) {
+    let live = snapshot
+        .allocations
+        .iter()
+        .filter(|stub| stub.is_live() && matters(stub));
+    let (live, unread) = resolve(reader, live.collect()).await;
+    snapshot.live = live;
+    let gaps: BTreeSet<Gap> = unread.iter().map(|stub| gap(stub)).collect();
+    gaps.into_iter().for_each(|gap| snapshot.gaps.add(gap));
+}
+
 /// Returns the allocations whose task groups could be read, and those whose could not. One that
 /// Nomad has removed meanwhile is in neither.
 pub async fn resolve(
@@ -35,40 +50,19 @@ pub async fn resolve(
         reader.lookups.clone(),
         reader.client.clone(),
         Source::Document,
-        reader.cache.is_some(),
+        reader.uses_cache,
     );
-    session.jobs = Some(Vec::new());
-    let now = Instant::now();
-    let mut resolved = Vec::with_capacity(allocations.len());
-    let mut unknown = Vec::new();
+    let stubs: Vec<Stub> = allocations.iter().map(|stub| Stub::listed(stub)).collect();
+    let outcomes = session.resolve(&stubs).await;
+    let mut resolved = Vec::new();
     let mut unresolved = Vec::new();
     let mut not_found = Vec::new();
-    for stub in allocations {
-        let listed = Stub::listed(stub);
-        match session
-            .known(&listed, now)
-            .and_then(|groups| listed.group_in(&groups).cloned())
-        {
-            Some(group) => resolved.push(ResolvedAllocation {
-                stub: stub.clone(),
-                group,
-            }),
-            None => unknown.push(stub.clone()),
-        }
-    }
-    let stubs: Vec<Stub> = unknown
-        .iter()
-        .map(|stub| Stub::listed(stub).into_owned())
-        .collect();
-    for (stub, outcome) in unknown.into_iter().zip(session.resolve(&stubs).await) {
-        match outcome {
-            Ok(group) => resolved.push(ResolvedAllocation { stub, group }),
+    for (stub, outcome) in allocations.into_iter().cloned().zip(outcomes) {
+        match outcome.map(|job| (job.group(&stub.task_group).cloned(), job)) {
+            Ok((Some(group), job)) => resolved.push(ResolvedAllocation { stub, group, job }),
             Err(NullCause::Gone) => not_found.push(stub),
-            Err(_) => unresolved.push(stub),
+            _ => unresolved.push(stub),
         }
-    }
-    if let Some((cache, jobs)) = reader.cache.zip(session.jobs) {
-        cache.learn(reader.client, jobs);
     }
     unresolved.extend(still_listed(reader.client, not_found).await);
     (resolved, unresolved)

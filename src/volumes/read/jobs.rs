@@ -1,107 +1,82 @@
 //! Reads the current version of each job in a list, and the earlier ones that Nomad may go back to.
 
-use std::sync::{Arc, Weak};
+use std::{collections::HashMap, sync::Arc};
 
-use futures_util::{StreamExt, stream};
 use serde::{Deserialize, de::DeserializeOwned};
-use smol_str::SmolStr;
 
-use super::{Gap, JobState, Part, Reader, Scope};
+use super::{Gap, JobState, Part, Reader, Scope, Snapshot};
 use crate::{
     base::error::Error,
-    limit::cache::{Cache, Interner},
-    nomad::{self, Client, Deployment, Job, JobStub, ReadError, job_path},
+    field::lookup::{Family, Revision, Span},
+    nomad::{Client, Deployment, Job, JobStub, ReadError, job_path, read_each},
 };
 
-const JOBS_AT_ONCE: usize = 8;
 /// How often a job that is listed and not found is read again. It may have been registered anew.
 const RETRIES: usize = 3;
 
-/// Credentials, namespace, job and `JobModifyIndex`.
-type Key = (nomad::Scope, SmolStr, SmolStr, u64);
-
-/// Each caller reads a job once per change, and equal jobs are kept once for all of them. It holds
-/// no job whose rollout is unfinished.
-pub struct JobCache {
-    proofs: Cache<Key, Weak<Job>>,
-    jobs: Interner<Job>,
-}
-
-impl JobCache {
-    pub fn new(max_bytes: usize) -> Self {
-        Self {
-            proofs: Cache::new(max_bytes / 8 * 5),
-            jobs: Interner::new(max_bytes / 8 * 3),
+/// Adds these jobs, or a gap for each that cannot be read. List only those of a namespace where the
+/// token has just proven read-job.
+pub async fn add(reader: Reader<'_>, snapshot: &mut Snapshot, listed: &[(&str, JobStub)]) {
+    // An allocation holds its job, so one that runs needs no read of its own. Only its `Stable` is
+    // out of date there.
+    let running: HashMap<_, _> = (snapshot.live.iter())
+        .filter(|live| !has_way_back(&live.job))
+        .map(|live| {
+            (
+                (
+                    &*live.stub.namespace,
+                    &*live.stub.job_id,
+                    live.job.job_modify_index,
+                ),
+                &live.job,
+            )
+        })
+        .collect();
+    let read = async |(namespace, stub): &(&str, JobStub)| match running.get(&(
+        namespace,
+        &stub.id,
+        Some(stub.job_modify_index),
+    )) {
+        Some(&job) => Ok(Some((job.clone(), Vec::new()))),
+        None => {
+            unless_purged(reader.client, namespace, &stub.id, || {
+                read_one(reader, namespace, stub)
+            })
+            .await
         }
-    }
-
-    fn get(&self, key: &Key) -> Option<Arc<Job>> {
-        self.proofs.get(key, tokio::time::Instant::now())?.upgrade()
-    }
-
-    fn insert(&self, key: Key, job: &Arc<Job>) {
-        let kept = self.jobs.intern(
-            job,
-            job.task_groups.iter().map(|group| group.weight()).sum(),
-        );
-        let bytes = key.1.len() + key.2.len();
-        self.proofs.insert(key, kept, bytes);
-    }
-
-    /// An allocation holds its job, so a job that runs needs no read of its own. Only its `Stable`
-    /// is out of date there.
-    pub fn learn(&self, client: &Client, jobs: Vec<(String, Job)>) {
-        let scope = client.caller.scope();
-        for (namespace, job) in jobs.into_iter().filter(|(_, job)| !has_way_back(job)) {
-            if let Some((id, index)) = job.id.as_ref().zip(job.job_modify_index) {
-                self.insert((scope, namespace.into(), id.into(), index), &job.into());
-            }
-        }
-    }
-
-    pub fn drop_expired(&self) {
-        self.proofs.drop_expired();
-        self.jobs.drop_expired();
-    }
-}
-
-/// One outcome per stub, in order, with `None` for a job that was purged meanwhile. Use a cache only
-/// where the token has just proven read-job.
-pub async fn read_all(
-    Reader { client, cache, .. }: Reader<'_>,
-    namespace: &str,
-    stubs: &[JobStub],
-) -> Vec<Result<Option<JobState>, ReadError>> {
-    let cache = cache.map(|cache| (cache, client.caller.scope()));
-    let read = async |stub: &JobStub| {
-        let reading = || read_one(client, cache, namespace, stub);
-        let Some((spec, earlier)) = unless_purged(client, namespace, &stub.id, reading).await?
-        else {
-            return Ok(None);
-        };
-        let is_batch = matches!(stub.kind.as_str(), "batch" | "sysbatch");
-        let queued = stub
-            .job_summary
-            .summary
-            .iter()
-            .filter(|(_, group)| group.queued > 0);
-        Ok(Some(JobState {
-            spec,
-            earlier,
-            namespace: namespace.into(),
-            id: stub.id.as_str().into(),
-            parent_id: stub.parent_id.clone(),
-            is_stopped: stub.stop,
-            is_batch,
-            is_finished: is_batch && stub.status == "dead",
-            is_system: matches!(stub.kind.as_str(), "system" | "sysbatch"),
-            is_template: stub.periodic || stub.parameterized_job,
-            queued: queued.map(|(name, _)| name.clone()).collect(),
-            is_proposed: false,
-        }))
     };
-    let reads: Vec<_> = stubs.iter().map(&read).collect();
-    stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await
+    let outcomes = read_each(listed.iter().map(&read)).await;
+    for ((namespace, stub), outcome) in listed.iter().zip(outcomes) {
+        match outcome {
+            Ok(job) => snapshot
+                .jobs
+                .extend(job.map(|(spec, earlier)| state(namespace, stub, spec, earlier))),
+            Err(error) => snapshot.gaps.add(gap(namespace, &stub.id, &error)),
+        }
+    }
+}
+
+fn state(namespace: &str, stub: &JobStub, spec: Arc<Job>, earlier: Vec<Job>) -> JobState {
+    let is_batch = matches!(stub.kind.as_str(), "batch" | "sysbatch");
+    let queued = stub
+        .job_summary
+        .summary
+        .iter()
+        .filter(|(_, group)| group.queued > 0);
+    JobState {
+        spec,
+        earlier,
+        namespace: namespace.into(),
+        id: stub.id.as_str().into(),
+        parent_id: stub.parent_id.clone(),
+        is_stopped: stub.stop,
+        is_batch,
+        is_finished: is_batch && stub.status == "dead",
+        is_system: matches!(stub.kind.as_str(), "system" | "sysbatch"),
+        is_template: stub.periodic || stub.parameterized_job,
+        queued: queued.map(|(name, _)| name.clone()).collect(),
+        is_proposed: false,
+    }
 }
 
 /// A 404 may be a gateway's, so a job counts as purged only when Nomad no longer lists it.
@@ -138,8 +113,11 @@ pub fn gap(namespace: &str, id: &str, error: &ReadError) -> Gap {
 }
 
 async fn read_one(
-    client: &Client,
-    cache: Option<(&JobCache, nomad::Scope)>,
+    Reader {
+        client,
+        lookups,
+        uses_cache,
+    }: Reader<'_>,
     namespace: &str,
     stub: &JobStub,
 ) -> Result<(Arc<Job>, Vec<Job>), ReadError> {
@@ -148,18 +126,13 @@ async fn read_one(
     if !stub.parent_id.is_empty() && stub.status == "dead" {
         return Ok(Default::default());
     }
-    let cache = cache.map(|(cache, scope)| {
-        (
-            cache,
-            (
-                scope,
-                namespace.into(),
-                stub.id.as_str().into(),
-                stub.job_modify_index,
-            ),
-        )
-    });
-    if let Some(job) = cache.as_ref().and_then(|(cache, key)| cache.get(key)) {
+    let family = Family {
+        namespace: namespace.into(),
+        id: stub.id.as_str().into(),
+        revision: Revision::JobModifyIndex(stub.job_modify_index),
+    };
+    let key = (client.caller.scope(), family);
+    if uses_cache && let Some(job) = lookups.cache.get(&key, |_| true) {
         return Ok((job, Vec::new()));
     }
     let job: Arc<Job> = fetch(client, namespace, &stub.id).await?;
@@ -171,10 +144,9 @@ async fn read_one(
         earlier.retain(|version| version.version < job.version);
         return Ok((job, earlier));
     }
-    if let Some((cache, key)) = cache
-        && job.job_modify_index == Some(stub.job_modify_index)
-    {
-        cache.insert(key, &job);
+    // A job whose rollout is unfinished never gets here.
+    if job.job_modify_index == Some(stub.job_modify_index) {
+        lookups.cache.learn(key, Span::default(), &job);
     }
     Ok((job, Vec::new()))
 }

@@ -16,11 +16,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures_util::{StreamExt, stream};
 use smol_str::SmolStr;
 
+use self::lists::Lists;
 pub use self::{
     gaps::{Gap, Gaps, Part, Scope},
     snapshot::{GroupId, JobState, Nodes, ResolvedAllocation, Snapshot, volumes_of},
 };
-use self::{jobs::JobCache, lists::Lists};
 use crate::{
     base::error::Error,
     field::lookup::Lookups,
@@ -36,8 +36,8 @@ const HIDDEN_NAMESPACES: &str = "Namespaces may be hidden from this token, and a
 pub struct Reader<'a> {
     pub client: &'a Client,
     pub lookups: &'a Arc<Lookups>,
-    /// Without it, no cache is used at all.
-    pub cache: Option<&'a JobCache>,
+    /// If it is false, every read is fresh.
+    pub uses_cache: bool,
 }
 
 /// `selected` is the namespace that the map is for, or `None` for all.
@@ -126,7 +126,8 @@ pub async fn snapshot(reader: Reader<'_>, selected: Option<&str>) -> Result<Snap
                 "namespace {name:?} does not exist"
             )));
         }
-        listed_jobs.push((name, lists.add_to(&mut snapshot)));
+        let jobs = lists.add_to(&mut snapshot);
+        listed_jobs.extend(jobs.into_iter().map(|stub| (name, stub)));
     }
     if snapshot.is_all_denied && !snapshot.has_nodes() {
         return Err(nothing_readable(client, selected, refusal));
@@ -139,22 +140,8 @@ pub async fn snapshot(reader: Reader<'_>, selected: Option<&str>) -> Result<Snap
             .add(Gap::new(Part::Jobs, Scope::CLUSTER, cause));
     }
     add_late_nodes(client, &mut snapshot).await;
-    let live = snapshot.allocations.iter().filter(|stub| stub.is_live());
-    let (live, unread) = allocations::resolve(reader, live.collect()).await;
-    snapshot.live = live;
-    let gaps: BTreeSet<Gap> = unread.iter().map(|stub| allocations::gap(stub)).collect();
-    gaps.into_iter().for_each(|gap| snapshot.gaps.add(gap));
-    for (namespace, stubs) in listed_jobs {
-        for (stub, job) in stubs
-            .iter()
-            .zip(jobs::read_all(reader, namespace, &stubs).await)
-        {
-            match job {
-                Ok(job) => snapshot.jobs.extend(job),
-                Err(error) => snapshot.gaps.add(jobs::gap(namespace, &stub.id, &error)),
-            }
-        }
-    }
+    allocations::add_live(reader, &mut snapshot, |_| true).await;
+    jobs::add(reader, &mut snapshot, &listed_jobs).await;
     Ok(snapshot)
 }
 

@@ -1,16 +1,14 @@
 //! Whether a token reads the jobs of every namespace. No list tells, so its policies have to.
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
 use crate::{
     base::error::with_causes,
-    nomad::{Client, ReadError, escape},
+    nomad::{Client, ReadError, escape, read_each},
 };
 
 /// A token with more policies than this is not worth the reads.
 const MAX_POLICIES: usize = 64;
-const READS_AT_ONCE: usize = 8;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -67,25 +65,15 @@ async fn rules(client: &Client) -> Option<Vec<Rule>> {
     if policies.len() > MAX_POLICIES {
         return None;
     }
-    let paths: Vec<_> = policies
-        .iter()
-        .map(|policy| format!("acl/policy/{}", escape(&policy.name)))
-        .collect();
-    let reads: Vec<_> = paths
-        .iter()
-        .map(|path| client.get::<Policy>(path, &[]))
-        .collect();
-    let policies: Vec<Policy> = stream::iter(reads)
-        .buffered(READS_AT_ONCE)
-        .try_collect()
-        .await
-        .ok()?;
-    Some(
-        policies
-            .into_iter()
-            .flat_map(|policy| policy.rules.namespaces.unwrap_or_default())
-            .collect(),
-    )
+    let read = |policy: PolicyStub| async move {
+        let path = format!("acl/policy/{}", escape(&policy.name));
+        client.get::<Policy>(&path, &[]).await
+    };
+    let mut rules = Vec::new();
+    for policy in read_each(policies.into_iter().map(read)).await {
+        rules.extend(policy.ok()?.rules.namespaces.unwrap_or_default());
+    }
+    Some(rules)
 }
 
 /// A narrower rule replaces the wildcard's, and rules for the same name add up.

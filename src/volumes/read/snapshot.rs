@@ -182,10 +182,11 @@ impl JobState {
     }
 }
 
-/// An allocation, with the group from its own job.
+/// An allocation, with its own job and its group in that.
 #[derive(Debug)]
 pub struct ResolvedAllocation {
     pub stub: Arc<AllocationStub>,
+    pub job: Arc<Job>,
     pub group: Arc<Group>,
 }
 

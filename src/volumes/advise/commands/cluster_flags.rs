@@ -4,52 +4,26 @@
 use crate::volumes::quote::shell_word;
 
 /// How the map's reader reaches Nomad.
-#[derive(Clone, Debug)]
-pub enum Connection {
-    /// At the upstream that the map was read from.
-    Direct {
-        /// Without their dashes. `nomad` and `nomad-enrich` have these flags under the same names.
-        tls_flags: Vec<String>,
-        /// `NOMAD_ADDR` holds a user and password.
-        has_login: bool,
-    },
-    /// Through this proxy, at the address that the request names.
-    Proxy { address: Option<String> },
+#[derive(Default)]
+pub struct Connection {
+    /// It runs `nomad-enrich volumes`, and reaches the upstream that the map was read from.
+    pub is_direct: bool,
+    /// Otherwise, the proxy's address as the request names it.
+    pub address: Option<String>,
+    /// Without their dashes. `nomad` and `nomad-enrich` have these flags under the same names.
+    pub tls_flags: Vec<String>,
+    /// `NOMAD_ADDR` holds a user and password.
+    pub has_login: bool,
 }
 
 pub struct ClusterFlags<'a> {
-    /// Its reader runs `nomad-enrich volumes`, and so can give that flags.
-    pub is_for_the_command: bool,
-    address: Option<String>,
-    has_login: bool,
-    tls_flags: &'a [String],
+    pub connection: &'a Connection,
+    pub address: Option<String>,
     /// `None` for the agent's own, where its name could not be read.
-    region: Option<String>,
+    pub region: Option<String>,
 }
 
-impl<'a> ClusterFlags<'a> {
-    pub fn new(connection: &'a Connection, upstream: String, region: Option<String>) -> Self {
-        match connection {
-            Connection::Direct {
-                tls_flags,
-                has_login,
-            } => Self {
-                is_for_the_command: true,
-                address: Some(upstream),
-                has_login: *has_login,
-                tls_flags,
-                region,
-            },
-            Connection::Proxy { address } => Self {
-                is_for_the_command: false,
-                address: address.clone(),
-                has_login: false,
-                tls_flags: &[],
-                region,
-            },
-        }
-    }
-
+impl ClusterFlags<'_> {
     /// Such as `nomad volume delete`, with its flags.
     pub fn nomad(&self, subcommand: &str, namespace: &str) -> String {
         format!(
@@ -70,7 +44,7 @@ impl<'a> ClusterFlags<'a> {
 
     fn variables(&self, address_variable: &str) -> String {
         let mut variables = String::new();
-        if self.has_login
+        if self.connection.has_login
             && let Some((_, host)) = self
                 .address
                 .as_deref()
@@ -92,14 +66,14 @@ impl<'a> ClusterFlags<'a> {
 
     fn flags(&self, dashes: &str, address_flag: &str, namespace: &str) -> String {
         let mut flags = Vec::new();
-        if !self.has_login {
+        if !self.connection.has_login {
             flags.extend(
                 self.address
                     .iter()
                     .map(|address| format!("{address_flag}={}", shell_word(address))),
             );
         }
-        flags.extend(self.tls_flags.iter().cloned());
+        flags.extend(self.connection.tls_flags.iter().cloned());
         flags.push(format!("namespace={}", shell_word(namespace)));
         flags.extend(
             self.region

@@ -108,7 +108,7 @@ fn without_model(
                     spec::client_block(volume)
                 );
             }
-            let or_flag = if context.cluster.is_for_the_command {
+            let or_flag = if context.cluster.connection.is_direct {
                 ", or name one with --plugin"
             } else {
                 ""

@@ -3,10 +3,13 @@
 use std::{collections::HashSet, path::Path};
 
 use super::{Evidence, Problem, ProblemCode, problem};
-use crate::volumes::{
-    explain::{host_path, locations::Locations},
-    join::{Form, Status, Volume},
-    read::{GroupId, Part, Scope, Snapshot},
+use crate::{
+    base::text::some_of,
+    volumes::{
+        explain::{host_path, locations::Locations},
+        join::{Form, Status, Volume},
+        read::{GroupId, Part, Scope, Snapshot},
+    },
 };
 
 const MAX_COPIES: usize = 4;
@@ -111,14 +114,10 @@ pub fn duplicate(
     let mut wants = copies.iter().flat_map(|volume| &volume.wants);
     let want = wants.find(|want| copies.len() > 1 && want.index.is_some())?;
     let copies = || copies.iter().zip(start..);
-    let mut described: Vec<String> = copies()
-        .take(MAX_COPIES)
+    let described: Vec<String> = copies()
         .map(|(copy, position)| describe_copy(copy, position, snapshot, evidence))
         .collect();
-    let count = copies().count();
-    if count > MAX_COPIES {
-        described.push(format!("and {} more", count - MAX_COPIES));
-    }
+    let count = described.len();
     let mut paths =
         copies().filter_map(|(copy, position)| host_path(copy, evidence.details.get(&position)));
     let mut seen = HashSet::new();
@@ -128,7 +127,7 @@ pub fn duplicate(
     let message = format!(
         "It has {count} copies, so {} may start on the wrong data: {}.{} Keep the one that has the data, and take the name from the rest by the recipe \"Retire a copy\".",
         want.requester.id,
-        described.join("; "),
+        some_of(described, MAX_COPIES, "; "),
         shared.unwrap_or_default()
     );
     problem(ProblemCode::Duplicate, message)

@@ -2,19 +2,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use futures_util::{StreamExt, stream};
-
 use super::{Refusal, reasons};
 use crate::{
-    nomad::{Deployment, Evaluation, ReadError, job_path},
+    nomad::{Deployment, Evaluation, ReadError, job_path, read_each},
     volumes::{
         explain::Case,
         join::{Requester, Shortfall, Status, Volume},
         read::{Gap, GroupId, Part, Scope},
     },
 };
-
-const JOBS_AT_ONCE: usize = 8;
 
 pub struct LatestTry {
     pub group: GroupId,
@@ -51,11 +47,7 @@ impl LatestTry {
 
 pub async fn read(case: Case<'_>, gaps: &mut Vec<Gap>) -> Vec<LatestTry> {
     let groups = groups_to_ask_about(&case.shown.volumes, case.shown.is_narrow());
-    let reads: Vec<_> = groups
-        .iter()
-        .map(|requester| latest(case, requester))
-        .collect();
-    let reads: Vec<_> = stream::iter(reads).buffered(JOBS_AT_ONCE).collect().await;
+    let reads = read_each(groups.iter().map(|requester| latest(case, requester))).await;
     let mut tries = Vec::new();
     for (requester, read) in groups.into_iter().zip(reads) {
         match read {

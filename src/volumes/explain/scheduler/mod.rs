@@ -4,7 +4,7 @@
 pub mod evaluations;
 pub mod plans;
 
-use crate::{nomad::PlacementFailure, volumes::read::GroupId};
+use crate::{base::text::some_of, nomad::PlacementFailure, volumes::read::GroupId};
 
 const NODE_ID: &str = "${node.unique.id}";
 
@@ -36,12 +36,10 @@ fn reasons(failure: &PlacementFailure) -> String {
         .quota_exhausted
         .iter()
         .map(|what| format!("quota \"{what}\" is exhausted"));
-    let mut reasons: Vec<String> = exhausted.chain(quotas).chain(filtered).collect();
+    let reasons: Vec<String> = exhausted.chain(quotas).chain(filtered).collect();
     match reasons.len() {
-        0 if failure.nodes_evaluated == 0 => reasons.push("no node was eligible".into()),
-        0 => reasons.push("it gives no reason".into()),
-        1..=MAX_REASONS => {}
-        count => _ = reasons.splice(MAX_REASONS.., [format!("and {} more", count - MAX_REASONS)]),
+        0 if failure.nodes_evaluated == 0 => "no node was eligible".into(),
+        0 => "it gives no reason".into(),
+        _ => some_of(reasons, MAX_REASONS, ", "),
     }
-    reasons.join(", ")
 }

@@ -7,17 +7,12 @@
 
 use std::sync::Arc;
 
-use super::stub::{Groups, Stub};
+use super::Stub;
 use crate::nomad::Allocation;
-
-pub struct Sample {
-    pub span: Span,
-    pub groups: Groups,
-}
 
 /// From the oldest to the youngest allocation that was seen to have one job. Ages are Nomad's
 /// `CreateIndex`, which the allocations of one plan share.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Span {
     job: u64,
     oldest: u64,
@@ -26,26 +21,14 @@ pub struct Span {
     youngest: u64,
 }
 
-impl Sample {
+impl Span {
     /// `None` for an allocation that a new job has taken over. It is older than that job, and says
     /// nothing of its siblings.
     pub fn of(full: &Allocation) -> Option<Self> {
-        let job = full
-            .job
-            .create_index
-            .filter(|&job| job <= full.create_index)?;
-        Some(Self {
-            span: Span::of_plan(job, full.create_index, &full.evaluation),
-            groups: full.job.task_groups.iter().cloned().collect(),
-        })
+        let job = full.job.create_index?;
+        (job <= full.create_index).then(|| Self::of_plan(job, full.create_index, &full.evaluation))
     }
 
-    pub fn weight(&self) -> usize {
-        self.groups.iter().map(|group| group.weight()).sum()
-    }
-}
-
-impl Span {
     pub fn of_plan(job: u64, age: u64, evaluation: &str) -> Self {
         Self {
             job,
@@ -55,8 +38,8 @@ impl Span {
         }
     }
 
-    pub fn covers(&self, stub: &Stub<impl AsRef<str>>) -> bool {
-        self.has(stub.create_index, stub.evaluation.as_ref())
+    pub fn covers(&self, stub: &Stub) -> bool {
+        self.has(stub.create_index, &stub.evaluation)
     }
 
     pub fn contains(&self, other: &Self) -> bool {
