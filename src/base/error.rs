@@ -1,32 +1,6 @@
 //! What can go wrong, and who is at fault for each.
 
-use std::{fmt, sync::Arc};
-
 use http::StatusCode;
-
-/// Shared, because one failed lookup may be the answer for several responses.
-pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
-
-/// Makes a cause from an error or a message.
-pub fn cause(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Cause {
-    Arc::from(error.into())
-}
-
-/// Each upstream that was tried, and why it gave no answer.
-#[derive(Clone, Debug, Default)]
-pub struct FailedAttempts(pub Vec<(String, Cause)>);
-
-impl fmt::Display for FailedAttempts {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut attempts: Vec<String> = self
-            .0
-            .iter()
-            .map(|(address, cause)| format!("{address}: {}", with_causes(&**cause)))
-            .collect();
-        attempts.dedup();
-        f.write_str(&attempts.join("; nor at "))
-    }
-}
 
 /// The status with which something other than Nomad's ACLs refused a read of our own.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -36,7 +10,6 @@ impl fmt::Display for FailedAttempts {
 )]
 pub struct GatewayRefusal(pub StatusCode);
 
-/// Its `Display` leaves out its source. [`with_causes`] includes it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -70,18 +43,12 @@ pub enum Error {
          --memory-limit, or use `nomad-enrich volumes`"
     )]
     ListsTooLarge,
-    #[error("the request's body broke off")]
-    BrokenRequest(#[source] Cause),
+    /// With each upstream that was tried, and why it gave no answer.
     #[error("cannot reach Nomad at {0}")]
-    Unreachable(FailedAttempts),
-    #[error("cannot read {what}")]
-    Unreadable {
-        what: String,
-        #[source]
-        cause: Cause,
-    },
-    #[error("not deleted: cannot tell whether the volume is used or needed")]
-    GuardInDoubt(#[source] Cause),
+    Unreachable(String),
+    /// With what that is, and why.
+    #[error("cannot read {0}: {1}")]
+    Unreadable(String, String),
     #[error("{0}")]
     BadAnswer(String),
     #[error("not ready: {0}")]
@@ -94,9 +61,16 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn broken_request(cause: &(dyn std::error::Error + 'static)) -> Self {
+        Self::BadRequest(format!(
+            "the request's body broke off: {}",
+            with_causes(cause)
+        ))
+    }
+
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::BadRequest(_) | Self::BrokenRequest(_) => StatusCode::BAD_REQUEST,
+            Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Forbidden(_) | Self::Gateway(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
@@ -105,10 +79,9 @@ impl Error {
             Self::QueueTimeout { .. } | Self::ListsTooLarge | Self::Full | Self::NotReady(_) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
-            Self::Unreachable(_)
-            | Self::Unreadable { .. }
-            | Self::GuardInDoubt(_)
-            | Self::BadAnswer(_) => StatusCode::BAD_GATEWAY,
+            Self::Unreachable(_) | Self::Unreadable(..) | Self::BadAnswer(_) => {
+                StatusCode::BAD_GATEWAY
+            }
             Self::Loop => StatusCode::LOOP_DETECTED,
         }
     }

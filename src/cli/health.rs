@@ -9,7 +9,7 @@ use http::{Request, StatusCode, Uri};
 
 use super::{Failure, flags, settings, sources::Sources};
 use crate::{
-    base::error::{Error, with_causes},
+    base::error::Error,
     limit::memory::Memory,
     upstream::{self, Address, Delivery, Sending, TlsSettings, Upstreams, Use},
     wire::body::Body,
@@ -70,6 +70,6 @@ async fn ask(address: SocketAddr, tls: bool) -> Result<(), String> {
         Ok(response) if response.status() == StatusCode::OK => Ok(()),
         Ok(response) => Err(format!("it answered {}", response.status())),
         Err(Error::Unreachable(cause)) => Err(format!("cannot reach {cause}")),
-        Err(error) => Err(with_causes(&error)),
+        Err(error) => Err(error.to_string()),
     }
 }

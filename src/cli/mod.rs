@@ -91,7 +91,7 @@ fn dispatch(matches: &ArgMatches, environment: &Environment) -> Result<ExitCode,
 }
 
 fn serve(settings: Settings) -> Result<(), String> {
-    let _log = telemetry::start_logging(settings.log_format, settings.log_filter);
+    let _log = telemetry::start_logging(settings.logs_json, settings.log_filter);
     let runtime = runtime(settings.threads)?;
     let result = runtime.block_on(server::serve(
         settings.server,

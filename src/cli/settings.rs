@@ -15,7 +15,6 @@ use super::{
     sources::Sources,
 };
 use crate::{
-    base::telemetry::LogFormat,
     limit::memory::MIN_LIMIT,
     proxy,
     server::{self, ListenerTls},
@@ -32,7 +31,7 @@ pub struct Settings {
     pub upstream: upstream::Settings,
 
     pub threads: usize,
-    pub log_format: LogFormat,
+    pub logs_json: bool,
     pub log_filter: Targets,
 }
 
@@ -85,9 +84,7 @@ impl Settings {
             threads: sources
                 .parsed(&flags::THREADS, threads)
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
-            log_format: sources
-                .parsed(&flags::LOG_FORMAT, log_format)
-                .unwrap_or(LogFormat::Text),
+            logs_json: sources.parsed(&flags::LOG_FORMAT, is_json) == Some(true),
             log_filter: log_filter.unwrap_or_default(),
         };
         sources.finish(settings)
@@ -271,10 +268,10 @@ fn connections(text: &str) -> Result<usize, String> {
     })
 }
 
-fn log_format(text: &str) -> Result<LogFormat, String> {
+fn is_json(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
-        "text" => Ok(LogFormat::Text),
-        "json" => Ok(LogFormat::Json),
+        "text" => Ok(false),
+        "json" => Ok(true),
         _ => Err(format!("{text:?} is neither text nor json")),
     }
 }

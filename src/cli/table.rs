@@ -1,9 +1,9 @@
 //! The volume map for a terminal. Every name passes through [`printable`].
 
-use std::collections::HashSet;
+use std::{collections::HashSet, io::Write};
 
 use anstyle::{AnsiColor, Style};
-use unicode_width::UnicodeWidthStr;
+use tabwriter::TabWriter;
 
 use crate::{
     base::text::{self, printable},
@@ -11,49 +11,25 @@ use crate::{
     volumes::{Row, Status, VolumeMap, distinct},
 };
 
-const HEADINGS: [&str; 7] = [
-    "NAMESPACE",
-    "VOLUME",
-    "TYPE",
-    "NODE",
-    "STATUS",
-    "USED BY",
-    "WANTED BY",
-];
+const HEADINGS: &str = "NAMESPACE\tVOLUME\tTYPE\tNODE\tSTATUS\tUSED BY\tWANTED BY";
 const STATUS_COLUMN: usize = 4;
 /// A shared volume can have hundreds of users. The details list them all.
 const MAX_LISTED: usize = 3;
 
 pub fn table(map: &VolumeMap, colour: bool) -> String {
-    let rows = &map.volumes;
-    let cells: Vec<[String; 7]> = rows
-        .iter()
-        .map(|row| cells(row).map(|cell| printable(&cell).into_owned()))
-        .collect();
-    let lines = || {
-        std::iter::once(HEADINGS)
-            .chain(cells.iter().map(|line| line.each_ref().map(String::as_str)))
+    let paint = |text: &str, style: Style| match colour {
+        true => format!("{style}{text}{style:#}"),
+        false => text.into(),
     };
-    let widths: [usize; 7] =
-        std::array::from_fn(|column| lines().map(|line| line[column].width()).max().unwrap_or(0));
-
-    let mut text = String::new();
-    for (line, row) in lines().zip(std::iter::once(None).chain(rows.iter().map(Some))) {
-        for (column, cell) in line.iter().enumerate() {
-            let style = match row {
-                None if colour => Style::new().bold(),
-                Some(row) if colour && column == STATUS_COLUMN => style(row),
-                _ => Style::new(),
-            };
-            let padding = if column + 1 == line.len() {
-                "\n".into()
-            } else {
-                " ".repeat(widths[column] - cell.width() + 2)
-            };
-            text += &format!("{style}{cell}{style:#}{padding}");
-        }
+    let mut table = TabWriter::new(Vec::new()).ansi(colour);
+    // Writing to memory cannot fail.
+    _ = writeln!(table, "{}", paint(HEADINGS, Style::new().bold()));
+    for row in &map.volumes {
+        let mut cells = cells(row).map(|cell| printable(&cell).into_owned());
+        cells[STATUS_COLUMN] = paint(&cells[STATUS_COLUMN], style(row));
+        _ = writeln!(table, "{}", cells.join("\t"));
     }
-    text
+    String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into()
 }
 
 fn style(row: &Row) -> Style {

@@ -18,10 +18,7 @@ use super::{
     table,
 };
 use crate::{
-    base::{
-        error::{Error, with_causes},
-        text::is_control,
-    },
+    base::{error::Error, text::is_control},
     field::lookup::Lookups,
     limit::memory::Memory,
     nomad::{Caller, Client, Job},
@@ -98,7 +95,7 @@ pub fn run(mut sources: Sources, arguments: &ArgMatches) -> Result<ExitCode, Fai
                 format!("{error}; check --token")
             }
             Error::Forbidden(_) => format!("{error}; check NOMAD_TOKEN"),
-            _ => with_causes(&error),
+            _ => error.to_string(),
         })?;
 
     let map = &found.map;

@@ -2,7 +2,7 @@
 
 use super::{
     resolve::{self, AllocationInfo},
-    splice::{Members, Node, Object, Target},
+    splice::{Node, Object, Target},
 };
 use crate::nomad::Requests;
 
@@ -25,53 +25,54 @@ pub mod capture {
     pub(super) const GROUP_VOLUMES: usize = 11;
 }
 
-macro_rules! shape {
-    ($($more:expr),*) => {
-        Target {
-            member: FIELD_NAME,
-            members: Members::new(&[
-                ("Name", Node::Capture(capture::NAME)),
-                ("Namespace", Node::Capture(capture::NAMESPACE)),
-                ("NodeID", Node::Capture(capture::NODE_ID)),
-                ("TaskGroup", Node::Capture(capture::TASK_GROUP)),
-                $($more,)*
-                (FIELD_NAME, Node::Added),
-            ]),
-        }
-    };
-}
-
 const GROUP: Node = Node::Record(
-    Members::new(&[
+    &[
         ("Name", Node::Capture(capture::GROUP_NAME)),
         ("Volumes", Node::Capture(capture::GROUP_VOLUMES)),
-    ]),
+    ],
     [capture::GROUP_NAME, capture::GROUP_VOLUMES],
 );
-const ID: (&str, Node) = ("ID", Node::Capture(capture::ID));
-const EVAL_ID: (&str, Node) = ("EvalID", Node::Capture(capture::EVAL_ID));
-const JOB_ID: (&str, Node) = ("JobID", Node::Capture(capture::JOB_ID));
-const CREATE_INDEX: (&str, Node) = ("CreateIndex", Node::Capture(capture::CREATE_INDEX));
 
 /// A full allocation, which holds its job.
-pub static FULL: Target = shape![("Job", Node::object(&[("TaskGroups", Node::Array(&GROUP))]))];
+pub static FULL: Target = Target {
+    member: FIELD_NAME,
+    child: |key| match key {
+        b"Job" => Some(&Node::Object(&[("TaskGroups", Node::Array(&GROUP))])),
+        _ => in_every_shape(key),
+    },
+};
 /// An entry of a list.
-pub static STUB: Target = shape![
-    ID,
-    EVAL_ID,
-    JOB_ID,
-    CREATE_INDEX,
-    ("JobVersion", Node::Capture(capture::REVISION))
-];
+pub static STUB: Target = Target {
+    member: FIELD_NAME,
+    child: |key| match key {
+        b"JobVersion" => Some(&Node::Capture(capture::REVISION)),
+        _ => in_every_shape(key),
+    },
+};
 /// An event's payload.
-pub static EVENT: Target = shape![
-    ID,
-    JOB_ID,
-    CREATE_INDEX,
-    ("AllocModifyIndex", Node::Capture(capture::REVISION)),
-    EVAL_ID,
-    ("ModifyIndex", Node::Capture(capture::MODIFY_INDEX))
-];
+pub static EVENT: Target = Target {
+    member: FIELD_NAME,
+    child: |key| match key {
+        b"AllocModifyIndex" => Some(&Node::Capture(capture::REVISION)),
+        b"ModifyIndex" => Some(&Node::Capture(capture::MODIFY_INDEX)),
+        _ => in_every_shape(key),
+    },
+};
+
+fn in_every_shape(key: &[u8]) -> Option<&'static Node> {
+    Some(match key {
+        b"ID" => &Node::Capture(capture::ID),
+        b"Name" => &Node::Capture(capture::NAME),
+        b"Namespace" => &Node::Capture(capture::NAMESPACE),
+        b"NodeID" => &Node::Capture(capture::NODE_ID),
+        b"JobID" => &Node::Capture(capture::JOB_ID),
+        b"TaskGroup" => &Node::Capture(capture::TASK_GROUP),
+        b"EvalID" => &Node::Capture(capture::EVAL_ID),
+        b"CreateIndex" => &Node::Capture(capture::CREATE_INDEX),
+        b"ResolvedVolumes" => &Node::Added,
+        _ => return None,
+    })
+}
 
 pub fn has_shape(allocation: &Object, shape: &'static Target) -> bool {
     allocation

@@ -10,34 +10,25 @@ use http_body::Body as _;
 
 use super::{
     Enriched,
-    lookup::{Lookups, Session, Source},
+    lookup::{Lookups, Session},
     pipeline,
     splice::Framing,
     values::Fields,
 };
 use crate::{
-    limit::{
-        CallerId,
-        memory::{Memory, Use},
-    },
+    limit::{CallerId, memory::Use},
     nomad::Client,
     upstream::Upstreams,
     wire::{
         body::Body,
         compression::{Accepted, Codec, compress, gunzip},
         headers::describe_encoding,
-        route::Query,
     },
 };
 
 pub struct Enrichment {
     route: &'static Enriched,
-    source: Source,
-    region: Option<String>,
-    caller: CallerId,
-    memory: Arc<Memory>,
-    /// `None` where the route needs no lookups.
-    client: Option<Client>,
+    client: Client,
     accepted: Accepted,
 }
 
@@ -49,15 +40,11 @@ impl Enrichment {
         upstreams: &Arc<Upstreams>,
         caller: CallerId,
     ) -> Self {
-        let source = match route.framing {
-            Framing::Document => Source::Document,
-            Framing::Lines => Source::EventStream,
-        };
         let accepted = Accepted::of(request.headers());
-        let ask_for_gzip = match source {
-            Source::EventStream => accepted.gzip,
+        let ask_for_gzip = match route.framing {
+            Framing::Lines => accepted.gzip,
             // Nomad's gzip is slow, so it pays only across a network.
-            Source::Document => !upstreams.are_local(),
+            Framing::Document => !upstreams.are_local(),
         };
         if ask_for_gzip {
             request
@@ -66,18 +53,10 @@ impl Enrichment {
         } else {
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
-        let client = route.has_stubs().then(|| {
-            let mut client = Client::of(upstreams, request.uri(), request.headers(), caller);
-            client.caller.take_staleness_of(request.uri());
-            client
-        });
-        let region = Query::of(request.uri()).value("region").map(Into::into);
+        let mut client = Client::of(upstreams, request.uri(), request.headers(), caller);
+        client.caller.take_staleness_of(request.uri());
         Self {
             route,
-            source,
-            region,
-            caller,
-            memory: upstreams.memory.clone(),
             client,
             accepted,
         }
@@ -101,7 +80,7 @@ impl Enrichment {
             problem = Some("it is empty");
         } else if !is_gzip && !encoding.eq_ignore_ascii_case(b"identity") {
             problem = Some("it has an encoding that was not asked for");
-        } else if is_gzip && self.source == Source::Document {
+        } else if is_gzip && self.route.framing == Framing::Document {
             // The event stream is not checked, because its head must not wait for its first event.
             let is_valid;
             (body, is_valid) = gunzip::check_start(body).await;
@@ -129,20 +108,28 @@ impl Enrichment {
     }
 
     fn choose_codec(&self, nomad_sent_gzip: bool) -> Option<Codec> {
-        match self.source {
-            Source::Document => Codec::choose(self.accepted, &self.memory, self.caller),
+        match self.route.framing {
+            Framing::Document => Codec::choose(
+                self.accepted,
+                &self.client.upstreams.memory,
+                self.client.caller.id,
+            ),
             // An encoder takes far more memory than a quiet stream, and would be held for days. So
             // the stream is compressed only where Nomad compresses it, which is before 1.11.2.
-            Source::EventStream => (nomad_sent_gzip && self.accepted.gzip).then_some(Codec::Gzip),
+            Framing::Lines => (nomad_sent_gzip && self.accepted.gzip).then_some(Codec::Gzip),
         }
     }
 
     fn enrich(self, body: Body, lookups: &Arc<Lookups>) -> Body {
-        let proves_read_job = self.route.proves_read_job;
-        let session = self
-            .client
-            .map(|client| Session::new(lookups.clone(), client, self.source, proves_read_job));
-        let window = self.memory.limiter.empty(Use::Window, self.caller);
-        pipeline::enrich(body, self.route, Fields::new(self.region, session), window)
+        let Self { route, client, .. } = self;
+        let window = client
+            .upstreams
+            .memory
+            .limiter
+            .empty(Use::Window, client.caller.id);
+        let region = client.caller.region.clone();
+        let session = (route.has_stubs())
+            .then(|| Session::new(lookups.clone(), client, route.proves_read_job));
+        pipeline::enrich(body, route, Fields::new(region, session), window)
     }
 }

@@ -90,7 +90,8 @@ impl Pipeline {
 
     async fn look_up(&mut self) {
         self.batch_due = None;
-        self.splicer.fill(self.fields.look_up().await);
+        let fields = self.fields.look_up(self.splicer.framing).await;
+        self.splicer.fill(fields);
     }
 
     /// Waits for more input. If that takes too long, it looks up the stubs that wait instead.

@@ -31,14 +31,14 @@ enum Path {
 
 const FULL: Node = Node::Target(&allocation::FULL);
 const STUBS: Node = Node::Array(&Node::Target(&allocation::STUB));
-const WITH_STUBS: Node = Node::object(&[("Allocations", STUBS)]);
-const ANNOTATIONS: Node = Node::object(&[("PreemptedAllocs", STUBS)]);
-const PLAN: Node = Node::object(&[("Annotations", ANNOTATIONS)]);
-const EVALUATION: Node = Node::object(&[("PlanAnnotations", ANNOTATIONS)]);
+const WITH_STUBS: Node = Node::Object(&[("Allocations", STUBS)]);
+const ANNOTATIONS: Node = Node::Object(&[("PreemptedAllocs", STUBS)]);
+const PLAN: Node = Node::Object(&[("Annotations", ANNOTATIONS)]);
+const EVALUATION: Node = Node::Object(&[("PlanAnnotations", ANNOTATIONS)]);
 const ANNOUNCED: Node = Node::Target(&allocation::EVENT);
-const PAYLOAD: Node = Node::object(&[("Allocation", ANNOUNCED), ("Evaluation", EVALUATION)]);
-const EVENT: Node = Node::object(&[("Payload", PAYLOAD)]);
-const EVENTS: Node = Node::object(&[("Events", Node::Array(&EVENT))]);
+const PAYLOAD: Node = Node::Object(&[("Allocation", ANNOUNCED), ("Evaluation", EVALUATION)]);
+const EVENT: Node = Node::Object(&[("Payload", PAYLOAD)]);
+const EVENTS: Node = Node::Object(&[("Events", Node::Array(&EVENT))]);
 
 /// The first row that matches applies.
 pub static TABLE: &[Enriched] = &[

@@ -7,7 +7,7 @@ use super::{
     allocation,
     lookup::{NullCause, Session, Stub},
     resolve::UNKNOWN,
-    splice::Object,
+    splice::{Framing, Object},
 };
 use crate::base::telemetry::METRICS;
 
@@ -54,14 +54,14 @@ impl Fields {
     }
 
     /// The fields of the stubs that wait.
-    pub async fn look_up(&mut self) -> Vec<Vec<u8>> {
+    pub async fn look_up(&mut self, framing: Framing) -> Vec<Vec<u8>> {
         let waiting = std::mem::take(&mut self.waiting);
         let length = waiting.len();
         self.waiting_bytes = 0;
         if let Some(session) = self.session.clone() {
             // Nobody polls the body while its reader stalls, so lookups would keep their
             // connections if they had no task of their own.
-            let lookups = look_up(session, waiting, self.region.clone());
+            let lookups = look_up(session, waiting, self.region.clone(), framing);
             let task = tokio::spawn(lookups.instrument(self.span.clone()));
             if let Ok((fields, session)) = AbortOnDropHandle::new(task).await {
                 self.session = Some(session);
@@ -76,9 +76,13 @@ async fn look_up(
     mut session: Session,
     waiting: Vec<Object>,
     region: Option<String>,
+    framing: Framing,
 ) -> (Vec<Vec<u8>>, Session) {
     let stubs: Vec<Stub> = waiting.iter().filter_map(Stub::scanned).collect();
-    let jobs = session.resolve(&stubs).await;
+    let jobs = match framing {
+        Framing::Document => session.resolve(&stubs).await,
+        Framing::Lines => session.resolve_line(&stubs).await,
+    };
     let fields = stubs.iter().zip(jobs).map(|(stub, job)| {
         let mut field = Vec::new();
         let written = job.and_then(|job| {

@@ -9,12 +9,21 @@ use std::collections::hash_map::Entry;
 use foldhash::HashMap;
 
 use super::queue::{CallerId, Queue, Ticket};
+use crate::base::error::Error;
 
 const MAX_USES: usize = 11;
 
 /// What a permit is for. As a number, it is below [`MAX_USES`].
 pub trait Use: Copy + PartialEq + 'static {
     fn number(self) -> usize;
+
+    fn claim(self, caller: CallerId, amount: usize) -> Claim<Self> {
+        Claim {
+            usage: self,
+            caller,
+            amount,
+        }
+    }
 }
 
 pub struct Limit<U: 'static> {
@@ -23,8 +32,8 @@ pub struct Limit<U: 'static> {
     /// The uses that count against it.
     pub counting: &'static [U],
     pub most: usize,
-    /// What holds it may not end for minutes, so nobody queues for it.
-    pub refuses: bool,
+    /// Given in place of a wait, where what holds it may not end for minutes.
+    pub refusal: Option<Error>,
 }
 
 impl<U> Limit<U> {
@@ -33,13 +42,13 @@ impl<U> Limit<U> {
             of: uses,
             counting: uses,
             most,
-            refuses: false,
+            refusal: None,
         }
     }
 
-    pub fn refusing(self) -> Self {
+    pub fn refusing(self, error: Error) -> Self {
         Self {
-            refuses: true,
+            refusal: Some(error),
             ..self
         }
     }
@@ -158,14 +167,8 @@ impl<U: Use> Ledger<U> {
                 .iter()
                 .enumerate()
                 .find_map(|(turn, &(usage, ref queue))| {
-                    let fits = |caller, amount| {
-                        self.obstacle(Claim {
-                            usage,
-                            caller,
-                            amount,
-                        })
-                        .is_none()
-                    };
+                    let fits =
+                        |caller, amount| self.obstacle(usage.claim(caller, amount)).is_none();
                     // Where not even a newcomer's least claim fits, the queue need not be searched.
                     let has_room = !queue.is_empty() && fits(CallerId::MAX, 1);
                     Some((turn, has_room.then(|| queue.find(fits))??))
@@ -173,11 +176,7 @@ impl<U: Use> Ledger<U> {
         self.queues[turn..].rotate_left(1);
         let (usage, queue) = self.queues.last_mut()?;
         let (caller, ticket, amount) = queue.serve(position)?;
-        let claim = Claim {
-            usage: *usage,
-            caller,
-            amount,
-        };
+        let claim = usage.claim(caller, amount);
         self.grant(claim);
         Some((ticket, claim))
     }

@@ -3,8 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{CallerId, Claim, Limit, Limiter};
-use crate::base::error::Error;
+use super::{Limit, Limiter};
 
 pub const MIN_LIMIT: usize = 48 << 20;
 /// The program itself, and the allocator's overhead.
@@ -118,26 +117,6 @@ impl Memory {
     /// For a command, which serves no callers.
     pub fn unlimited() -> Arc<Self> {
         Self::new(NO_LIMIT, usize::MAX, false)
-    }
-
-    pub fn try_take(&self, usage: Use, caller: CallerId, amount: usize) -> Option<Permit> {
-        self.limiter.try_take(Claim {
-            usage,
-            caller,
-            amount,
-        })
-    }
-
-    /// Queues for 30 seconds at most.
-    pub async fn take(&self, usage: Use, caller: CallerId, amount: usize) -> Result<Permit, Error> {
-        self.limiter
-            .take(Claim {
-                usage,
-                caller,
-                amount,
-            })
-            .await?
-            .ok_or(Error::Full)
     }
 }
 

@@ -77,52 +77,62 @@ impl<U: Use> Limiter<U> {
         self.state.lock().ledger.used(uses)
     }
 
-    pub fn has_room(&self, claim: Claim<U>) -> bool {
-        self.state.lock().ledger.obstacle(claim).is_none()
+    pub fn has_room(&self, usage: U, caller: CallerId, amount: usize) -> bool {
+        self.state
+            .lock()
+            .ledger
+            .obstacle(usage.claim(caller, amount))
+            .is_none()
     }
 
-    pub fn try_take(self: &Arc<Self>, claim: Claim<U>) -> Option<Permit<U>> {
-        self.take_at_once(claim).ok()
-    }
-
-    /// An error says whether the limit in the way refuses.
-    fn take_at_once(self: &Arc<Self>, claim: Claim<U>) -> Result<Permit<U>, bool> {
+    /// An error holds the refusal of the limit in the way, if that has one.
+    pub fn try_take(
+        self: &Arc<Self>,
+        usage: U,
+        caller: CallerId,
+        amount: usize,
+    ) -> Result<Permit<U>, Option<Error>> {
+        let claim = usage.claim(caller, amount);
         let ledger = &mut self.state.lock().ledger;
         if let Some(limit) = ledger.obstacle(claim) {
-            return Err(limit.refuses);
+            return Err(limit.refusal.clone());
         }
         ledger.grant(claim);
-        Ok(Permit {
-            limiter: self.clone(),
-            claim,
-            ticket: None,
-        })
+        Ok(self.permit(claim, None))
     }
 
     /// A permit for nothing yet, to be grown.
     pub fn empty(self: &Arc<Self>, usage: U, caller: CallerId) -> Permit<U> {
+        self.permit(usage.claim(caller, 0), None)
+    }
+
+    fn permit(self: &Arc<Self>, claim: Claim<U>, ticket: Option<Ticket>) -> Permit<U> {
         Permit {
             limiter: self.clone(),
-            claim: Claim {
-                usage,
-                caller,
-                amount: 0,
-            },
-            ticket: None,
+            claim,
+            ticket,
         }
     }
 
-    /// Queues for 30 seconds at most. `None` where a limit refuses.
-    pub async fn take(self: &Arc<Self>, claim: Claim<U>) -> Result<Option<Permit<U>>, Error> {
-        match self.take_at_once(claim) {
-            Ok(permit) => return Ok(Some(permit)),
-            Err(true) => return Ok(None),
-            Err(false) => {}
+    /// Queues for 30 seconds at most.
+    pub async fn take(
+        self: &Arc<Self>,
+        usage: U,
+        caller: CallerId,
+        amount: usize,
+    ) -> Result<Permit<U>, Error> {
+        match self.try_take(usage, caller, amount) {
+            Ok(permit) => return Ok(permit),
+            Err(Some(refusal)) => return Err(refusal),
+            Err(None) => {}
         }
         let _queued = GaugeGuard::new(&METRICS.queued);
-        // Boxed, so that the many requests that never queue stay small.
-        let waiting = Box::pin(tokio::time::timeout(QUEUE_TIMEOUT, self.wait(claim)));
-        waiting.await.map(Some).map_err(|_| {
+        // Boxed, so that a watcher which never queues stays small.
+        let waiting = Box::pin(tokio::time::timeout(
+            QUEUE_TIMEOUT,
+            self.wait(usage, caller, amount),
+        ));
+        waiting.await.map_err(|_| {
             METRICS.queue_timeouts.inc();
             Error::QueueTimeout {
                 seconds: QUEUE_TIMEOUT.as_secs(),
@@ -132,23 +142,16 @@ impl<U: Use> Limiter<U> {
     }
 
     /// Queues without a timeout.
-    pub async fn wait(self: &Arc<Self>, claim: Claim<U>) -> Permit<U> {
+    pub async fn wait(self: &Arc<Self>, usage: U, caller: CallerId, amount: usize) -> Permit<U> {
         let (sender, served) = oneshot::channel();
         let permit = {
             let mut state = self.state.lock();
             state.last_ticket += 1;
             let ticket = state.last_ticket;
             state.waiters.insert(ticket, sender);
-            state
-                .ledger
-                .queue(claim.usage)
-                .join(claim.caller, ticket, claim.amount);
+            state.ledger.queue(usage).join(caller, ticket, amount);
             state.serve();
-            Permit {
-                limiter: self.clone(),
-                claim,
-                ticket: Some(ticket),
-            }
+            self.permit(usage.claim(caller, amount), Some(ticket))
         };
         // This cannot fail: the sender is removed only to be used, or when the permit is dropped.
         _ = served.await;
@@ -161,31 +164,26 @@ impl<U: Use> Permit<U> {
         self.claim
     }
 
-    /// Exchanges what it holds for something else, if that fits.
-    pub fn try_change(&mut self, claim: Claim<U>) -> bool {
-        self.exchange(claim, false)
+    /// Exchanges what it holds for as much of another use, if that fits.
+    pub fn try_change(&mut self, usage: U) -> bool {
+        self.exchange(usage, self.claim.amount, false)
     }
 
     /// The same for what is in use already, and so is counted in any case. Returns whether it fits.
-    pub fn change(&mut self, claim: Claim<U>) -> bool {
-        self.exchange(claim, true)
+    pub fn change(&mut self, usage: U) -> bool {
+        self.exchange(usage, self.claim.amount, true)
     }
 
     pub fn try_resize(&mut self, amount: usize) -> bool {
-        self.try_change(Claim {
-            amount,
-            ..self.claim
-        })
+        self.exchange(self.claim.usage, amount, false)
     }
 
     pub fn resize(&mut self, amount: usize) -> bool {
-        self.change(Claim {
-            amount,
-            ..self.claim
-        })
+        self.exchange(self.claim.usage, amount, true)
     }
 
-    fn exchange(&mut self, claim: Claim<U>, is_forced: bool) -> bool {
+    fn exchange(&mut self, usage: U, amount: usize, is_forced: bool) -> bool {
+        let claim = usage.claim(self.claim.caller, amount);
         let mut state = self.limiter.state.lock();
         // What it keeps stays counted, so that a permit which grows keeps to its caller's share.
         let is_same_use = claim.usage == self.claim.usage;

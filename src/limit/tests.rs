@@ -15,14 +15,6 @@ impl Use for usize {
 
 const ALL: &[usize] = &[0, 1, 2];
 
-fn claim(amount: usize, caller: CallerId) -> Claim<usize> {
-    Claim {
-        usage: 0,
-        caller,
-        amount,
-    }
-}
-
 /// Two uses with a reserve, and one with a limit.
 fn ledger(capacity: usize) -> Ledger<usize> {
     let limits = [
@@ -110,13 +102,7 @@ impl World {
         for reserved in [0, 1] {
             assert!(
                 self.ledger.used(&[reserved]) > 0
-                    || self
-                        .ledger
-                        .obstacle(Claim {
-                            usage: reserved,
-                            ..claim(1, 0)
-                        })
-                        .is_none()
+                    || self.ledger.obstacle(reserved.claim(0, 1)).is_none()
             );
         }
     }
@@ -152,9 +138,9 @@ proptest! {
 fn the_last_permit_never_goes_to_a_caller_who_holds_one() {
     for (capacity, share) in [(1, 1), (2, 1), (13, 12), (16, 15), (80, 75)] {
         let limiter = Limiter::new(vec![Limit::on(ALL, capacity)], 16, "");
-        let held: Vec<_> = std::iter::from_fn(|| limiter.try_take(claim(1, 1))).collect();
+        let held: Vec<_> = std::iter::from_fn(|| limiter.try_take(0, 1, 1).ok()).collect();
         assert_eq!(
-            (held.len(), limiter.has_room(claim(1, 2))),
+            (held.len(), limiter.has_room(0, 2, 1)),
             (share, capacity > 1)
         );
     }
@@ -163,25 +149,25 @@ fn the_last_permit_never_goes_to_a_caller_who_holds_one() {
 #[test]
 fn a_share_is_measured_in_amounts() {
     let limiter = Limiter::new(vec![Limit::on(ALL, 100)], 1, "");
-    let mut first = limiter.try_take(claim(60, 1)).unwrap();
-    assert!(!limiter.has_room(claim(10, 1)) && limiter.has_room(claim(40, 2)));
+    let mut first = limiter.try_take(0, 1, 60).unwrap();
+    assert!(!limiter.has_room(0, 1, 10) && limiter.has_room(0, 2, 40));
     assert!(!first.try_resize(101) && limiter.used(ALL) == 60);
     first.resize(10);
-    assert!(limiter.has_room(claim(40, 1)) && !limiter.has_room(claim(41, 1)));
+    assert!(limiter.has_room(0, 1, 40) && !limiter.has_room(0, 1, 41));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_claim_queues_for_thirty_seconds_and_leaves_no_trace() {
     let limiter = Limiter::new(vec![Limit::on(ALL, 1)], 16, "");
-    let taken = limiter.take(claim(1, 0)).await.unwrap();
+    let taken = limiter.take(0, 0, 1).await.unwrap();
     let start = Instant::now();
-    let error = limiter.take(claim(1, 1)).await.err().unwrap();
+    let error = limiter.take(0, 1, 1).await.err().unwrap();
     assert_eq!(
         (error.status().as_u16(), start.elapsed().as_secs()),
         (503, 30)
     );
 
-    let mut served_too_late = Box::pin(limiter.wait(claim(1, 2)));
+    let mut served_too_late = Box::pin(limiter.wait(0, 2, 1));
     assert!(futures_util::poll!(&mut served_too_late).is_pending());
     drop(taken);
     assert_eq!(limiter.used(ALL), 1);
@@ -192,7 +178,7 @@ async fn a_claim_queues_for_thirty_seconds_and_leaves_no_trace() {
 #[test]
 fn a_permit_that_grows_keeps_to_its_callers_share() {
     let limiter = Limiter::new(vec![Limit::on(ALL, 100)], 4, "room");
-    let mut permit = limiter.try_take(claim(1, 7)).unwrap();
+    let mut permit = limiter.try_take(0, 7, 1).unwrap();
     assert!(!permit.try_resize(81) && permit.try_resize(80));
     assert_eq!(limiter.used(ALL), 80);
 }

@@ -22,6 +22,7 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
 pub use self::{
     caller::{Caller, Scope, TOKEN, caller_id},
@@ -32,7 +33,7 @@ pub use self::{
     volume_types::*,
 };
 use crate::{
-    base::error::{Error, GatewayRefusal, cause, with_causes},
+    base::error::{Error, GatewayRefusal, with_causes},
     limit::{CallerId, memory},
     upstream::{Delivery, Sending, Upstreams, Use},
     wire::body::{self, Body},
@@ -75,30 +76,12 @@ pub enum ReadError {
     NotFound(String),
     /// This version of Nomad has no such thing.
     Unsupported,
+    /// A gateway may let only GET through.
+    NotAllowed,
     Failed(Error),
 }
 
-/// An answer that is neither a success, a denial nor a 404.
-#[derive(Debug, thiserror::Error)]
-#[error("Nomad answered {status} {text}")]
-struct ErrorAnswer {
-    status: u16,
-    text: String,
-}
-
 impl ReadError {
-    /// Whether the request may not be made, as opposed to having failed. A gateway may let only GET
-    /// through.
-    pub fn is_refusal(&self) -> bool {
-        match self {
-            Self::Failed(Error::Unreadable { cause, .. }) => cause
-                .downcast_ref::<ErrorAnswer>()
-                .is_some_and(|answer| answer.status == 405),
-            Self::Failed(_) => false,
-            _ => true,
-        }
-    }
-
     /// For a warning. `capability` is what a denied read needs.
     pub fn cause(&self, capability: &str) -> String {
         match self {
@@ -106,7 +89,8 @@ impl ReadError {
             Self::Denied(None) => format!("this token lacks {capability}"),
             Self::NotFound(_) => "the answer was 404".into(),
             Self::Unsupported => "this Nomad is too old for that".into(),
-            Self::Failed(error) => with_causes(error),
+            Self::NotAllowed => "the answer was 405".into(),
+            Self::Failed(error) => error.to_string(),
         }
     }
 }
@@ -123,6 +107,7 @@ pub struct Client {
     pub caller: Caller,
     /// It grows with each list that is read for a map.
     pub map_memory: Option<Arc<Mutex<memory::Permit>>>,
+    agents_region: OnceCell<Option<String>>,
 }
 
 impl Client {
@@ -131,6 +116,7 @@ impl Client {
             upstreams,
             caller,
             map_memory: None,
+            agents_region: OnceCell::new(),
         }
     }
 
@@ -194,6 +180,13 @@ impl Client {
 
     /// Whatever region the caller has named.
     pub async fn agents_region(&self) -> Option<String> {
+        self.agents_region
+            .get_or_init(|| self.find_agents_region())
+            .await
+            .clone()
+    }
+
+    async fn find_agents_region(&self) -> Option<String> {
         let mut client = self.clone();
         client.caller.region = None;
         let mut regions: Vec<String> = client.get("regions", &[]).await.ok()?;
@@ -350,6 +343,7 @@ impl Client {
             let mut permit = self
                 .upstreams
                 .memory
+                .limiter
                 .take(memory::Use::Read, caller, USUAL_READ)
                 .await?;
             let (head, mut answer) = self
@@ -360,7 +354,7 @@ impl Client {
             let mut body = Vec::new();
             while let Some(frame) = answer.frame().await {
                 let data = frame
-                    .map_err(|error| failed(path, error))?
+                    .map_err(|error| failed(path, with_causes(&error)))?
                     .into_data()
                     .unwrap_or_default();
                 let length = body.len() + data.len();
@@ -450,7 +444,8 @@ fn check_status(path: &str, response: &Response<Vec<u8>>) -> Result<(), ReadErro
         403 => ReadError::Denied(None),
         500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied(None),
         404 => ReadError::NotFound(text),
-        status => failed(path, ErrorAnswer { status, text }),
+        405 => ReadError::NotAllowed,
+        status => failed(path, format!("Nomad answered {status} {text}")),
     })
 }
 
@@ -464,9 +459,6 @@ fn parse<T: DeserializeOwned>(path: &str, response: &Response<Vec<u8>>) -> Resul
     parsed.ok_or_else(|| failed(path, "the answer is not what Nomad sends"))
 }
 
-fn failed(path: &str, why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ReadError {
-    ReadError::Failed(Error::Unreadable {
-        what: format!("/v1/{path}"),
-        cause: cause(why),
-    })
+fn failed(path: &str, why: impl ToString) -> ReadError {
+    Error::Unreadable(format!("/v1/{path}"), why.to_string()).into()
 }

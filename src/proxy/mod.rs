@@ -1,11 +1,8 @@
 //! Forwards a request to Nomad and its answer back, doing what its [`Route`] asks on the way.
 
 mod events;
-
 mod headers;
-
 mod page;
-
 mod send;
 mod tunnel;
 mod upload;
@@ -16,12 +13,12 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 
-use self::{headers::Via, page::PageEdit};
+use self::headers::Via;
 use crate::{
     base::{
         error::Error,
@@ -44,38 +41,22 @@ pub struct Settings {
 
 pub struct Proxy {
     settings: Settings,
-    upstreams: Arc<Upstreams>,
-    lookups: Arc<Lookups>,
-    /// Tunnels outlive their HTTP connection, so a drain waits for them here.
-    tasks: TaskTracker,
-    draining: CancellationToken,
+    pub upstreams: Arc<Upstreams>,
+    pub lookups: Arc<Lookups>,
+    pub draining: CancellationToken,
     started: Instant,
     /// How many polls have brought no news.
     polls: AtomicU64,
     via: Via,
 }
 
-/// What the answer will undergo.
-enum Edit {
-    None,
-    Enrich(Enrichment),
-    Page(PageEdit),
-}
-
 impl Proxy {
-    pub fn new(
-        settings: Settings,
-        upstreams: Arc<Upstreams>,
-        lookups: Arc<Lookups>,
-        tasks: TaskTracker,
-        draining: CancellationToken,
-    ) -> Self {
+    pub fn new(settings: Settings, upstreams: Arc<Upstreams>) -> Self {
         Self {
             settings,
+            lookups: Lookups::new(&upstreams.memory),
             upstreams,
-            lookups,
-            tasks,
-            draining,
+            draining: CancellationToken::new(),
             started: Instant::now(),
             polls: AtomicU64::new(0),
             via: Via::new(),
@@ -85,7 +66,7 @@ impl Proxy {
     /// A tunnel takes the `admission` along, because it outlives its answer.
     pub async fn forward(
         &self,
-        mut request: Request<Body>,
+        mut request: Box<Request<Body>>,
         route: &Route,
         enriched: Option<&'static Enriched>,
         caller: CallerId,
@@ -94,30 +75,29 @@ impl Proxy {
         if self.via.is_in(request.headers()) {
             return Err(Error::Loop);
         }
-        let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut request));
+        let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
         headers::prepare_request(&mut request, &self.via, upgrade.is_some());
 
-        let edit = match (enriched, &route.treatment) {
-            (Some(row), _) => Edit::Enrich(Enrichment::prepare(
+        let enrichment = enriched.map(|row| {
+            Box::new(Enrichment::prepare(
                 row,
                 &mut request,
                 &self.upstreams,
                 caller,
-            )),
-            (_, Treatment::UiPage) if self.settings.ui_links => {
-                Edit::Page(PageEdit::prepare(&mut request))
-            }
-            _ => Edit::None,
-        };
+            ))
+        });
+        let is_page = matches!(route.treatment, Treatment::UiPage) && self.settings.ui_links;
+        let is_head = request.method() == Method::HEAD;
+        if is_page {
+            page::prepare(request.headers_mut());
+        }
 
-        let response = self.send(request, route, caller).await?;
+        let response = self.send(&mut request, route, caller).await?;
         let response = self.relay(response, route.hold, upgrade, admission)?;
-        match edit {
-            Edit::None => Ok(response),
-            Edit::Enrich(enrichment) => {
-                Ok(Box::pin(enrichment.apply(response, &self.lookups)).await)
-            }
-            Edit::Page(edit) => Box::pin(edit.apply(response)).await,
+        match enrichment {
+            Some(enrichment) => Ok(Box::pin(enrichment.apply(response, &self.lookups)).await),
+            None if is_page => Box::pin(page::add_script(response, is_head)).await,
+            None => Ok(response),
         }
     }
 
@@ -140,7 +120,8 @@ impl Proxy {
             let unasked =
                 || Error::BadAnswer("Nomad switched protocols without being asked".into());
             let (caller, nomad) = upgrade.zip(answer.into_tunnel()).ok_or_else(unasked)?;
-            self.tasks
+            self.upstreams
+                .tasks
                 .spawn(tunnel::run(caller, nomad, (admission.take(), uncounted)));
             Body::default()
         } else if let Some(uncounted) = uncounted {

@@ -1,21 +1,20 @@
 //! Adds the script tag to the HTML page of Nomad's UI.
 
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
+    HeaderMap, HeaderValue, Response, StatusCode,
     header::{self, CONTENT_LENGTH},
 };
-use http_body::Body as _;
+
 use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
 
 use crate::{
-    base::error::{Error, cause},
+    base::error::{Error, with_causes},
     nomad::escape,
     ui,
     wire::{
         body::{self, Body},
-        compression::{Accepted, Codec, compress},
-        headers::{describe_encoding, list_header},
+        headers::list_header,
     },
 };
 
@@ -26,73 +25,53 @@ const MAX_PAGE: u64 = 1 << 20;
 /// which shows that a browser's copy has our script.
 const TAG_START: &str = "W/\"enrich-";
 
-pub struct PageEdit {
-    is_head: bool,
-    accepts_gzip: bool,
+/// Asks for the whole page, plain: a range of Nomad's page is not a range of ours.
+pub fn prepare(headers: &mut HeaderMap) {
+    for name in [header::ACCEPT_ENCODING, header::RANGE, header::IF_RANGE] {
+        headers.remove(name);
+    }
+    translate_conditions(headers);
 }
 
-impl PageEdit {
-    /// Asks for the whole page, plain: a range of Nomad's page is not a range of ours.
-    pub fn prepare(request: &mut Request<Body>) -> Self {
-        let accepts_gzip = Accepted::of(request.headers()).gzip;
-        for name in [header::ACCEPT_ENCODING, header::RANGE, header::IF_RANGE] {
-            request.headers_mut().remove(name);
-        }
-        translate_conditions(request.headers_mut());
-        Self {
-            is_head: request.method() == Method::HEAD,
-            accepts_gzip,
-        }
-    }
-
-    pub async fn apply(self, response: Response<Body>) -> Result<Response<Body>, Error> {
-        let (mut head, body) = response.into_parts();
-        let text = |name| {
-            head.headers
-                .get(name)
-                .and_then(|value: &HeaderValue| value.to_str().ok())
-        };
-        let length: Option<u64> = text(CONTENT_LENGTH).and_then(|length| length.parse().ok());
-        let is_page = head.status == StatusCode::OK
-            && text(header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
-            && text(header::CONTENT_ENCODING).is_none()
-            && length.is_none_or(|length| length <= MAX_PAGE);
-        if !is_page {
-            return Ok(Response::from_parts(head, body));
-        }
-
-        let tag = text(header::LAST_MODIFIED)
-            .and_then(|date| format!("{TAG_START}{}\"", escape(date)).parse().ok());
-        head.headers.remove(header::ETAG);
-        head.headers.extend(tag.map(|tag| (header::ETAG, tag)));
-        head.headers.remove(header::ACCEPT_RANGES);
-        let codec = self.accepts_gzip.then_some(Codec::Gzip);
-        describe_encoding(&mut head.headers, codec.as_ref());
-        if self.is_head {
-            if let (Some(length), None) = (length, codec) {
-                head.headers.insert(
-                    CONTENT_LENGTH,
-                    (length + ui::SCRIPT_TAG.len() as u64).into(),
-                );
-            }
-            return Ok(Response::from_parts(head, body));
-        }
-
-        let page = http_body_util::Limited::new(body, MAX_PAGE as usize)
-            .collect()
-            .await;
-        let page = page.map_err(|error| Error::Unreadable {
-            what: "the UI's page".into(),
-            cause: cause(error),
-        })?;
-        let page = body::full(ui::with_script(&page.to_bytes()));
-        if let Some(codec) = codec {
-            return Ok(Response::from_parts(head, compress(page, codec)));
-        }
+pub async fn add_script(response: Response<Body>, is_head: bool) -> Result<Response<Body>, Error> {
+    let (mut head, body) = response.into_parts();
+    let text = |name| {
         head.headers
-            .insert(CONTENT_LENGTH, page.size_hint().lower().into());
-        Ok(Response::from_parts(head, page))
+            .get(name)
+            .and_then(|value: &HeaderValue| value.to_str().ok())
+    };
+    let length: Option<u64> = text(CONTENT_LENGTH).and_then(|length| length.parse().ok());
+    let is_page = head.status == StatusCode::OK
+        && text(header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
+        && text(header::CONTENT_ENCODING).is_none()
+        && length.is_none_or(|length| length <= MAX_PAGE);
+    if !is_page {
+        return Ok(Response::from_parts(head, body));
     }
+
+    let tag = text(header::LAST_MODIFIED)
+        .and_then(|date| format!("{TAG_START}{}\"", escape(date)).parse().ok());
+    head.headers.remove(header::ETAG);
+    head.headers.extend(tag.map(|tag| (header::ETAG, tag)));
+    head.headers.remove(header::ACCEPT_RANGES);
+    if let Some(length) = length {
+        head.headers.insert(
+            CONTENT_LENGTH,
+            (length + ui::SCRIPT_TAG.len() as u64).into(),
+        );
+    }
+    if is_head {
+        return Ok(Response::from_parts(head, body));
+    }
+    let page = http_body_util::Limited::new(body, MAX_PAGE as usize)
+        .collect()
+        .await;
+    let page =
+        page.map_err(|error| Error::Unreadable("the UI's page".into(), with_causes(&*error)))?;
+    Ok(Response::from_parts(
+        head,
+        body::full(ui::with_script(&page.to_bytes())),
+    ))
 }
 
 /// Lets Nomad answer 304 only to a browser whose copy has our script. Nomad compares dates, and the

@@ -29,17 +29,15 @@ pub fn is_uncounted(response: &Response<Answer>, hold: Hold) -> bool {
 }
 
 impl Proxy {
-    /// Thousands of watchers can wait in this future, so its large parts are boxed.
     pub(super) async fn send(
         &self,
-        mut request: Request<Body>,
+        request: &mut Request<Body>,
         route: &Route,
         caller: CallerId,
     ) -> Result<Response<Answer>, Error> {
         let mut upload = None;
         if !request.body().is_end_stream() {
-            upload =
-                Some(Box::pin(upload::read(&mut request, &self.upstreams.memory, caller)).await?);
+            upload = Some(Box::pin(upload::read(request, &self.upstreams.memory, caller)).await?);
         }
         let delivery = match (route.hold, &upload) {
             (Hold::Tunnel, _) => Delivery::Upgrade,
@@ -55,7 +53,7 @@ impl Proxy {
         };
         let usage = match (route.hold, upload) {
             (Hold::Watch(watch), _) => {
-                return Watcher::new(self, &mut request, watch, caller, delivery)
+                return Watcher::new(self, request, watch, caller, delivery)
                     .run()
                     .await;
             }
@@ -65,12 +63,8 @@ impl Proxy {
             // Only the answer shows whether Nomad goes on counting events or a tunnel.
             (Hold::Brief | Hold::Events | Hold::Tunnel, _) => Use::Short,
         };
-        Box::pin(self.send_plainly(
-            &mut request,
-            route.hold,
-            Sending::new(usage, caller, delivery),
-        ))
-        .await
+        self.send_plainly(request, route.hold, Sending::new(usage, caller, delivery))
+            .await
     }
 
     async fn send_plainly(

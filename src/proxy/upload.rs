@@ -7,7 +7,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 
 use crate::{
-    base::error::{Error, cause},
+    base::error::Error,
     limit::{
         CallerId,
         memory::{Memory, Permit, Use},
@@ -38,7 +38,7 @@ pub async fn read(
         permit: memory.limiter.empty(Use::Upload, caller),
     };
     while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| Error::BrokenRequest(cause(error)))?;
+        let frame = frame.map_err(|error| Error::broken_request(&error))?;
         if !frame.data_ref().is_some_and(|data| buffer.try_append(data)) {
             let start = [Frame::data(Bytes::from_owner(buffer)), frame];
             let frames = stream::iter(start.map(Ok)).chain(BodyStream::new(body));

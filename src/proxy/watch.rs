@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Proxy;
 use crate::{
     base::{
-        error::{Error, cause},
+        error::{Error, with_causes},
         telemetry::{GaugeGuard, METRICS},
     },
     limit::CallerId,
@@ -130,7 +130,7 @@ impl<'a> Watcher<'a> {
                 // Another watcher has taken the hold.
                 Err(Error::TooManyStreams(_)) => {}
                 // Those that failed earlier may be back, as in a rolling restart.
-                Err(Error::Unreachable(_) | Error::Unreadable { .. })
+                Err(Error::Unreachable(_) | Error::Unreadable(..))
                     if !is_last
                         && proxy.upstreams.are_several()
                         && start.elapsed() >= MIN_WORKING_TIME => {}
@@ -199,7 +199,7 @@ impl<'a> Watcher<'a> {
             nomad::index(response.headers()).is_some_and(|index| index <= self.watch.index);
         let is_quiet = !is_final && has_no_news && response.body().age() >= wait;
         if is_quiet && (!is_probe || response.status() == StatusCode::OK) {
-            self.discard(response, usage, is_probe).await?;
+            Box::pin(self.discard(response, usage, is_probe)).await?;
             Ok(Outcome::Again(Turn::Next))
         } else if is_probe {
             _ = response.into_body().discard().await;
@@ -227,10 +227,10 @@ impl<'a> Watcher<'a> {
     ) -> Result<(), Error> {
         let (head, mut answer) = response.into_parts();
         let _permit = answer.take_permit();
-        let body = answer.discard().await.map_err(|error| Error::Unreadable {
-            what: "Nomad's answer".into(),
-            cause: cause(error),
-        })?;
+        let body = answer
+            .discard()
+            .await
+            .map_err(|error| Error::Unreadable("Nomad's answer".into(), with_causes(&error)))?;
         if !is_probe {
             // Nomad's cost depends on the size before compression.
             let is_gzip = head

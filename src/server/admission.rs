@@ -79,7 +79,12 @@ impl<'a> Admission<'a> {
     ) -> Result<Self, Error> {
         let take_if = |is_due: bool, usage, amount| {
             is_due
-                .then(|| memory.try_take(usage, caller, amount).ok_or(Error::Full))
+                .then(|| {
+                    memory
+                        .limiter
+                        .try_take(usage, caller, amount)
+                        .or(Err(Error::Full))
+                })
                 .transpose()
         };
         let size = request.body().size_hint().upper().unwrap_or(u64::MAX);
@@ -118,7 +123,10 @@ impl<'a> Admission<'a> {
             ),
             None if self.is_read => (
                 response,
-                self.memory.take(Use::Answer, self.caller, price).await?,
+                self.memory
+                    .limiter
+                    .take(Use::Answer, self.caller, price)
+                    .await?,
             ),
             // The write has happened, so its answer must not be lost.
             None => {

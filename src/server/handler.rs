@@ -7,16 +7,13 @@ use http::{
     header::{CONTENT_LENGTH, DATE},
 };
 use http_body::Body as _;
-use tokio_util::sync::CancellationToken;
 
 use super::{Settings, admission::Admission, own_routes};
 use crate::{
     base::error::Error,
-    field::{Enriched, lookup::Lookups},
-    limit::{CallerId, memory::Permit},
+    field::Enriched,
     nomad::{Client, caller_id},
     proxy::Proxy,
-    upstream::Upstreams,
     volumes,
     wire::{
         body::Body,
@@ -30,7 +27,8 @@ const STATUS_ROUTES: [&str; 3] = ["/_enrich/health", "/_enrich/ready", "/_enrich
 
 /// A request, and what it is.
 pub struct Call {
-    pub request: Request<Body>,
+    /// Boxed, because each future that it passes through keeps room for it while a watcher waits.
+    pub request: Box<Request<Body>>,
     pub route: Route,
     pub enriched: Option<&'static Enriched>,
     pub peer: SocketAddr,
@@ -39,10 +37,6 @@ pub struct Call {
 pub struct Handler {
     pub settings: Settings,
     pub proxy: Proxy,
-    pub upstreams: Arc<Upstreams>,
-    pub lookups: Arc<Lookups>,
-
-    pub draining: CancellationToken,
 }
 
 impl Call {
@@ -53,7 +47,7 @@ impl Call {
         Self {
             route: Route::of(&request),
             enriched: Enriched::of(&request),
-            request,
+            request: Box::new(request),
             peer,
         }
     }
@@ -61,59 +55,63 @@ impl Call {
 
 impl Handler {
     pub async fn handle(self: Arc<Self>, call: Call, is_status_port: bool) -> Response<Body> {
-        let credential_headers = &self.upstreams.credential_headers;
-        let caller = caller_id(call.request.headers(), credential_headers, call.peer.ip());
         let is_head = call.request.method() == Method::HEAD;
-        let answering = async {
-            if is_status_port && !STATUS_ROUTES.contains(&call.request.uri().path()) {
-                return Err(Error::NotFound(format!(
-                    "this port serves only {}",
-                    STATUS_ROUTES.join(", ")
-                )));
-            }
-            let mut admission = Admission::new(&self.upstreams.memory, &call, caller)?;
-            let response = self.answer(call, caller, &mut admission.request).await?;
-            admission.cover(response, &self.draining).await
-        };
-        answering
-            .await
-            .unwrap_or_else(|error| as_our_own(error.into_response(), is_head))
+        let is_own = matches!(call.route.treatment, Treatment::Own);
+        match self.answer(call, is_status_port).await {
+            Ok(response) if !is_own => response,
+            own => as_our_own(own.unwrap_or_else(Error::into_response), is_head),
+        }
     }
 
-    async fn answer(
-        &self,
-        call: Call,
-        caller: CallerId,
-        admission: &mut Option<Permit>,
-    ) -> Result<Response<Body>, Error> {
-        let Self {
-            settings,
-            proxy,
-            upstreams,
-            lookups,
-            ..
-        } = self;
-        let request = call.request;
-        match &call.route.treatment {
-            Treatment::Own => {
-                let is_head = request.method() == Method::HEAD;
-                let answering = Box::pin(own_routes::answer(self, request.into_parts().0, caller));
-                return Ok(as_our_own(answering.await?, is_head));
-            }
-            Treatment::DeleteHostVolume { id } if settings.guard_volume_delete => {
-                let (uri, headers) = (request.uri(), request.headers());
-                let client = Client::of(upstreams, uri, headers, caller);
-                let address = public_address(headers, settings.tls.is_some());
-                Box::pin(volumes::guard_delete(
-                    client, lookups, uri, headers, id, address,
-                ))
-                .await?;
-            }
-            _ => {}
+    /// Thousands of watchers can wait in this future, so what they never reach is boxed.
+    async fn answer(&self, call: Call, is_status_port: bool) -> Result<Response<Body>, Error> {
+        let Self { settings, proxy } = self;
+        let upstreams = &proxy.upstreams;
+        let (uri, headers) = (call.request.uri(), call.request.headers());
+        if is_status_port && !STATUS_ROUTES.contains(&uri.path()) {
+            let routes = STATUS_ROUTES.join(", ");
+            return Err(Error::NotFound(format!("this port serves only {routes}")));
         }
-        proxy
-            .forward(request, &call.route, call.enriched, caller, admission)
-            .await
+        let caller = caller_id(headers, &upstreams.credential_headers, call.peer.ip());
+        let mut admission = Admission::new(&upstreams.memory, &call, caller)?;
+        let client = || Client::of(upstreams, uri, headers, caller);
+        let address = || public_address(headers, settings.tls.is_some());
+        if let Treatment::DeleteHostVolume { id } = &call.route.treatment
+            && settings.guard_volume_delete
+        {
+            Box::pin(volumes::guard_delete(
+                client(),
+                &proxy.lookups,
+                uri,
+                headers,
+                id,
+                address(),
+            ))
+            .await?;
+        }
+        let response = if matches!(call.route.treatment, Treatment::Own) {
+            let method = call.request.method();
+            Box::pin(own_routes::answer(
+                client(),
+                &proxy.lookups,
+                method,
+                uri,
+                headers,
+                address(),
+            ))
+            .await?
+        } else {
+            proxy
+                .forward(
+                    call.request,
+                    &call.route,
+                    call.enriched,
+                    caller,
+                    &mut admission.request,
+                )
+                .await?
+        };
+        admission.cover(response, &proxy.draining).await
     }
 }
 

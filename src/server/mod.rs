@@ -20,7 +20,6 @@ use tokio::{
     sync::Notify,
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 
 pub use self::tls::ListenerTls;
 use self::{connection::Accepted, handler::Handler};
@@ -70,25 +69,14 @@ pub async fn serve(
     let status_listener = settings.status_listen.map(bind).transpose()?;
 
     let tasks = upstreams.tasks.clone();
-    let draining = CancellationToken::new();
-    let lookups = Lookups::new(&memory);
-
+    let proxy = Proxy::new(proxy, upstreams.clone());
+    let draining = proxy.draining.clone();
     tokio::spawn(upstreams.clone().run_maintenance());
     tokio::spawn(memory::release_free_memory(limit));
-    tokio::spawn(sweep_cache(lookups.clone()));
-    let proxy = Proxy::new(
-        proxy,
-        upstreams.clone(),
-        lookups.clone(),
-        tasks.clone(),
-        draining.clone(),
-    );
+    tokio::spawn(sweep_cache(proxy.lookups.clone()));
     let handler = Arc::new(Handler {
         settings: settings.clone(),
         proxy,
-        upstreams: upstreams.clone(),
-        lookups,
-        draining: draining.clone(),
     });
 
     let scheme = if tls.is_some() { "https" } else { "http" };
@@ -177,8 +165,10 @@ fn max_files() -> usize {
 async fn make_room(memory: &Memory, crowding: &Notify) -> Permit {
     loop {
         // Nobody knows yet whose it is, so it has no share.
-        if let Some(permit) =
-            memory.try_take(Use::Connection, fastrand::u64(..), memory.per_connection)
+        if let Ok(permit) =
+            memory
+                .limiter
+                .try_take(Use::Connection, fastrand::u64(..), memory.per_connection)
         {
             return permit;
         }

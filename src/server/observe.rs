@@ -63,7 +63,7 @@ pub fn observe<Answering: Future<Output = Response<Body>>>(
         }
         log.problem = error
             .filter(|error| !error.is_callers_fault())
-            .map(|error| with_causes(error));
+            .map(Error::to_string);
         response.map(|body| Observed {
             body,
             log,

@@ -208,7 +208,6 @@ fn shape(node: &Node) -> Value {
         Node::Array(element) => json!({ "type": ["array", "null"], "items": shape(element) }),
         Node::Object(members) => {
             let properties: Value = members
-                .nodes
                 .iter()
                 .map(|(name, node)| (*name, shape(node)))
                 .collect();

@@ -1,34 +1,40 @@
 //! Everything under `/_enrich/`.
 
-use http::{HeaderValue, Method, Response, StatusCode, header::LOCATION, request::Parts};
+use std::sync::Arc;
 
-use super::{handler::Handler, openapi};
+use http::{HeaderMap, Method, Response, StatusCode, Uri, header::LOCATION};
+
+use super::openapi;
 use crate::{
     base::{
         error::Error,
         telemetry::{METRICS, gauge, gauges, labels},
     },
-    limit::{CallerId, memory::Use},
+    field::lookup::Lookups,
+    limit::memory::Use,
     nomad::Client,
     ui,
     upstream::Upstreams,
     volumes,
     wire::{
         body::{self, Body, PLAIN_TEXT, typed},
-        headers::public_address,
+        headers::set,
     },
 };
 
 pub async fn answer(
-    handler: &Handler,
-    request: Parts,
-    caller: CallerId,
+    client: Client,
+    lookups: &Arc<Lookups>,
+    method: &Method,
+    uri: &Uri,
+    headers: &HeaderMap,
+    address: Option<String>,
 ) -> Result<Response<Body>, Error> {
-    if !matches!(request.method, Method::GET | Method::HEAD) {
+    if !matches!(*method, Method::GET | Method::HEAD) {
         return Err(Error::MethodNotAllowed);
     }
-    let upstreams = &handler.upstreams;
-    Ok(match request.uri.path() {
+    let upstreams = &client.upstreams;
+    Ok(match uri.path() {
         "/_enrich/health" => typed(PLAIN_TEXT, body::full("ok\n")),
         "/_enrich/ready" => {
             upstreams.ready().await.map_err(Error::NotReady)?;
@@ -39,9 +45,7 @@ pub async fn answer(
             body::full(metrics(upstreams)),
         ),
         "/_enrich/v1/volumes" | "/_enrich/v1/volumes/metrics" => {
-            let address = public_address(&request.headers, handler.settings.tls.is_some());
-            let client = Client::of(upstreams, &request.uri, &request.headers, caller);
-            volumes::respond(client, handler.lookups.clone(), &request, address).await?
+            volumes::respond(client, lookups.clone(), uri, headers, address).await?
         }
         "/_enrich/v1/openapi.json" => typed(
             "application/json",
@@ -50,9 +54,7 @@ pub async fn answer(
         "/_enrich" => {
             let mut response = Response::<Body>::default();
             *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
-            response
-                .headers_mut()
-                .insert(LOCATION, HeaderValue::from_static("/_enrich/"));
+            set(response.headers_mut(), [(LOCATION, "/_enrich/")]);
             response
         }
         path => {
@@ -60,7 +62,7 @@ pub async fn answer(
             let unknown = "no such route; /_enrich/v1/openapi.json lists the proxy's own";
             asset
                 .ok_or(Error::NotFound(unknown.into()))?
-                .respond(&request.headers)
+                .respond(headers)
         }
     })
 }

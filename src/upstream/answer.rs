@@ -70,10 +70,7 @@ impl Answer {
     /// Returns whether its connection now counts as long.
     pub fn try_make_long(&mut self, usage: Use) -> bool {
         let permit = self.lease.as_mut().and_then(|lease| lease.permit.as_mut());
-        permit.is_none_or(|permit| {
-            let claim = permit.claim();
-            claim.usage.is_long() || permit.try_change(usage.of(claim.caller))
-        })
+        permit.is_none_or(|permit| permit.claim().usage.is_long() || permit.try_change(usage))
     }
 
     /// Sees to it that a slow reader keeps no short request waiting: the answer is small, gets a long

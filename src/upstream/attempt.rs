@@ -9,18 +9,9 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
 use http_body::Body as _;
 
-use super::{
-    answer::Answer,
-    budget::Permit,
-    connection::{Connection, Spelling},
-    lease::Lease,
-    pool::Pool,
-};
+use super::{answer::Answer, budget::Permit, connection::Connection, lease::Lease, pool::Pool};
 use crate::{
-    base::{
-        error::{Error, cause},
-        telemetry::METRICS,
-    },
+    base::{error::Error, telemetry::METRICS},
     wire::{
         body::{self, Body},
         net::Transport,
@@ -134,7 +125,7 @@ pub async fn send(
         }
     }
     if error.is_user() {
-        return Err(Failure::Final(Error::BrokenRequest(cause(error))));
+        return Err(Failure::Final(Error::broken_request(&error)));
     }
     METRICS.upstream_failures.inc();
     Err(Failure::Unanswered(io::Error::other(error)))
@@ -175,14 +166,11 @@ async fn unless_refused(
 }
 
 async fn connect(pool: &Pool, delivery: &Delivery) -> io::Result<Box<Connection>> {
-    let transport = pool.connect().await?;
-    match delivery {
-        Delivery::Upgrade => Connection::over(transport, Spelling::AsSent).await,
-        Delivery::OnNewConnection(wrap) => {
-            Connection::over(wrap(transport), Spelling::TitleCase).await
-        }
-        _ => Connection::over(transport, Spelling::TitleCase).await,
+    let mut transport = pool.connect().await?;
+    if let Delivery::OnNewConnection(wrap) = delivery {
+        transport = wrap(transport);
     }
+    Connection::over(transport, matches!(delivery, Delivery::Upgrade)).await
 }
 
 fn outgoing(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{
     base::error::Error,
-    limit::{self, CallerId, Claim, Limit, Limiter},
+    limit::{self, CallerId, Limit, Limiter},
 };
 
 /// Ten below Nomad's default, for the health check, for connections that it has not yet seen close,
@@ -57,14 +57,6 @@ impl Use {
     pub fn is_long(self) -> bool {
         LONG.contains(&self)
     }
-
-    pub fn of(self, caller: CallerId) -> Claim<Self> {
-        Claim {
-            usage: self,
-            caller,
-            amount: 1,
-        }
-    }
 }
 
 pub struct Budget {
@@ -72,7 +64,6 @@ pub struct Budget {
     /// Zero without a cap, as is the part of it that may be long.
     pub cap: usize,
     pub long: usize,
-    streams: usize,
 }
 
 impl Budget {
@@ -89,13 +80,13 @@ impl Budget {
         let streams = (long - (long / 40).max(1)).max(1);
         let beside_all_long = |of, most| Limit {
             counting: LONG,
-            ..Limit::on(of, most).refusing()
+            ..Limit::on(of, most).refusing(Error::TooManyStreams(streams))
         };
         let limits = vec![
             // 68 and 5, of which one caller gets 64 and 4. A large answer never waits for their end.
             beside_all_long(&[Hold], long - long * 3 / 20),
             beside_all_long(&[WholeHold], long / 16),
-            Limit::on(&[Stream, WholeHold], streams).refusing(),
+            Limit::on(&[Stream, WholeHold], streams).refusing(Error::TooManyStreams(streams)),
             // Their number sets the pace at which quiet watchers ask Nomad.
             Limit::on(&[Poll], (cap / 11).clamp(1, 8)),
             Limit::on(LONG, long),
@@ -118,7 +109,6 @@ impl Budget {
             limiter: Limiter::new(limits, 16, SHORTAGE),
             cap,
             long,
-            streams,
         }
     }
 
@@ -126,12 +116,9 @@ impl Budget {
     /// limit is reached.
     pub async fn take(&self, usage: Use, caller: CallerId) -> Result<Permit, Error> {
         if usage == Poll {
-            return Ok(self.limiter.wait(usage.of(caller)).await);
+            return Ok(self.limiter.wait(usage, caller, 1).await);
         }
-        self.limiter
-            .take(usage.of(caller))
-            .await?
-            .ok_or(Error::TooManyStreams(self.streams))
+        self.limiter.take(usage, caller, 1).await
     }
 }
 
@@ -144,7 +131,7 @@ mod tests {
         let budget = Budget::new(cap);
         let fill = |usage: Use| -> Vec<Permit> {
             (0..)
-                .map_while(|number| budget.limiter.try_take(usage.of(number % callers)))
+                .map_while(|number| budget.limiter.try_take(usage, number % callers, 1).ok())
                 .collect()
         };
         uses.map(fill).each_ref().map(Vec::len)
@@ -168,9 +155,9 @@ mod tests {
         for cap in 5..200 {
             let budget = Budget::new(cap);
             let _streams: Vec<_> =
-                std::iter::from_fn(|| budget.limiter.try_take(Stream.of(1))).collect();
+                std::iter::from_fn(|| budget.limiter.try_take(Stream, 1, 1).ok()).collect();
             for usage in [Stream, Transfer, Short, Poll, Own] {
-                assert!(budget.limiter.has_room(usage.of(2)), "{cap} {usage:?}");
+                assert!(budget.limiter.has_room(usage, 2, 1), "{cap} {usage:?}");
             }
         }
     }

@@ -24,15 +24,6 @@ use crate::wire::{body::Body, net::Transport};
 /// Limits an answer's head, and one read.
 const MAX_BUFFER: usize = 128 << 10;
 
-/// How the header names of answers are passed on. Requests always keep their spelling.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Spelling {
-    /// Go writes nearly all names in title case, so recording their spelling would change nothing.
-    TitleCase,
-    /// For a websocket's handshake, where Nomad writes `Sec-WebSocket-Accept` by hand.
-    AsSent,
-}
-
 pub struct Connection {
     sender: http1::SendRequest<Body>,
     /// `None` once HTTP has ended on it.
@@ -42,9 +33,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn over(transport: Transport, spelling: Spelling) -> io::Result<Box<Self>> {
+    /// Go writes header names in title case, so only a websocket's handshake `keeps_spelling`: Nomad
+    /// writes `Sec-WebSocket-Accept` by hand. Requests always keep theirs.
+    pub async fn over(transport: Transport, keeps_spelling: bool) -> io::Result<Box<Self>> {
         let (sender, driver) = http1::Builder::new()
-            .preserve_header_case(spelling == Spelling::AsSent)
+            .preserve_header_case(keeps_spelling)
             .title_case_headers(true)
             .max_buf_size(MAX_BUFFER)
             .max_header_size(MAX_BUFFER)

@@ -66,7 +66,7 @@ pub struct Upstreams {
     are_local: bool,
     pub memory: Arc<Memory>,
     pub credential_headers: Vec<HeaderName>,
-    /// Downloads outlive their callers, so a drain waits for them here.
+    /// Connections, and the tunnels and downloads that outlive them. A drain waits for all.
     pub tasks: TaskTracker,
 }
 
@@ -141,7 +141,7 @@ impl Upstreams {
 
     /// At the upstream that watchers go to.
     pub fn has_room(&self, usage: Use, caller: CallerId) -> bool {
-        self.best().budget.limiter.has_room(usage.of(caller))
+        self.best().budget.limiter.has_room(usage, caller, 1)
     }
 
     pub fn are_local(&self) -> bool {

@@ -79,7 +79,7 @@ impl Pool {
                  that lasts, restart that agent or raise its limits.http_max_conns_per_client"
             );
         }
-        permit.change(Use::Parked.of(0));
+        permit.change(Use::Parked);
         tokio::spawn(async move {
             tokio::time::sleep(PARKING_TIME).await;
             drop(permit);

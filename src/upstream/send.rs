@@ -21,7 +21,7 @@ use super::{
     pool::Pool,
 };
 use crate::{
-    base::error::{Error, FailedAttempts, cause},
+    base::error::{Error, with_causes},
     limit::{CallerId, QUEUE_TIMEOUT},
     wire::body::Body,
 };
@@ -62,7 +62,7 @@ impl Upstreams {
         sending: Sending<'_>,
     ) -> Result<Response<Answer>, Error> {
         let mut tried = Vec::new();
-        let mut attempts = FailedAttempts::default();
+        let mut attempts = Vec::new();
         let mut first_refusal = None;
         while let Some(pool) = self.choose(&sending, &tried) {
             let is_sent = AtomicBool::new(false);
@@ -98,12 +98,12 @@ impl Upstreams {
                 Failure::Unanswered(error) => (error, sending.delivery.is_repeatable()),
             };
             tried.push(pool.position);
-            attempts.0.push((pool.address.to_string(), cause(error)));
+            attempts.push(format!("{}: {}", pool.address, with_causes(&error)));
             if !may_go_on {
                 break;
             }
         }
-        Err(Error::Unreachable(attempts))
+        Err(Error::Unreachable(attempts.join("; nor at ")))
     }
 
     /// Of those in the best state, the first that has room, or else the first. Watchers keep to the
@@ -116,7 +116,7 @@ impl Upstreams {
                 && !pool
                     .budget
                     .limiter
-                    .has_room(sending.usage.of(sending.caller))
+                    .has_room(sending.usage, sending.caller, 1)
         };
         let untried = self
             .pools
@@ -139,8 +139,9 @@ async fn try_at(
         .map_err(Failure::Final)?;
     sending.report(true);
     let lease = Lease::new(pool, Some(permit));
+    // Boxed, so that a watcher in the queue stays small.
     match sending.delivery {
-        Delivery::Download(kind) => download::send(lease, request, kind).await,
-        _ => attempt::send(lease, request, &sending.delivery, is_sent).await,
+        Delivery::Download(kind) => Box::pin(download::send(lease, request, kind)).await,
+        _ => Box::pin(attempt::send(lease, request, &sending.delivery, is_sent)).await,
     }
 }

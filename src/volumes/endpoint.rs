@@ -1,16 +1,12 @@
 //! `/_enrich/v1/volumes`. Maps are made within the memory budget, and off the threads that forward.
 
-use std::{
-    io::{self, Write},
-    sync::Arc,
-};
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::stream;
 use http::{
-    HeaderValue, Response, StatusCode,
+    HeaderMap, HeaderValue, Response, StatusCode, Uri,
     header::{CACHE_CONTROL, ETAG, IF_NONE_MATCH, VARY},
-    request::Parts,
 };
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -42,12 +38,12 @@ const PIECE: usize = 64 << 10;
 pub async fn respond(
     mut client: Client,
     lookups: Arc<Lookups>,
-    request: &Parts,
+    uri: &Uri,
+    headers: &HeaderMap,
     address: Option<String>,
 ) -> Result<Response<Body>, Error> {
-    let (asked, format) = query::parse(&request.uri, address).map_err(Error::BadRequest)?;
-    let if_none_match = request
-        .headers
+    let (asked, format) = query::parse(uri, address).map_err(Error::BadRequest)?;
+    let if_none_match = headers
         .get(IF_NONE_MATCH)
         .map(|tag| tag.to_str().unwrap_or_default());
     if asked.asks_scheduler && (if_none_match.is_some() || format == Format::Prometheus) {
@@ -58,7 +54,7 @@ pub async fn respond(
     // Making an `ETag` costs extra reads, so only a caller that sends `If-None-Match` gets one.
     let mut version = None;
     if if_none_match.is_some() {
-        let query = request.uri.query().unwrap_or_default();
+        let query = uri.query().unwrap_or_default();
         version = Some(Version::read(&client, &asked.filter.namespace, query).await);
     }
     let callers_tag = if_none_match.and_then(Tag::parse);
@@ -69,10 +65,10 @@ pub async fn respond(
         return Ok(tagged(not_modified(), callers_tag));
     }
 
-    let accepted = Accepted::of(&request.headers);
+    let accepted = Accepted::of(headers);
     let memory = client.upstreams.memory.clone();
     let caller = client.caller.id;
-    let turn = memory.take(Use::Mapper, caller, 1).await?;
+    let turn = memory.limiter.take(Use::Mapper, caller, 1).await?;
     let permit = Arc::new(Mutex::new(memory.limiter.empty(Use::Map, caller)));
     client.map_memory = Some(permit.clone());
     on_own_thread(async move {
@@ -117,7 +113,7 @@ fn in_pieces(text: Bytes) -> Body {
 
 fn compress(text: &[u8], codec: Codec) -> io::Result<Vec<u8>> {
     let mut encoder = Encoder::new(codec)?;
-    encoder.write_all(text)?;
+    encoder.input().write_all(text)?;
     encoder.finish()
 }
 

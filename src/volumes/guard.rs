@@ -11,7 +11,7 @@ use super::{
     read::{self, Gap, Part, Reader, Scope, Snapshot, allocations, jobs},
 };
 use crate::{
-    base::error::{Error, cause},
+    base::error::Error,
     field::lookup::Lookups,
     nomad::{Client, DynamicHostVolume, HOST, JobStub, Node, ReadError, escape},
     wire::route::Query,
@@ -67,7 +67,7 @@ pub async fn guard_delete(
     };
     match snapshot.gaps.find(parts, &Scope::CLUSTER) {
         Some(gap) if gap.is_denial => Err(Error::Forbidden(format!("not deleted. {}", gap.cause))),
-        Some(gap) => Err(cannot_tell(&*gap.cause)),
+        Some(gap) => Err(cannot_tell(&gap.cause)),
         None => Ok(()),
     }
 }
@@ -204,10 +204,12 @@ fn refusal(error: ReadError, capability: &str, namespace: &str) -> Error {
         ReadError::Denied(None) => Error::Forbidden(format!(
             "not deleted: to check that nothing uses or needs the volume, this token needs {capability} in namespace {namespace:?}"
         )),
-        other => cannot_tell(other.cause(capability)),
+        other => cannot_tell(&other.cause(capability)),
     }
 }
 
-fn cannot_tell(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
-    Error::GuardInDoubt(cause(why))
+fn cannot_tell(why: &str) -> Error {
+    Error::BadAnswer(format!(
+        "not deleted: cannot tell whether the volume is used or needed: {why}"
+    ))
 }

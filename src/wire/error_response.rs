@@ -6,16 +6,13 @@ use super::{
     body::{self, Body, PLAIN_TEXT, typed},
     headers::set,
 };
-use crate::base::{
-    error::{Error, with_causes},
-    text::printable,
-};
+use crate::base::{error::Error, text::printable};
 
 impl Error {
     /// Plain text like Nomad's errors, with the proxy's name in front. The error is also put into
     /// the extensions, where the request log finds it.
     pub fn into_response(self) -> Response<Body> {
-        let text = format!("nomad-enrich: {}\n", printable(&with_causes(&self)));
+        let text = format!("nomad-enrich: {}\n", printable(&self.to_string()));
         let mut response = typed(PLAIN_TEXT, body::full(text));
         *response.status_mut() = self.status();
         let headers = response.headers_mut();

@@ -35,7 +35,7 @@ async fn the_page_gains_one_tag_and_nothing_else() {
             let get = ask("GET", &url, header).await;
             let head = ask("HEAD", &url, header).await;
             assert_eq!((get.status, get.text()), (200, expected.clone()));
-            assert_eq!(get.header("content-encoding").is_some(), header.1 == "gzip");
+            assert_eq!(get.header("content-encoding"), None);
             assert_eq!(
                 get.header("content-security-policy"),
                 original.header("content-security-policy")

@@ -13,12 +13,6 @@ use tracing_subscriber::{
 const QUEUED_LINES: usize = 8192;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
 /// Writes out the queued lines when it is dropped.
 pub struct Log(Option<WorkerGuard>);
 
@@ -33,15 +27,16 @@ impl Drop for Log {
     }
 }
 
-pub fn start_logging(format: LogFormat, filter: Targets) -> Log {
+pub fn start_logging(as_json: bool, filter: Targets) -> Log {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(QUEUED_LINES)
         .finish(std::io::stderr());
     super::METRICS.watch_dropped_lines(writer.error_counter());
     let layer = fmt::layer().with_writer(writer).with_target(false);
-    let layer = match format {
-        LogFormat::Text => layer.boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    let layer = if as_json {
+        layer.json().flatten_event(true).boxed()
+    } else {
+        layer.boxed()
     };
     tracing_subscriber::registry()
         .with(layer)

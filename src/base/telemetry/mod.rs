@@ -6,6 +6,6 @@ mod metrics;
 
 pub use self::{
     gauges::{gauge, gauges, labels},
-    log::{LogFormat, start_logging},
+    log::start_logging,
     metrics::{GaugeGuard, METRICS, RouteKind},
 };

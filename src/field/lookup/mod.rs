@@ -15,7 +15,7 @@ use strum::VariantNames;
 
 use self::{cache::JobCache, in_flight::InFlight};
 pub use self::{
-    session::{Session, Source},
+    session::Session,
     span::Span,
     stub::{Family, Revision, Stub},
 };

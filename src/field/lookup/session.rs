@@ -21,37 +21,21 @@ use crate::{
 };
 
 pub const MAX_AT_ONCE: usize = 60;
+/// How long Nomad may keep a list, or a line of the event stream, waiting without one successful
+/// lookup.
+const LIST_TIMEOUT: Duration = Duration::from_secs(2);
+const LINE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often a session looks whether it is waiting for Nomad.
 const TICK: Duration = Duration::from_millis(50);
 
 /// The allocation's own job.
 pub type Outcome = Result<Arc<Job>, NullCause>;
 
-/// Where a session's batches of stubs come from.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Source {
-    /// The batches are parts of one answer. They share one timeout, and what lookups have shown.
-    Document,
-    /// Each batch is a line, and starts afresh. The stream outlives both a slow moment of Nomad's
-    /// and the permissions that its caller had earlier.
-    EventStream,
-}
-
-impl Source {
-    /// How long Nomad may keep a session waiting without one successful lookup.
-    fn timeout(self) -> Duration {
-        match self {
-            Self::Document => Duration::from_secs(2),
-            Self::EventStream => Duration::from_secs(1),
-        }
-    }
-}
-
 #[derive(Clone)]
 pub struct Session {
     lookups: Arc<Lookups>,
     client: Client,
-    source: Source,
+    timeout: Duration,
     callers_scope: Scope,
     /// For stubs that don't prove the right to read their job. What is cached under a random scope
     /// serves this answer alone.
@@ -63,17 +47,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(
-        lookups: Arc<Lookups>,
-        client: Client,
-        source: Source,
-        stubs_prove_access: bool,
-    ) -> Self {
+    pub fn new(lookups: Arc<Lookups>, client: Client, stubs_prove_access: bool) -> Self {
         let callers_scope = client.caller.scope();
         Self {
             lookups,
             client,
-            source,
+            timeout: LIST_TIMEOUT,
             callers_scope,
             stubs_scope: if stubs_prove_access {
                 callers_scope
@@ -108,11 +87,10 @@ impl Session {
         Some(job)
     }
 
-    /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
-    pub async fn resolve(&mut self, stubs: &[Stub<'_>]) -> Vec<Outcome> {
-        if self.source == Source::Document {
-            return self.look_up(stubs).await;
-        }
+    /// As [`Self::resolve`], for one line of the event stream. Each starts afresh, because the
+    /// stream outlives both a slow moment of Nomad's and the permissions that its caller had earlier.
+    pub async fn resolve_line(&mut self, stubs: &[Stub<'_>]) -> Vec<Outcome> {
+        self.timeout = LINE_TIMEOUT;
         self.stalled = Duration::ZERO;
         self.stubs_scope = random_scope();
         let versions = plan::job_versions(&self.client, stubs).await;
@@ -122,7 +100,7 @@ impl Session {
                 stub.revision = Revision::JobVersion(version);
             }
         }
-        let outcomes = self.look_up(&as_listed).await;
+        let outcomes = self.resolve(&as_listed).await;
         // Later events about these allocations, from their nodes, can then do without a lookup.
         for ((stub, listed), outcome) in stubs.iter().zip(as_listed).zip(&outcomes) {
             if let Ok(job) = outcome
@@ -136,7 +114,8 @@ impl Session {
         outcomes
     }
 
-    async fn look_up(&mut self, stubs: &[Stub<'_>]) -> Vec<Outcome> {
+    /// One outcome per stub, in order. It never fails as a whole, and never waits for long.
+    pub async fn resolve(&mut self, stubs: &[Stub<'_>]) -> Vec<Outcome> {
         let known = |stub| self.known(stub).ok_or(NullCause::TimedOut);
         let mut outcomes: Vec<Outcome> = stubs.iter().map(known).collect();
         let mut planners = planners(stubs, &outcomes);
@@ -145,7 +124,7 @@ impl Session {
         let mut running = FuturesUnordered::new();
         let mut are_at_nomad = HashMap::new();
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
-        while self.stalled < self.source.timeout() {
+        while self.stalled < self.timeout {
             while running.len() < MAX_AT_ONCE
                 && let Some(family) = ready.pop()
             {
@@ -227,10 +206,10 @@ impl Session {
                 NullCause::Denied
             }
             ReadError::Failed(Error::QueueTimeout { .. }) => {
-                self.stalled = self.source.timeout();
+                self.stalled = self.timeout;
                 NullCause::Failed
             }
-            ReadError::Unsupported | ReadError::Failed(_) => NullCause::Failed,
+            _ => NullCause::Failed,
         }
     }
 }

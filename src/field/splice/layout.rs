@@ -18,62 +18,25 @@ pub enum Node {
     Added,
 }
 
+type Members = &'static [(&'static str, Node)];
+
 #[derive(Debug)]
 pub struct Target {
     /// The name of the member to add. It needs no escaping.
     pub member: &'static str,
-    pub members: Members,
-}
-
-#[derive(Debug)]
-pub struct Members {
-    pub nodes: &'static [(&'static str, Node)],
-    /// A bit for each key, so that most other keys are turned down without a comparison.
-    filter: u64,
-}
-
-const fn filter_bit(key: &[u8]) -> u64 {
-    let first = if let [first, ..] = key {
-        *first as usize
-    } else {
-        0
-    };
-    1 << ((first + 5 * key.len()) % 64)
-}
-
-impl Members {
-    pub const fn new(nodes: &'static [(&'static str, Node)]) -> Self {
-        let mut filter = 0;
-        let mut rest = nodes;
-        while let [(key, _), others @ ..] = rest {
-            filter |= filter_bit(key.as_bytes());
-            rest = others;
-        }
-        Self { nodes, filter }
-    }
-
-    /// The node under this key, if it is one to visit.
-    #[inline(always)]
-    pub fn get(&self, key: &[u8]) -> Option<&'static Node> {
-        if self.filter & filter_bit(key) == 0 {
-            return None;
-        }
-        self.nodes
-            .iter()
-            .find(|(name, _)| name.as_bytes() == key)
-            .map(|(_, node)| node)
-    }
+    /// The node under a key, if it is one to visit.
+    pub child: fn(&[u8]) -> Option<&'static Node>,
 }
 
 impl Node {
-    pub const fn object(nodes: &'static [(&'static str, Node)]) -> Self {
-        Self::Object(Members::new(nodes))
-    }
-
-    pub fn members(&self) -> Option<&Members> {
+    #[inline(always)]
+    pub fn child(&self, key: &[u8]) -> Option<&'static Node> {
         match self {
-            Self::Object(members) | Self::Record(members, _) => Some(members),
-            Self::Target(target) => Some(&target.members),
+            Self::Target(target) => (target.child)(key),
+            Self::Object(members) | Self::Record(members, _) => {
+                let (_, node) = members.iter().find(|(name, _)| name.as_bytes() == key)?;
+                Some(node)
+            }
             _ => None,
         }
     }

@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 use bytes::{Bytes, BytesMut};
 
 pub use self::{
-    layout::{Members, Node, Target},
+    layout::{Node, Target},
     object::Object,
 };
 use self::{
@@ -41,7 +41,7 @@ pub enum Framing {
 #[derive(Debug)]
 pub struct Splicer {
     scanner: Scanner,
-    framing: Framing,
+    pub framing: Framing,
     /// Held text, in order. A piece with a style is followed by a gap, whose value comes later.
     gaps: VecDeque<(Bytes, Option<Style>)>,
     /// The values of the first gaps.

@@ -30,12 +30,10 @@ impl Object {
         self.is_too_large = false;
     }
 
-    #[inline]
     pub(super) fn begin_value(&mut self, capture: usize) {
         self.captures[capture] = self.json.len()..self.json.len();
     }
 
-    #[inline]
     pub(super) fn extend_value(&mut self, capture: usize, json: &[u8]) {
         self.is_too_large |= self.json.len() + json.len() > MAX_CAPTURED;
         if !self.is_too_large {
@@ -62,36 +60,28 @@ impl Object {
             return None;
         }
         let json = str::from_utf8(&self.json).ok()?;
-        Some(Values {
-            object: self,
-            json,
-            has_escapes: memchr::memchr(b'\\', &self.json).is_some(),
-        })
+        Some(Values { object: self, json })
     }
 }
 
 pub struct Values<'a> {
     object: &'a Object,
     json: &'a str,
-    has_escapes: bool,
 }
 
 impl<'a> Values<'a> {
-    #[inline]
     fn decode(&self, span: &Range<usize>) -> Option<Cow<'a, str>> {
         let raw = self.json.get(span.clone())?;
-        if self.has_escapes && raw.contains('\\') {
+        if raw.contains('\\') {
             return serde_json::from_str::<String>(raw).ok().map(Cow::Owned);
         }
         raw.strip_prefix('"')?.strip_suffix('"').map(Cow::Borrowed)
     }
 
-    #[inline]
     pub fn text(&self, capture: usize) -> Option<Cow<'a, str>> {
         self.decode(&self.object.captures[capture])
     }
 
-    #[inline]
     pub fn number(&self, capture: usize) -> Option<u64> {
         self.json
             .get(self.object.captures[capture].clone())?

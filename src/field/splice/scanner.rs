@@ -6,7 +6,7 @@
 use fearless_simd::{Level, Simd, dispatch};
 
 use super::{
-    layout::{Members, Node},
+    layout::Node,
     object::Object,
     skip::{Skip, quote_or_backslash},
 };
@@ -150,7 +150,7 @@ impl Scanner {
     /// leaves anything else to the state machine. `rest` starts behind a key's opening quote.
     #[inline(always)]
     fn members<'a, S: Simd>(&mut self, simd: S, mut rest: &'a [u8]) -> (State, &'a [u8]) {
-        let Some(members) = self.current_members() else {
+        let Some(&parent) = self.path.last() else {
             return (State::Invalid, rest);
         };
         loop {
@@ -160,17 +160,12 @@ impl Scanner {
                 self.key.push(b'"');
                 return (State::InKey, rest);
             };
-            self.next = members.get(key);
+            self.next = parent.child(key);
             match self.value(simd, value) {
                 (State::AfterValue, [b',', b'"', after @ ..]) => rest = after,
                 elsewhere => return elsewhere,
             }
         }
-    }
-
-    #[inline(always)]
-    fn current_members(&self) -> Option<&'static Members> {
-        self.path.last()?.members()
     }
 
     #[inline(always)]
@@ -183,7 +178,7 @@ impl Scanner {
             return (State::InKey, after);
         }
         let key = serde_json::from_slice::<String>(&self.key).ok();
-        self.next = key.and_then(|key| self.current_members()?.get(key.as_bytes()));
+        self.next = key.and_then(|key| self.path.last()?.child(key.as_bytes()));
         (State::Colon, after)
     }
 

@@ -124,6 +124,19 @@ fn bad_json_passes_whole() {
 }
 
 #[test]
+fn keys_may_be_escaped_long_or_padded() {
+    let long = format!(
+        r#"{{"{}":1,"N\u0061me"{}:"#,
+        "k".repeat(300),
+        " ".repeat(300)
+    );
+    let input = ALLOCATION.replace(r#"{"Job""#, &format!(r#"{long}"j.b[3]","Job""#));
+    let input = input.replace(r#""Name":"j.b[3]","#, "");
+    let (output, is_understood) = run("/v1/allocation/x", &input);
+    assert!(is_understood && output.contains(FIELD), "{output}");
+}
+
+#[test]
 fn a_bad_line_does_not_spoil_the_next() {
     let line = |member: &str| {
         format!("{{\"Events\":[{{\"Payload\":{{\"Allocation\":{{\"ID\":\"a\"{member}}}}}}}]}}\n")
@@ -189,7 +202,7 @@ fn document(node: &'static Node) -> BoxedStrategy<Value> {
     );
     let fitting = match node {
         Node::Array(element) => vec(document(element), 0..4).prop_map(Value::from).boxed(),
-        Node::Object(Members { nodes, .. }) => {
+        Node::Object(nodes) => {
             let nodes: Vec<_> = nodes
                 .iter()
                 .map(|(key, node)| (Just(*key), document(node)))
@@ -211,7 +224,7 @@ fn add_nulls(node: &Node, value: &mut Value) {
         (Node::Array(element), Value::Array(values)) => values
             .iter_mut()
             .for_each(|value| add_nulls(element, value)),
-        (Node::Object(Members { nodes, .. }), Value::Object(members)) => {
+        (Node::Object(nodes), Value::Object(members)) => {
             for (key, node) in *nodes {
                 members
                     .get_mut(*key)

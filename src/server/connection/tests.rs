@@ -15,7 +15,8 @@ use crate::wire::body;
 /// Serves one connection: `/quiet` never answers, `/endless` never ends, `/tunnel` sends a megabyte
 /// after its upgrade, and the rest echo.
 fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
-    let handle = async |Call { mut request, .. }: Call| {
+    let handle = async |call: Call| {
+        let mut request = *call.request;
         if request.uri() == "/tunnel" {
             let upgrade = hyper::upgrade::on(&mut request);
             tokio::spawn(async {

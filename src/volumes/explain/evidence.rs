@@ -25,9 +25,11 @@ pub async fn read(
         snapshot, shown, ..
     } = case;
     let client = case.reader.client;
+    // No verdict on a drain rests on them.
+    let wants_details = shown.is_narrow() && shown.drained.is_none();
     let is_worth_it = |(position, volume): &(usize, &Volume)| {
         let is_asked_for =
-            shown.is_narrow() && shown.is_selected[*position] && volume.host_path().is_none();
+            wants_details && shown.is_selected[*position] && volume.host_path().is_none();
         volume.id.is_some() && (is_asked_for || is_suspect(volume, snapshot))
     };
     let chosen: Vec<_> = shown

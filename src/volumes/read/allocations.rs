@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::{Gap, Part, Reader, ResolvedAllocation, Scope, Snapshot};
 use crate::{
-    field::lookup::{NullCause, Session, Source, Stub},
+    field::lookup::{NullCause, Session, Stub},
     nomad::{AllocationStub, Client, ReadError},
 };
 
@@ -49,7 +49,6 @@ pub async fn resolve(
     let mut session = Session::new(
         reader.lookups.clone(),
         reader.client.clone(),
-        Source::Document,
         reader.uses_cache,
     );
     let stubs: Vec<Stub> = allocations.iter().map(|stub| Stub::listed(stub)).collect();

@@ -2,10 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::{
-    base::error::with_causes,
-    nomad::{Client, ReadError, escape, read_each},
-};
+use crate::nomad::{Client, ReadError, escape, read_each};
 
 /// A token with more policies than this is not worth the reads.
 const MAX_POLICIES: usize = 64;
@@ -48,9 +45,7 @@ struct Rule {
 pub async fn sees_every_namespace(client: &Client) -> bool {
     match client.get::<Token>("acl/token/self", &[]).await {
         Ok(token) if token.kind == "management" || token.accessor_id == "acls-disabled" => true,
-        Err(ReadError::Failed(error)) if with_causes(&error).contains("ACL support disabled") => {
-            true
-        }
+        Err(ReadError::Failed(error)) if error.to_string().contains("ACL support disabled") => true,
         // A workload identity has policies, though it is no token.
         _ => rules(client).await.is_some_and(|rules| covers_all(&rules)),
     }

@@ -36,7 +36,7 @@ impl Codec {
     /// another encoder, so that nobody has to wait for one.
     pub fn choose(accepted: Accepted, memory: &Memory, caller: CallerId) -> Option<Self> {
         if accepted.prefers_zstd
-            && let Some(permit) = memory.try_take(Use::Encoder, caller, ZSTD_ENCODER)
+            && let Ok(permit) = memory.limiter.try_take(Use::Encoder, caller, ZSTD_ENCODER)
         {
             return Some(Self::Zstd(permit));
         }
@@ -81,6 +81,13 @@ impl Encoder {
         }
     }
 
+    pub fn input(&mut self) -> &mut dyn Write {
+        match self {
+            Self::Gzip(encoder) => encoder,
+            Self::Zstd { encoder, .. } => encoder,
+        }
+    }
+
     /// What has been compressed so far. The caller may take it.
     pub fn output(&mut self) -> &mut Vec<u8> {
         match self {
@@ -94,22 +101,6 @@ impl Encoder {
         match self {
             Self::Gzip(encoder) => encoder.finish(),
             Self::Zstd { encoder, .. } => encoder.finish(),
-        }
-    }
-}
-
-impl Write for Encoder {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
-            Self::Gzip(encoder) => encoder.write(bytes),
-            Self::Zstd { encoder, .. } => encoder.write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        match self {
-            Self::Gzip(encoder) => encoder.flush(),
-            Self::Zstd { encoder, .. } => encoder.flush(),
         }
     }
 }

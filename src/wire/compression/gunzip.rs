@@ -1,16 +1,11 @@
 //! Decompresses a body from Nomad as it streams.
 
-use std::{
-    io,
-    pin::Pin,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
 use bytes::{Buf, Bytes};
 use flate2::{Decompress, FlushDecompress, Status};
 use futures_util::{StreamExt, stream};
-use http_body::{Body as HttpBody, Frame};
+use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 
 use crate::wire::body::Body;
@@ -22,8 +17,6 @@ const TRIAL: usize = 16 << 10;
 const TRIAL_STEPS: usize = 8;
 /// A pause of this length ends the check early.
 const TRIAL_PAUSE: Duration = Duration::from_millis(100);
-
-type Polled = Poll<Option<io::Result<Frame<Bytes>>>>;
 
 struct Inflater {
     /// `None` between the members of a gzip file.
@@ -66,34 +59,21 @@ impl Inflater {
     }
 }
 
-struct Inflating {
-    source: Body,
-    inflater: Inflater,
-}
-
 pub fn inflate(source: Body) -> Body {
-    Body::new(Inflating {
-        source,
-        inflater: Inflater::new(Bytes::new()),
-    })
-}
-
-impl HttpBody for Inflating {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled {
-        loop {
-            let output = self.inflater.step()?;
-            if !output.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(output))));
-            }
-            match ready!(Pin::new(&mut self.source).poll_frame(cx)?) {
-                Some(frame) => self.inflater.input = frame.into_data().unwrap_or_default(),
-                None => return Poll::Ready(self.inflater.end().err().map(Err)),
-            }
+    let next = async |(mut source, mut inflater): (Body, Inflater)| loop {
+        let output = inflater.step()?;
+        if !output.is_empty() {
+            return Ok(Some((Frame::data(output), (source, inflater))));
         }
-    }
+        match source.frame().await {
+            Some(frame) => inflater.input = frame?.into_data().unwrap_or_default(),
+            None => return inflater.end().map(|()| None),
+        }
+    };
+    Body::new(StreamBody::new(stream::try_unfold(
+        (source, Inflater::new(Bytes::new())),
+        next,
+    )))
 }
 
 /// Returns the whole body, and whether its start is valid gzip. This has to be known before the

@@ -1,7 +1,7 @@
 //! Compresses a body as it streams.
 
 use std::{
-    io::{self, Write},
+    io,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -47,7 +47,7 @@ impl Compressing {
             match Pin::new(&mut self.source).poll_frame(cx) {
                 Poll::Ready(Some(Ok(frame))) => {
                     let data = frame.into_data().unwrap_or_default();
-                    encoder.write_all(&data)?;
+                    encoder.input().write_all(&data)?;
                     taken += data.len();
                     self.is_flushed = false;
                 }
@@ -55,12 +55,12 @@ impl Compressing {
                 // The format's end is left out, so that the caller sees that the body was cut.
                 Poll::Ready(Some(Err(error))) => {
                     self.failure = Some(error);
-                    encoder.flush()?;
+                    encoder.input().flush()?;
                     return Ok(std::mem::take(encoder.output()));
                 }
                 Poll::Pending => {
                     if !self.is_flushed {
-                        encoder.flush()?;
+                        encoder.input().flush()?;
                         self.is_flushed = true;
                     }
                     break;

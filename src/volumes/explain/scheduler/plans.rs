@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{NODE_ID, reasons};
 use crate::{
-    nomad::{Client, Constraint, Job, Plan, job_path},
+    nomad::{Client, Constraint, Job, Plan, ReadError, job_path},
     volumes::read::{Gap, Part, Scope, jobs},
 };
 
@@ -232,10 +232,10 @@ async fn plan(client: &Client, namespace: &str, id: &str, mut job: Document) -> 
             "plan-job (or submit-job) in namespace {namespace:?}"
         ));
         // An error says nothing of placement: Nomad also answers 500 to a workload identity.
-        let part = if error.is_refusal() {
-            Part::Plan
-        } else {
+        let part = if matches!(error, ReadError::Failed(_)) {
             Part::Evidence
+        } else {
+            Part::Plan
         };
         unplanned(part, &cause)
     })?;
