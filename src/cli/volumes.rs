@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use bytesize::ByteSize;
 use clap::ArgMatches;
 use indicatif::ProgressBar;
 
@@ -148,6 +149,7 @@ fn request(sources: &mut Sources, arguments: &ArgMatches, credentials: &Credenti
         id,
         capacity: argument("capacity"),
     });
+    let is_size = |text: &str| text.trim().parse().is_ok_and(|size: ByteSize| size.0 > 0);
     if let Some(size) = argument("capacity").filter(|size| !is_size(size)) {
         sources.complain(format!(
             "--capacity: {size:?} is not a size; write it like 500MB or 10GiB"
@@ -192,17 +194,6 @@ fn one_status(sources: &mut Sources, text: &str) -> Option<Status> {
         Err(problem) => sources.complain(format!("--expect: {problem}")),
     }
     None
-}
-
-/// As Nomad spells sizes.
-fn is_size(text: &str) -> bool {
-    let text = text.trim().to_lowercase();
-    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let number = &text[..text.len() - unit.len()];
-    let prefix = unit.trim_start();
-    let prefix = prefix.strip_suffix('b').unwrap_or(prefix);
-    let prefixes = ["", "k", "m", "g", "t", "p", "ki", "mi", "gi", "ti", "pi"];
-    number.parse().is_ok_and(|number: f64| number > 0.0) && prefixes.contains(&prefix)
 }
 
 /// The TLS settings that the `nomad` CLI would not find in its own variables, as flags without

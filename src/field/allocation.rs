@@ -2,11 +2,9 @@
 
 use super::{
     resolve::{self, AllocationInfo},
-    splice::{Node, Object, Target},
+    splice::{Node, Object, Target, Values},
 };
 use crate::nomad::Requests;
-
-pub const FIELD_NAME: &str = "ResolvedVolumes";
 
 /// The numbers under which the scanner captures an allocation's values.
 pub mod capture {
@@ -35,7 +33,6 @@ const GROUP: Node = Node::Record(
 
 /// A full allocation, which holds its job.
 pub static FULL: Target = Target {
-    member: FIELD_NAME,
     child: |key| match key {
         b"Job" => Some(&Node::Object(&[("TaskGroups", Node::Array(&GROUP))])),
         _ => in_every_shape(key),
@@ -43,7 +40,6 @@ pub static FULL: Target = Target {
 };
 /// An entry of a list.
 pub static STUB: Target = Target {
-    member: FIELD_NAME,
     child: |key| match key {
         b"JobVersion" => Some(&Node::Capture(capture::REVISION)),
         _ => in_every_shape(key),
@@ -51,7 +47,6 @@ pub static STUB: Target = Target {
 };
 /// An event's payload.
 pub static EVENT: Target = Target {
-    member: FIELD_NAME,
     child: |key| match key {
         b"AllocModifyIndex" => Some(&Node::Capture(capture::REVISION)),
         b"ModifyIndex" => Some(&Node::Capture(capture::MODIFY_INDEX)),
@@ -80,6 +75,15 @@ pub fn has_shape(allocation: &Object, shape: &'static Target) -> bool {
         .is_some_and(|target| std::ptr::eq(target, shape))
 }
 
+pub fn info<'a>(values: &Values<'a>) -> Option<AllocationInfo<'a>> {
+    Some(AllocationInfo {
+        name: values.text(capture::NAME)?,
+        namespace: values.text(capture::NAMESPACE)?,
+        node_id: values.text(capture::NODE_ID)?,
+        task_group: values.text(capture::TASK_GROUP)?,
+    })
+}
+
 /// Writes the field of a full allocation, from its own job. If a value that it needs is absent, it
 /// writes nothing and returns `None`.
 pub fn write_own_field(
@@ -88,15 +92,11 @@ pub fn write_own_field(
     field: &mut Vec<u8>,
 ) -> Option<()> {
     let values = allocation.values()?;
-    let requests: Requests = match values.record(&values.text(capture::TASK_GROUP)?)? {
+    let info = info(&values)?;
+    let requests: Requests = match values.record(&info.task_group)? {
         "" | "null" => Requests::new(),
         json => serde_json::from_str(json).ok()?,
     };
-    let allocation_info = AllocationInfo {
-        name: &values.text(capture::NAME)?,
-        namespace: &values.text(capture::NAMESPACE)?,
-        node_id: &values.text(capture::NODE_ID)?,
-    };
-    resolve::write_field(&requests, &allocation_info, region, field);
+    resolve::write_field(&requests, &info, region, field);
     Some(())
 }

@@ -44,7 +44,7 @@ impl Enrichment {
         let ask_for_gzip = match route.framing {
             Framing::Lines => accepted.gzip,
             // Nomad's gzip is slow, so it pays only across a network.
-            Framing::Document => !upstreams.are_local(),
+            Framing::Document => !upstreams.are_local,
         };
         if ask_for_gzip {
             request

@@ -1,14 +1,18 @@
 //! Writes the field, from a group's volume requests. Pure.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
 
 use crate::nomad::{CSI, HOST, Requests, escape};
 
 /// What the field takes from the allocation itself.
+#[derive(Clone)]
 pub struct AllocationInfo<'a> {
-    pub name: &'a str,
-    pub namespace: &'a str,
-    pub node_id: &'a str,
+    pub name: Cow<'a, str>,
+    pub namespace: Cow<'a, str>,
+    pub node_id: Cow<'a, str>,
+    pub task_group: Cow<'a, str>,
 }
 
 /// The volume that an allocation really uses.
@@ -46,7 +50,7 @@ pub fn write_field(
     json.push(b'{');
     for (position, (alias, request)) in requests.iter().enumerate() {
         let source = request.source.as_str();
-        let suffix = request.suffix(allocation_info.name);
+        let suffix = request.suffix(&allocation_info.name);
         let text = |json: &mut Vec<u8>, before: &[u8], text: &str| {
             json.extend_from_slice(before);
             write_inside_quotes(text, json);
@@ -66,14 +70,14 @@ pub fn write_field(
         } else {
             br#","ReadOnly":false"#
         });
-        text(json, br#","Namespace":""#, allocation_info.namespace);
+        text(json, br#","Namespace":""#, &allocation_info.namespace);
         let page = match request.kind.as_str() {
             CSI => Page::Csi {
                 id: [source, suffix],
-                namespace: allocation_info.namespace,
+                namespace: &allocation_info.namespace,
             },
             HOST => Page::Node {
-                id: allocation_info.node_id,
+                id: &allocation_info.node_id,
             },
             _ => {
                 json.extend_from_slice(br#"","UIPath":null}"#);
@@ -156,9 +160,10 @@ mod tests {
     fn the_field_has_the_documented_members_in_order() {
         let requests = Requests::from([("d".into(), VolumeRequest::of(CSI, "web/é?", true))]);
         let allocation_info = AllocationInfo {
-            name: "web.app[0]",
-            namespace: "prod",
-            node_id: "n",
+            name: "web.app[0]".into(),
+            namespace: "prod".into(),
+            node_id: "n".into(),
+            task_group: "app".into(),
         };
         let field = |requests: &Requests| {
             let mut json = Vec::new();

@@ -1,12 +1,12 @@
 //! Caches that are bounded in bytes, and expire.
 
 use std::{
+    convert::Infallible,
     hash::Hash,
     sync::{Arc, Weak},
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use quick_cache::Weighter;
 use tokio::time::Instant;
 
@@ -22,6 +22,16 @@ struct Entry<V> {
     value: V,
     bytes: u64,
     expires: Instant,
+}
+
+impl<V> Entry<V> {
+    fn new(value: V, bytes: usize) -> Self {
+        Self {
+            value,
+            bytes: bytes as u64 + ENTRY_OVERHEAD,
+            expires: Instant::now() + LIFETIME,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -47,14 +57,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 
     pub fn insert(&self, key: K, value: V, bytes: usize) {
-        self.0.insert(
-            key,
-            Entry {
-                value,
-                bytes: bytes as u64 + ENTRY_OVERHEAD,
-                expires: Instant::now() + LIFETIME,
-            },
-        );
+        self.0.insert(key, Entry::new(value, bytes));
     }
 
     pub fn drop_expired(&self) {
@@ -67,32 +70,16 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 }
 
-/// Keeps one copy of equal values for many callers. A caller reaches a value only by bringing an
-/// equal one, so it learns nothing of the others. The lock keeps two callers who bring equal values
-/// at once from replacing each other's copy.
-pub struct Interner<V: ?Sized>(Mutex<Cache<Arc<V>, Arc<V>>>);
-
-impl<V: Eq + Hash + ?Sized> Interner<V> {
-    pub fn new(max_bytes: usize) -> Self {
-        Self(Mutex::new(Cache::new(max_bytes)))
-    }
-
-    /// The reference lapses once the value has been evicted and is no longer in use.
+impl<V: Eq + Hash + ?Sized> Cache<Arc<V>, Arc<V>> {
+    /// Keeps one copy of equal values for many callers. A caller reaches a value only by bringing
+    /// an equal one, so it learns nothing of the others. The reference lapses once the value has
+    /// been evicted and is no longer in use.
     pub fn intern(&self, value: &Arc<V>, bytes: usize) -> Weak<V> {
-        let cache = self.0.lock();
-        let kept = cache.get(value).unwrap_or_else(|| value.clone());
-        let reference = Arc::downgrade(&kept);
+        let new = || Ok::<_, Infallible>(Entry::new(value.clone(), bytes));
+        let Ok(Entry { value: kept, .. }) = self.0.get_or_insert_with(value, new);
         // Inserting it again keeps it for as long as its newest reference is kept.
-        cache.insert(kept.clone(), kept, bytes);
-        reference
-    }
-
-    pub fn drop_expired(&self) {
-        self.0.lock().drop_expired();
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.0.lock().bytes()
+        self.insert(kept.clone(), kept.clone(), bytes);
+        Arc::downgrade(&kept)
     }
 }
 
@@ -102,7 +89,7 @@ mod tests {
 
     #[test]
     fn equal_values_are_kept_once() {
-        let interner = Interner::<str>::new(1 << 20);
+        let interner = Cache::<Arc<str>, _>::new(1 << 20);
         let [first, same, other] = ["a", "a", "b"].map(|text| interner.intern(&text.into(), 1));
         assert!(first.ptr_eq(&same) && !first.ptr_eq(&other));
         assert_eq!(

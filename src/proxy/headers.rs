@@ -39,25 +39,12 @@ fn strip_hop_by_hop(headers: &mut HeaderMap, is_upgrade: bool) {
 }
 
 /// This process's entry in `Via` (RFC 9110, section 7.6.3).
-pub struct Via {
-    id: String,
-    entry: HeaderValue,
+pub fn via() -> HeaderValue {
+    let entry = format!("1.1 nomad-enrich-{:016x}", fastrand::u64(..));
+    HeaderValue::try_from(entry).unwrap_or(HeaderValue::from_static("1.1 nomad-enrich"))
 }
 
-impl Via {
-    pub fn new() -> Self {
-        let id = format!("nomad-enrich-{:016x}", fastrand::u64(..));
-        let entry = HeaderValue::try_from(format!("1.1 {id}"))
-            .unwrap_or(HeaderValue::from_static("1.1 nomad-enrich"));
-        Self { id, entry }
-    }
-
-    pub fn is_in(&self, headers: &HeaderMap) -> bool {
-        list_header(headers, VIA).any(|entry| entry.ends_with(self.id.as_bytes()))
-    }
-}
-
-pub fn prepare_request(request: &mut Request<Body>, via: &Via, is_upgrade: bool) {
+pub fn prepare_request(request: &mut Request<Body>, via: &HeaderValue, is_upgrade: bool) {
     *request.version_mut() = Version::HTTP_11;
     let has_body = !request.body().is_end_stream();
     let headers = request.headers_mut();
@@ -68,7 +55,7 @@ pub fn prepare_request(request: &mut Request<Body>, via: &Via, is_upgrade: bool)
             .entry(TRANSFER_ENCODING)
             .or_insert(HeaderValue::from_static("chunked"));
     }
-    headers.append(VIA, via.entry.clone());
+    headers.append(VIA, via.clone());
 }
 
 pub fn prepare_response(head: &mut response::Parts, is_upgrade: bool) {
@@ -77,12 +64,4 @@ pub fn prepare_response(head: &mut response::Parts, is_upgrade: bool) {
         head.headers.remove(CONTENT_LENGTH);
     }
     strip_hop_by_hop(&mut head.headers, is_upgrade);
-}
-
-/// Keeps an outer nginx from holding back logs and events.
-pub fn mark_as_stream(headers: &mut HeaderMap) {
-    headers.insert(
-        HeaderName::from_static("x-accel-buffering"),
-        HeaderValue::from_static("no"),
-    );
 }

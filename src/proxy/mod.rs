@@ -13,12 +13,11 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, header::VIA};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::headers::Via;
 use crate::{
     base::{
         error::Error,
@@ -29,6 +28,7 @@ use crate::{
     upstream::{Answer, Upstreams},
     wire::{
         body::{self, Body},
+        headers::{list_header, set},
         route::{Hold, Route, Treatment},
     },
 };
@@ -47,7 +47,7 @@ pub struct Proxy {
     started: Instant,
     /// How many polls have brought no news.
     polls: AtomicU64,
-    via: Via,
+    via: HeaderValue,
 }
 
 impl Proxy {
@@ -59,7 +59,7 @@ impl Proxy {
             draining: CancellationToken::new(),
             started: Instant::now(),
             polls: AtomicU64::new(0),
-            via: Via::new(),
+            via: headers::via(),
         }
     }
 
@@ -72,7 +72,7 @@ impl Proxy {
         caller: CallerId,
         admission: &mut Option<Permit>,
     ) -> Result<Response<Body>, Error> {
-        if self.via.is_in(request.headers()) {
+        if list_header(request.headers(), VIA).any(|entry| entry == self.via.as_bytes()) {
             return Err(Error::Loop);
         }
         let upgrade = (route.hold == Hold::Tunnel).then(|| hyper::upgrade::on(&mut *request));
@@ -114,7 +114,11 @@ impl Proxy {
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         headers::prepare_response(&mut head, is_upgrade);
         if hold.is_endless() && head.status == StatusCode::OK {
-            headers::mark_as_stream(&mut head.headers);
+            // An outer nginx would hold back logs and events.
+            set(
+                &mut head.headers,
+                [(HeaderName::from_static("x-accel-buffering"), "no")],
+            );
         }
         let body = if is_upgrade {
             let unasked =

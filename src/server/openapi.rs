@@ -7,9 +7,8 @@ use serde_json::{Map, Value, json};
 use crate::{
     field::{
         Enriched, TABLE,
-        allocation::FIELD_NAME,
         resolve::ResolvedVolume,
-        splice::{Framing, Node},
+        splice::{FIELD_NAME, Framing, Node},
     },
     nomad::Kind,
     volumes::{self, Status, VolumeMap},

@@ -63,7 +63,7 @@ pub struct Settings {
 pub struct Upstreams {
     pools: Vec<Arc<Pool>>,
     tls: Option<Arc<Tls>>,
-    are_local: bool,
+    pub are_local: bool,
     pub memory: Arc<Memory>,
     pub credential_headers: Vec<HeaderName>,
     /// Connections, and the tunnels and downloads that outlive them. A drain waits for all.
@@ -142,10 +142,6 @@ impl Upstreams {
     /// At the upstream that watchers go to.
     pub fn has_room(&self, usage: Use, caller: CallerId) -> bool {
         self.best().budget.limiter.has_room(usage, caller, 1)
-    }
-
-    pub fn are_local(&self) -> bool {
-        self.are_local
     }
 
     pub fn reload_certificates(&self) -> Result<(), String> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use super::{Family, Span};
 use crate::{
     base::telemetry::METRICS,
-    limit::cache::{Cache, Interner},
+    limit::cache::Cache,
     nomad::{Job, Scope},
 };
 
@@ -21,14 +21,14 @@ type Proof = (Span, Weak<Job>);
 
 pub struct JobCache {
     proofs: Cache<Key, Arc<[Proof]>>,
-    jobs: Interner<Job>,
+    jobs: Cache<Arc<Job>, Arc<Job>>,
 }
 
 impl JobCache {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             proofs: Cache::new(max_bytes / 8 * 5),
-            jobs: Interner::new(max_bytes / 8 * 3),
+            jobs: Cache::new(max_bytes / 8 * 3),
         }
     }
 

@@ -78,7 +78,7 @@ impl InFlight {
 
 fn fetch(client: Client, stub: &Stub, is_at_nomad: Arc<AtomicBool>) -> Fetch {
     let id = stub.id.to_string();
-    let namespace = stub.namespace.to_string();
+    let namespace = stub.info.namespace.to_string();
     let announced_at = stub.is_of_event().then_some(stub.create_index);
     let span = tracing::debug_span!("lookup", allocation = id);
     let fetching = async move {

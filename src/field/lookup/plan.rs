@@ -36,7 +36,7 @@ pub async fn job_versions(client: &Client, stubs: &[Stub<'_>]) -> HashMap<String
     }
     for stub in stubs.iter().filter(|stub| stub.is_planned) {
         *sizes
-            .entry((&stub.evaluation, &stub.namespace))
+            .entry((&stub.evaluation, &stub.info.namespace))
             .or_default() += 1;
     }
     sizes.retain(|_, size| *size > MAX_AT_ONCE);

@@ -8,6 +8,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::{
     Lookups, NullCause, Revision, Span, Stub,
@@ -123,7 +124,9 @@ impl Session {
         let mut ready: Vec<usize> = (0..planners.len()).rev().collect();
         let mut running = FuturesUnordered::new();
         let mut are_at_nomad = HashMap::new();
-        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
+        let mut ticks = interval_at(Instant::now() + TICK, TICK);
+        // A pause of our own process is not Nomad's time.
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while self.stalled < self.timeout {
             while running.len() < MAX_AT_ONCE
                 && let Some(family) = ready.pop()

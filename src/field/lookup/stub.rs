@@ -37,14 +37,11 @@ pub struct Stub<'a> {
     pub id: Cow<'a, str>,
     pub revision: Revision,
     pub create_index: u64,
-    pub namespace: Cow<'a, str>,
     pub evaluation: Cow<'a, str>,
     /// It is from an event that tells of the scheduler's write, and not of a client's.
     pub is_planned: bool,
-    name: Cow<'a, str>,
-    node_id: Cow<'a, str>,
     job_id: Cow<'a, str>,
-    task_group: Cow<'a, str>,
+    pub info: AllocationInfo<'a>,
 }
 
 impl<'a> Stub<'a> {
@@ -62,11 +59,8 @@ impl<'a> Stub<'a> {
             evaluation: values.text(capture::EVAL_ID).unwrap_or_default(),
             is_planned: values.number(capture::MODIFY_INDEX) == Some(number),
             create_index: values.number(capture::CREATE_INDEX)?,
-            name: values.text(capture::NAME)?,
-            namespace: values.text(capture::NAMESPACE)?,
-            node_id: values.text(capture::NODE_ID)?,
             job_id: values.text(capture::JOB_ID)?,
-            task_group: values.text(capture::TASK_GROUP)?,
+            info: allocation::info(&values)?,
         })
     }
 
@@ -77,11 +71,13 @@ impl<'a> Stub<'a> {
             evaluation: Cow::Borrowed(&stub.evaluation),
             is_planned: false,
             create_index: stub.create_index,
-            name: Cow::Borrowed(&stub.name),
-            namespace: Cow::Borrowed(&stub.namespace),
-            node_id: Cow::Borrowed(&stub.node_id),
             job_id: Cow::Borrowed(&stub.job_id),
-            task_group: Cow::Borrowed(&stub.task_group),
+            info: AllocationInfo {
+                name: Cow::Borrowed(&stub.name),
+                namespace: Cow::Borrowed(&stub.namespace),
+                node_id: Cow::Borrowed(&stub.node_id),
+                task_group: Cow::Borrowed(&stub.task_group),
+            },
         }
     }
 
@@ -105,7 +101,7 @@ impl<'a> Stub<'a> {
             &self.job_id
         };
         Family {
-            namespace: SmolStr::new(&self.namespace),
+            namespace: SmolStr::new(&self.info.namespace),
             id: SmolStr::new(id),
             revision: self.revision,
         }
@@ -113,13 +109,8 @@ impl<'a> Stub<'a> {
 
     /// If the job lacks its group, it writes nothing and returns `None`.
     pub fn write_field(&self, job: &Job, region: Option<&str>, field: &mut Vec<u8>) -> Option<()> {
-        let allocation_info = AllocationInfo {
-            name: &self.name,
-            namespace: &self.namespace,
-            node_id: &self.node_id,
-        };
-        let group = job.group(&self.task_group)?;
-        resolve::write_field(&group.volumes, &allocation_info, region, field);
+        let group = job.group(&self.info.task_group)?;
+        resolve::write_field(&group.volumes, &self.info, region, field);
         Some(())
     }
 }

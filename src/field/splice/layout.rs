@@ -22,8 +22,6 @@ type Members = &'static [(&'static str, Node)];
 
 #[derive(Debug)]
 pub struct Target {
-    /// The name of the member to add. It needs no escaping.
-    pub member: &'static str,
     /// The node under a key, if it is one to visit.
     pub child: fn(&[u8]) -> Option<&'static Node>,
 }

@@ -17,7 +17,8 @@ use bytes::{Bytes, BytesMut};
 
 pub use self::{
     layout::{Node, Target},
-    object::Object,
+    object::{Object, Values},
+    style::FIELD_NAME,
 };
 use self::{
     scanner::{Scanner, Stop},
@@ -92,12 +93,10 @@ impl Splicer {
         while let Stop::Target { brace, is_empty } = self.scanner.scan(rest) {
             self.tail.extend_from_slice(&rest[..brace]);
             let object = self.scanner.object();
-            if let Some(target) = object.target
-                && !object.has_member
-            {
+            if !object.has_member {
                 self.value.clear();
                 write_value(object, &mut self.value);
-                self.insert(target.member, is_empty);
+                self.insert(is_empty);
             }
             self.tail.extend_from_slice(b"}");
             rest = &rest[brace + 1..];
@@ -122,16 +121,12 @@ impl Splicer {
     }
 
     /// Puts the member, or a gap, behind the last value: in front of any white space.
-    fn insert(&mut self, name: &'static str, is_first: bool) {
+    fn insert(&mut self, is_first: bool) {
         let end_of_value = self.tail.len() - self.padding();
         let padding = self.tail[end_of_value..].to_vec();
         self.tail.truncate(end_of_value);
         let indent = padding.iter().rev().position(|&byte| byte == b'\n');
-        let style = Style {
-            name,
-            is_first,
-            indent,
-        };
+        let style = Style { is_first, indent };
         if self.value.is_empty() {
             self.bytes_before_gaps += self.tail.len();
             self.gaps

@@ -2,11 +2,11 @@
 
 use bytes::BytesMut;
 
+pub const FIELD_NAME: &str = "ResolvedVolumes";
 const INDENT: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Style {
-    pub name: &'static str,
     pub is_first: bool,
     /// The indent of the closing brace, when that stands on a line of its own.
     pub indent: Option<usize>,
@@ -21,7 +21,7 @@ impl Style {
         if let Some(indent) = self.indent {
             new_line(indent + INDENT, output);
         }
-        [b"\"", self.name.as_bytes(), b"\":"]
+        [b"\"", FIELD_NAME.as_bytes(), b"\":"]
             .into_iter()
             .for_each(|part| output.extend_from_slice(part));
         match self.indent {
@@ -69,14 +69,13 @@ mod tests {
     fn a_value_is_indented_and_its_strings_are_left_alone() {
         let mut output = BytesMut::new();
         Style {
-            name: "m",
             is_first: false,
             indent: Some(0),
         }
         .write(br#"{"a\\":["\",{:",{}]}"#, &mut output);
         assert_eq!(
             output,
-            ",\n    \"m\": {\n        \"a\\\\\": [\n            \"\\\",{:\",\n            {}\n        ]\n    }"
+            ",\n    \"ResolvedVolumes\": {\n        \"a\\\\\": [\n            \"\\\",{:\",\n            {}\n        ]\n    }"
         );
     }
 }

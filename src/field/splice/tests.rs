@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    field::{TABLE, allocation::FIELD_NAME},
+    field::TABLE,
     internals::{layout_of, splice},
 };
 
