@@ -8,11 +8,10 @@ use tempfile::TempDir;
 
 use crate::{
     Goal, Table,
-    contenders::{self, NGINX},
+    contenders::{self, LOAD_CORE, NGINX},
     cpu, median,
     race::{SHORT_ROUND, race, wrk},
     recording::{FULL, LIST, SMALL},
-    time_request,
 };
 
 const DOWNLOAD: &str = "/v1/client/fs/cat/one";
@@ -79,11 +78,15 @@ fn add(table: &mut Table, work: &str, goal: f64, (ratio, detail): (f64, String))
     table.add(work, ratio, "×", Goal::AtLeast(goal), detail);
 }
 
-/// Returns the megabytes.
+/// Returns the megabytes. curl is pinned, because a rate can double with the core that it lands on.
 async fn download(proxy: &Proxy, path: &str, size: u64) -> f64 {
-    let bytes = time_request(&format!("{}{path}", proxy.url), &[]).await.1;
-    assert_eq!(bytes, size as f64);
-    bytes / 1e6
+    let mut curl = tokio::process::Command::new("taskset");
+    curl.args(["-c", LOAD_CORE, "curl", "-sSf", "--noproxy", "*"])
+        .args(["-o", "/dev/null", "-w", "%{size_download}"])
+        .arg(format!("{}{path}", proxy.url));
+    let output = curl.output().await.unwrap();
+    assert_eq!(output.stdout, size.to_string().as_bytes(), "{output:?}");
+    size as f64 / 1e6
 }
 
 pub async fn measure(recording: &TempDir, table: &mut Table) {

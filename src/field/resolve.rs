@@ -40,7 +40,8 @@ pub struct ResolvedVolume {
 
 pub const UNKNOWN: &[u8] = b"null";
 
-/// Writes the value of `ResolvedVolumes`, as compact JSON. By hand, because a list has thousands.
+/// Writes the value of `ResolvedVolumes`, as compact JSON. By hand, because with serde a list
+/// takes over a tenth more CPU time.
 pub fn write_field(
     requests: &Requests,
     allocation_info: &AllocationInfo,
@@ -92,7 +93,6 @@ pub fn write_field(
     json.push(b'}');
 }
 
-#[inline]
 fn write_inside_quotes(text: &str, json: &mut Vec<u8>) {
     if text
         .bytes()
@@ -127,7 +127,6 @@ impl Page<'_> {
         path
     }
 
-    #[inline]
     fn write(&self, region: Option<&str>, mut write: impl FnMut(&str)) {
         let (section, id, namespace) = match *self {
             // Newer UIs redirect this form, and older ones know no other.

@@ -40,7 +40,6 @@ impl Proxy {
             upload = Some(Box::pin(upload::read(request, &self.upstreams.memory, caller)).await?);
         }
         let delivery = match (route.hold, &upload) {
-            (Hold::Tunnel, _) => Delivery::Upgrade,
             // A blocking query changes nothing, whatever its method.
             (Hold::Watch(_), Some(Upload::Whole(body))) if body.len() <= MAX_WATCHERS_BODY => {
                 Delivery::Repeatable(body.clone())

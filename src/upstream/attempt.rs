@@ -28,8 +28,6 @@ const TOO_MANY_CONNECTIONS: &[u8] =
 pub enum Delivery {
     /// It may change something, so it is never sent twice.
     Once,
-    /// As `Once`, on a new connection that keeps the spelling of the answer's header names.
-    Upgrade,
     /// It changes nothing, so it may be sent again, with this body.
     Repeatable(Bytes),
     /// A repeatable one, on a new connection that passes through this function first.
@@ -42,7 +40,7 @@ impl Delivery {
     pub const READ: Self = Self::Repeatable(Bytes::new());
 
     pub fn is_repeatable(&self) -> bool {
-        !matches!(self, Self::Once | Self::Upgrade)
+        !matches!(self, Self::Once)
     }
 }
 
@@ -70,7 +68,7 @@ pub async fn send(
     let pool = &*lease.pool;
     let is_repeatable = delivery.is_repeatable();
     // Closing an idle connection keeps a new one within the cap.
-    let needs_new = matches!(delivery, Delivery::Upgrade | Delivery::OnNewConnection(_));
+    let needs_new = matches!(delivery, Delivery::OnNewConnection(_));
     let idle = pool.take_idle().filter(|_| !needs_new);
     let is_new = idle.is_none();
 
@@ -170,7 +168,7 @@ async fn connect(pool: &Pool, delivery: &Delivery) -> io::Result<Box<Connection>
     if let Delivery::OnNewConnection(wrap) = delivery {
         transport = wrap(transport);
     }
-    Connection::over(transport, matches!(delivery, Delivery::Upgrade)).await
+    Connection::over(transport).await
 }
 
 fn outgoing(
@@ -180,7 +178,7 @@ fn outgoing(
     pool: &Pool,
 ) -> Request<Body> {
     let mut outgoing = match delivery {
-        Delivery::Once | Delivery::Upgrade => std::mem::take(request),
+        Delivery::Once => std::mem::take(request),
         Delivery::Repeatable(body) if !body.is_empty() => {
             copy_head(request).map(|_| body::full(body.clone()))
         }

@@ -33,11 +33,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Go writes header names in title case, so only a websocket's handshake `keeps_spelling`: Nomad
-    /// writes `Sec-WebSocket-Accept` by hand. Requests always keep theirs.
-    pub async fn over(transport: Transport, keeps_spelling: bool) -> io::Result<Box<Self>> {
+    pub async fn over(transport: Transport) -> io::Result<Box<Self>> {
         let (sender, driver) = http1::Builder::new()
-            .preserve_header_case(keeps_spelling)
+            .preserve_header_case(true)
             .title_case_headers(true)
             .max_buf_size(MAX_BUFFER)
             .max_header_size(MAX_BUFFER)

@@ -62,7 +62,7 @@ async fn answers_come_back_byte_for_byte_on_one_kept_connection() {
         ),
         (
             "GET /ui/",
-            "HTTP/1.1 304 Not Modified\r\nEtag: \"x\"\r\n\r\n",
+            "HTTP/1.1 304 Not Modified\r\nx-gateWAY: 1\r\nETag: \"x\"\r\n\r\n",
         ),
         (
             "GET /v1/allocation/x",

@@ -1,4 +1,4 @@
-//! The proxy writes an answer's header names in title case, which must be how Nomad spells them.
+//! An answer's header names keep their spelling.
 
 use lab::{Cluster, Options, Wire, jobs};
 use serde_json::json;

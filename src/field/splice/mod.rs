@@ -63,7 +63,7 @@ impl Splicer {
             framing,
             gaps: VecDeque::new(),
             values: VecDeque::new(),
-            value: Vec::with_capacity(512),
+            value: Vec::new(),
             tail: BytesMut::new(),
             bytes_before_gaps: 0,
             ended: false,

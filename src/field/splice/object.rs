@@ -22,7 +22,6 @@ pub struct Object {
 impl Object {
     pub(super) fn begin(&mut self, target: &'static Target) {
         self.json.clear();
-        self.json.reserve(1024);
         self.records.clear();
         self.captures = Default::default();
         self.target = Some(target);

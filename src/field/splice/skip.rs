@@ -88,10 +88,6 @@ impl Skip {
         let curly = block | 0x20;
         let opening = curly.simd_eq(b'{').to_bitmask() & !strings;
         let mut closing = curly.simd_eq(b'}').to_bitmask() & !strings;
-        // Most blocks lie too deep to end the value.
-        if self.depth > closing.count_ones().into() {
-            self.depth -= u64::from(std::mem::take(&mut closing).count_ones());
-        }
         while closing != 0 {
             let at = closing.trailing_zeros();
             if self

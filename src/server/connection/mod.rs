@@ -18,7 +18,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{sync::Notify, time::timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     activity::{Activity, HEAD_TIMEOUT, Overdue},
@@ -156,22 +156,20 @@ async fn open(
 async fn supervise<C: Future>(
     mut connection: Pin<&mut C>,
     close: impl Fn(Pin<&mut C>),
-    activity: &Arc<Activity>,
+    activity: &Activity,
     draining: CancellationToken,
 ) -> Option<C::Output> {
-    // The watchdog has its own task, so that its timer and token are not polled with every request.
-    let watched = activity.clone();
-    let watchdog = tokio::spawn(async move {
-        let overdue = draining.run_until_cancelled(watched.overdue()).await;
+    let watchdog = async {
+        let overdue = draining.run_until_cancelled(activity.overdue()).await;
         if overdue.is_none() {
-            let _ = Box::pin(timeout(FIRST_REQUEST_GRACE, watched.first_request())).await;
+            _ = timeout(FIRST_REQUEST_GRACE, activity.first_request()).await;
         }
         overdue
-    });
+    };
     tokio::select! {
         biased;
         outcome = &mut connection => return Some(outcome),
-        alarm = AbortOnDropHandle::new(watchdog) => if matches!(alarm, Ok(Some(Overdue::Head))) {
+        overdue = watchdog => if overdue == Some(Overdue::Head) {
             return None;
         },
     }
