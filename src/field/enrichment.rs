@@ -127,9 +127,7 @@ impl Enrichment {
             .memory
             .limiter
             .empty(Use::Window, client.caller.id);
-        let region = client.caller.region.clone();
-        let session = (route.has_stubs())
-            .then(|| Session::new(lookups.clone(), client, route.proves_read_job));
-        pipeline::enrich(body, route, Fields::new(region, session), window)
+        let session = Session::new(lookups.clone(), client, route.proves_read_job);
+        pipeline::enrich(body, route, Fields::new(session), window)
     }
 }

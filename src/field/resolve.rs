@@ -50,16 +50,14 @@ pub fn write_field(
 ) {
     json.push(b'{');
     for (position, (alias, request)) in requests.iter().enumerate() {
-        let source = request.source.as_str();
-        let suffix = request.suffix(&allocation_info.name);
+        let name = request.volume_name(&allocation_info.name);
         let text = |json: &mut Vec<u8>, before: &[u8], text: &str| {
             json.extend_from_slice(before);
             write_inside_quotes(text, json);
         };
         text(json, if position == 0 { b"\"" } else { b",\"" }, alias);
-        text(json, br#"":{"VolumeName":""#, source);
-        text(json, b"", suffix);
-        text(json, br#"","Source":""#, source);
+        text(json, br#"":{"VolumeName":""#, &name);
+        text(json, br#"","Source":""#, &request.source);
         text(json, br#"","Type":""#, &request.kind);
         json.extend_from_slice(if request.per_alloc {
             br#"","PerAlloc":true"#
@@ -74,7 +72,7 @@ pub fn write_field(
         text(json, br#","Namespace":""#, &allocation_info.namespace);
         let page = match request.kind.as_str() {
             CSI => Page::Csi {
-                id: [source, suffix],
+                id: &name,
                 namespace: &allocation_info.namespace,
             },
             HOST => Page::Node {
@@ -106,23 +104,14 @@ fn write_inside_quotes(text: &str, json: &mut Vec<u8>) {
 
 /// A page of Nomad's web UI.
 pub enum Page<'a> {
-    /// The ID comes in two parts, so that a source and its index need not be joined first.
-    Csi {
-        id: [&'a str; 2],
-        namespace: &'a str,
-    },
-    DynamicHostVolume {
-        id: &'a str,
-        namespace: &'a str,
-    },
-    Node {
-        id: &'a str,
-    },
+    Csi { id: &'a str, namespace: &'a str },
+    DynamicHostVolume { id: &'a str, namespace: &'a str },
+    Node { id: &'a str },
 }
 
 impl Page<'_> {
     pub fn path(&self, region: Option<&str>) -> String {
-        let mut path = String::with_capacity(64);
+        let mut path = String::new();
         self.write(region, |part| path.push_str(part));
         path
     }
@@ -132,16 +121,11 @@ impl Page<'_> {
             // Newer UIs redirect this form, and older ones know no other.
             Self::Csi { id, namespace } => ("/ui/csi/volumes/", id, Some(namespace)),
             Self::DynamicHostVolume { id, namespace } => {
-                ("/ui/storage/volumes/dynamic/", [id, ""], Some(namespace))
+                ("/ui/storage/volumes/dynamic/", id, Some(namespace))
             }
-            Self::Node { id } => ("/ui/clients/", [id, ""], None),
+            Self::Node { id } => ("/ui/clients/", id, None),
         };
-        for (before, text) in [
-            (section, Some(id[0])),
-            ("", Some(id[1])),
-            ("@", namespace),
-            ("?region=", region),
-        ] {
+        for (before, text) in [(section, Some(id)), ("@", namespace), ("?region=", region)] {
             if let Some(text) = text {
                 write(before);
                 escape(text).for_each(&mut write);

@@ -99,15 +99,6 @@ impl Enriched {
             .find(|row| row.is_write == is_write && row.path.matches(path))
     }
 
-    pub fn has_stubs(&self) -> bool {
-        let element = if let Node::Array(element) = self.root {
-            element
-        } else {
-            self.root
-        };
-        !matches!(element, Node::Target(target) if std::ptr::eq(*target, &allocation::FULL))
-    }
-
     /// The path as OpenAPI writes it.
     pub fn template(&self) -> String {
         match self.path {

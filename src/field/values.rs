@@ -12,9 +12,7 @@ use super::{
 use crate::base::telemetry::METRICS;
 
 pub struct Fields {
-    region: Option<String>,
-    /// `None` on a route without stubs.
-    session: Option<Session>,
+    session: Session,
     /// One for each of the splicer's gaps.
     waiting: Vec<Object>,
     /// Their size. It is zero only if none waits.
@@ -25,9 +23,8 @@ pub struct Fields {
 }
 
 impl Fields {
-    pub fn new(region: Option<String>, session: Option<Session>) -> Self {
+    pub fn new(session: Session) -> Self {
         Self {
-            region,
             session,
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -38,17 +35,17 @@ impl Fields {
     /// Writes the allocation's field if that is known now. Otherwise it writes nothing, and the
     /// stub waits for a lookup.
     pub fn write_known(&mut self, object: &Object, field: &mut Vec<u8>) {
-        let region = self.region.as_deref();
-        let written = match &self.session {
-            None => allocation::write_own_field(object, region, field),
-            Some(session) => match Stub::scanned(object).map(|stub| (session.known(&stub), stub)) {
-                Some((Some(job), stub)) => stub.write_field(&job, region, field),
-                Some((None, _)) => {
-                    self.waiting_bytes += object.weight();
-                    return self.waiting.push(object.clone());
-                }
-                None => None,
-            },
+        let region = self.session.region();
+        let written = if allocation::has_shape(object, &allocation::FULL) {
+            allocation::write_own_field(object, region, field)
+        } else if let Some(stub) = Stub::scanned(object) {
+            let Some(job) = self.session.known(&stub) else {
+                self.waiting_bytes += object.weight();
+                return self.waiting.push(object.clone());
+            };
+            stub.write_field(&job, region, field)
+        } else {
+            None
         };
         count_or_write_null(written.ok_or(NullCause::Malformed), field);
     }
@@ -58,24 +55,21 @@ impl Fields {
         let waiting = std::mem::take(&mut self.waiting);
         let length = waiting.len();
         self.waiting_bytes = 0;
-        if let Some(session) = self.session.clone() {
-            // Nobody polls the body while its reader stalls, so lookups would keep their
-            // connections if they had no task of their own.
-            let lookups = look_up(session, waiting, self.region.clone(), framing);
-            let task = tokio::spawn(lookups.instrument(self.span.clone()));
-            if let Ok((fields, session)) = AbortOnDropHandle::new(task).await {
-                self.session = Some(session);
-                return fields;
-            }
-        }
-        vec![UNKNOWN.into(); length]
+        // Nobody polls the body while its reader stalls, so lookups would keep their connections
+        // if they had no task of their own.
+        let lookups = look_up(self.session.clone(), waiting, framing);
+        let task = tokio::spawn(lookups.instrument(self.span.clone()));
+        let Ok((fields, session)) = AbortOnDropHandle::new(task).await else {
+            return vec![UNKNOWN.into(); length];
+        };
+        self.session = session;
+        fields
     }
 }
 
 async fn look_up(
     mut session: Session,
     waiting: Vec<Object>,
-    region: Option<String>,
     framing: Framing,
 ) -> (Vec<Vec<u8>>, Session) {
     let stubs: Vec<Stub> = waiting.iter().filter_map(Stub::scanned).collect();
@@ -86,7 +80,7 @@ async fn look_up(
     let fields = stubs.iter().zip(jobs).map(|(stub, job)| {
         let mut field = Vec::new();
         let written = job.and_then(|job| {
-            stub.write_field(&job, region.as_deref(), &mut field)
+            stub.write_field(&job, session.region(), &mut field)
                 .ok_or(NullCause::Malformed)
         });
         if let Err(cause) = written {

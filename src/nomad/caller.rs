@@ -64,10 +64,7 @@ impl Caller {
             .map(|(name, value)| (name.clone(), value.clone()));
         Self {
             id,
-            ..Self::new(
-                kept.collect(),
-                Query::of(uri).value("region").map(Into::into),
-            )
+            ..Self::new(kept.collect(), Query::of(uri).value("region"))
         }
     }
 

@@ -452,11 +452,8 @@ fn check_status(path: &str, response: &Response<Vec<u8>>) -> Result<(), ReadErro
 /// serde's own message may quote the document, which is not ours to log.
 fn parse<T: DeserializeOwned>(path: &str, response: &Response<Vec<u8>>) -> Result<T, ReadError> {
     check_status(path, response)?;
-    // Checking the whole as UTF-8 costs a tenth of checking each string.
-    let parsed = str::from_utf8(response.body())
-        .ok()
-        .and_then(|json| serde_json::from_str(json).ok());
-    parsed.ok_or_else(|| failed(path, "the answer is not what Nomad sends"))
+    serde_json::from_slice(response.body())
+        .map_err(|_| failed(path, "the answer is not what Nomad sends"))
 }
 
 fn failed(path: &str, why: impl ToString) -> ReadError {

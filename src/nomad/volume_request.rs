@@ -64,16 +64,12 @@ pub struct VolumeRequest {
 }
 
 impl VolumeRequest {
-    /// The volume that the allocation of this name mounts.
+    /// The volume that the allocation of this name mounts. With per_alloc, it ends in that name
+    /// from its last `[` on.
     pub fn volume_name(&self, allocation_name: &str) -> String {
-        [self.source.as_str(), self.suffix(allocation_name)].concat()
-    }
-
-    /// With per_alloc, the allocation's name from its last `[` on.
-    pub fn suffix<'a>(&self, allocation_name: &'a str) -> &'a str {
         match allocation_name.rfind('[') {
-            Some(bracket) if self.per_alloc => &allocation_name[bracket..],
-            _ => "",
+            Some(bracket) if self.per_alloc => [&self.source, &allocation_name[bracket..]].concat(),
+            _ => self.source.clone(),
         }
     }
 }

@@ -65,6 +65,10 @@ impl Session {
         }
     }
 
+    pub fn region(&self) -> Option<&str> {
+        self.client.caller.region.as_deref()
+    }
+
     /// Seeing an allocation's own event always proves the right to read its job.
     fn scope(&self, stub: &Stub) -> Scope {
         if stub.is_of_event() {

@@ -71,7 +71,7 @@ pub struct Values<'a> {
 impl<'a> Values<'a> {
     fn decode(&self, span: &Range<usize>) -> Option<Cow<'a, str>> {
         let raw = self.json.get(span.clone())?;
-        if raw.contains('\\') {
+        if memchr::memchr(b'\\', raw.as_bytes()).is_some() {
             return serde_json::from_str::<String>(raw).ok().map(Cow::Owned);
         }
         raw.strip_prefix('"')?.strip_suffix('"').map(Cow::Borrowed)

@@ -128,7 +128,7 @@ fn row(volume: Volume, details: Option<&VolumeDetails>, region: Option<&str>) ->
     let (page, capacity) = match volume.form {
         Form::Csi(csi) => (
             Some(Page::Csi {
-                id: [&csi.id, ""],
+                id: &csi.id,
                 namespace,
             }),
             0,

@@ -153,12 +153,7 @@ impl Route {
 
 /// Nomad routes by the percent-decoded path.
 pub fn decoded_path(uri: &Uri) -> Cow<'_, str> {
-    let path = uri.path();
-    if path.contains('%') {
-        percent_decode_str(path).decode_utf8_lossy()
-    } else {
-        path.into()
-    }
+    percent_decode_str(uri.path()).decode_utf8_lossy()
 }
 
 /// Some clients offer `h2c` with every request. Nomad never takes it, so it makes no tunnel.

@@ -1,12 +1,10 @@
 //! Reads a query string exactly as Nomad does, so that we never act on a different request than
 //! Nomad sees.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use http::Uri;
 use percent_encoding::percent_decode_str;
-
-type NameAndValue<'a> = (Cow<'a, str>, Cow<'a, str>);
 
 #[derive(Clone, Copy)]
 pub struct Query<'a>(&'a str);
@@ -21,7 +19,7 @@ impl<'a> Query<'a> {
     }
 
     /// Each raw pair, with its name and value unless Go would drop it as malformed.
-    pub fn pairs(self) -> impl Iterator<Item = (&'a str, Option<NameAndValue<'a>>)> {
+    pub fn pairs(self) -> impl Iterator<Item = (&'a str, Option<(String, String)>)> {
         self.0
             .split('&')
             .filter(|pair| !pair.is_empty())
@@ -32,14 +30,14 @@ impl<'a> Query<'a> {
     }
 
     /// The first value of this name.
-    pub fn get(self, wanted: &str) -> Option<Cow<'a, str>> {
+    pub fn get(self, wanted: &str) -> Option<String> {
         self.pairs()
             .find_map(|(_, pair)| pair.filter(|(name, _)| name == wanted))
             .map(|(_, value)| value)
     }
 
     /// As [`Query::get`], but an empty value counts as none.
-    pub fn value(self, name: &str) -> Option<Cow<'a, str>> {
+    pub fn value(self, name: &str) -> Option<String> {
         self.get(name).filter(|value| !value.is_empty())
     }
 
@@ -56,10 +54,7 @@ impl<'a> Query<'a> {
     }
 }
 
-fn decode(raw: &str) -> Option<Cow<'_, str>> {
-    if !raw.contains(['%', '+', ';']) {
-        return Some(raw.into());
-    }
+fn decode(raw: &str) -> Option<String> {
     let is_escape = |rest: &str| {
         rest.as_bytes()
             .get(..2)
@@ -70,7 +65,6 @@ fn decode(raw: &str) -> Option<Cow<'_, str>> {
         percent_decode_str(&raw.replace('+', " "))
             .decode_utf8_lossy()
             .into_owned()
-            .into()
     })
 }
 
