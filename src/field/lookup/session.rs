@@ -37,9 +37,8 @@ pub struct Session {
     lookups: Arc<Lookups>,
     client: Client,
     timeout: Duration,
-    callers_scope: Scope,
-    /// For stubs that don't prove the right to read their job. What is cached under a random scope
-    /// serves this answer alone.
+    /// It is random for stubs that don't prove the right to read their job, so that what is cached
+    /// under it serves this answer alone.
     stubs_scope: Scope,
     /// How long lookups have waited for Nomad since the last success.
     stalled: Duration,
@@ -49,17 +48,15 @@ pub struct Session {
 
 impl Session {
     pub fn new(lookups: Arc<Lookups>, client: Client, stubs_prove_access: bool) -> Self {
-        let callers_scope = client.caller.scope();
         Self {
-            lookups,
-            client,
-            timeout: LIST_TIMEOUT,
-            callers_scope,
             stubs_scope: if stubs_prove_access {
-                callers_scope
+                client.caller.scope()
             } else {
                 random_scope()
             },
+            lookups,
+            client,
+            timeout: LIST_TIMEOUT,
             stalled: Duration::ZERO,
             has_warned: false,
         }
@@ -72,7 +69,7 @@ impl Session {
     /// Seeing an allocation's own event always proves the right to read its job.
     fn scope(&self, stub: &Stub) -> Scope {
         if stub.is_of_event() {
-            self.callers_scope
+            self.client.caller.scope()
         } else {
             self.stubs_scope
         }

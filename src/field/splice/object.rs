@@ -59,19 +59,24 @@ impl Object {
             return None;
         }
         let json = str::from_utf8(&self.json).ok()?;
-        Some(Values { object: self, json })
+        Some(Values {
+            object: self,
+            json,
+            has_escapes: json.contains('\\'),
+        })
     }
 }
 
 pub struct Values<'a> {
     object: &'a Object,
     json: &'a str,
+    has_escapes: bool,
 }
 
 impl<'a> Values<'a> {
     fn decode(&self, span: &Range<usize>) -> Option<Cow<'a, str>> {
         let raw = self.json.get(span.clone())?;
-        if memchr::memchr(b'\\', raw.as_bytes()).is_some() {
+        if self.has_escapes {
             return serde_json::from_str::<String>(raw).ok().map(Cow::Owned);
         }
         raw.strip_prefix('"')?.strip_suffix('"').map(Cow::Borrowed)
