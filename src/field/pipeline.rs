@@ -85,7 +85,7 @@ impl Pipeline {
     /// Returns whether the window may grow.
     fn count_window(&mut self) -> bool {
         let bytes = self.splicer.held() + self.fields.waiting_bytes;
-        bytes == self.window.claim().amount || (self.window.resize(bytes) && bytes < WINDOW)
+        self.window.resize(bytes) && bytes < WINDOW
     }
 
     async fn look_up(&mut self) {

@@ -169,15 +169,11 @@ impl<U: Use> Permit<U> {
         self.exchange(usage, self.claim.amount, false)
     }
 
-    /// The same for what is in use already, and so is counted in any case. Returns whether it fits.
-    pub fn change(&mut self, usage: U) -> bool {
-        self.exchange(usage, self.claim.amount, true)
-    }
-
     pub fn try_resize(&mut self, amount: usize) -> bool {
         self.exchange(self.claim.usage, amount, false)
     }
 
+    /// For what is in use already, and so is counted in any case. Returns whether it fits.
     pub fn resize(&mut self, amount: usize) -> bool {
         self.exchange(self.claim.usage, amount, true)
     }

@@ -144,10 +144,11 @@ impl Client {
         parameters: Parameters<'_>,
         json: String,
     ) -> Result<T, ReadError> {
-        parse(
-            path,
-            &self.read(path, parameters, Read::Question(json)).await?,
-        )
+        let response = self.read(path, parameters, Read::Question(json)).await?;
+        if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+            return Err(ReadError::NotAllowed);
+        }
+        parse(path, &response)
     }
 
     /// A read that a response waits for.
@@ -444,7 +445,6 @@ fn check_status(path: &str, response: &Response<Vec<u8>>) -> Result<(), ReadErro
         403 => ReadError::Denied(None),
         500 if means_denied.iter().any(|phrase| text.contains(phrase)) => ReadError::Denied(None),
         404 => ReadError::NotFound(text),
-        405 => ReadError::NotAllowed,
         status => failed(path, format!("Nomad answered {status} {text}")),
     })
 }

@@ -30,6 +30,7 @@ const TICK: Duration = Duration::from_secs(5);
 pub struct Activity {
     /// Counts the connection against the memory limit.
     _permit: Option<Permit>,
+    /// Tells idle connections that another needs their room.
     crowding: Arc<Notify>,
     begun: AtomicUsize,
     served: AtomicUsize,

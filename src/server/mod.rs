@@ -22,7 +22,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 pub use self::tls::ListenerTls;
-use self::{connection::Accepted, handler::Handler};
+use self::{activity::Activity, handler::Handler};
 use crate::{
     base::telemetry::METRICS,
     field::lookup::Lookups,
@@ -88,16 +88,17 @@ pub async fn serve(
                  is_status_port| {
         // It fails only for a caller who has already gone, which the first read shows.
         let _ = net::tune(&stream);
-        let accepted = Accepted {
-            stream: Box::new(stream),
-            peer,
-            tls: tls.clone(),
-            permit,
-            crowding: crowding.clone(),
-        };
+        let activity = Arc::new(Activity::new(permit, crowding.clone()));
         let handler = handler.clone();
         let handle = move |call| handler.clone().handle(call, is_status_port);
-        tasks.spawn(connection::serve(accepted, handle, draining.clone()));
+        tasks.spawn(connection::serve(
+            Box::new(stream),
+            peer,
+            tls.clone(),
+            activity,
+            handle,
+            draining.clone(),
+        ));
     };
     loop {
         let next = async |listener| {

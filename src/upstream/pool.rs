@@ -71,7 +71,7 @@ impl Pool {
     /// Nomad has refused a connection, so it counts more than we do: those of an earlier process, of
     /// another client, or of downloads that were cut. The permit goes unused for a while.
     pub fn park(&self, permit: Option<Permit>) {
-        let Some(mut permit) = permit else { return };
+        let Some(_exchanged) = permit else { return };
         if self.budget.limiter.used(&[Use::Parked]) == 0 {
             tracing::warn!(
                 upstream = %self.address,
@@ -79,7 +79,9 @@ impl Pool {
                  that lasts, restart that agent or raise its limits.http_max_conns_per_client"
             );
         }
-        permit.change(Use::Parked);
+        // It is part of no caller's share.
+        let mut permit = self.budget.limiter.empty(Use::Parked, 0);
+        permit.resize(1);
         tokio::spawn(async move {
             tokio::time::sleep(PARKING_TIME).await;
             drop(permit);

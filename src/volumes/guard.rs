@@ -66,7 +66,7 @@ pub async fn guard_delete(
         &[Part::Allocations, Part::Jobs]
     };
     match snapshot.gaps.find(parts, &Scope::CLUSTER) {
-        Some(gap) if gap.is_denial => Err(Error::Forbidden(format!("not deleted. {}", gap.cause))),
+        Some(gap) if gap.is_refusal => Err(Error::Forbidden(format!("not deleted. {}", gap.cause))),
         Some(gap) => Err(cannot_tell(&gap.cause)),
         None => Ok(()),
     }

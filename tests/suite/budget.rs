@@ -115,6 +115,9 @@ async fn a_thousand_watchers(protocol: Protocol) {
         "a wait never ends early"
     );
 
+    // Until slices begin, a new caller's query goes to Nomad whole, and Nomad checks its token once.
+    let has_slices = async || (proxy.metric(LONG).await > 30.0).then_some(());
+    eventually("slices", has_slices).await;
     let token = reader(&cluster, "revoked").await;
     let mut revoked = Wire::get(
         &proxy.url,

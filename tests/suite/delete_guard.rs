@@ -198,7 +198,13 @@ async fn the_guard_reads_fresh_and_refuses_when_a_read_fails() {
     let faults = reads
         .into_iter()
         .flat_map(|path| [(path, 500, 502), (path, 404, 502)]);
-    for (broken, fault, status) in faults.chain([("/v1/volume/", 500, 502), ("none", 0, 200)]) {
+    let others = [
+        ("/v1/volume/", 500, 502),
+        ("/v1/jobs", 401, 403),
+        ("/v1/job/", 401, 403),
+        ("none", 0, 200),
+    ];
+    for (broken, fault, status) in faults.chain(others) {
         let nomad = Mock::start(move |request| async move {
             let node = cluster.stub(0, false)["NodeID"].take();
             match request.path.as_str() {

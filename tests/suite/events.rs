@@ -1,5 +1,7 @@
 //! The event stream's order, framing and endings.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use bytes::Bytes;
 use lab::{
     Cluster, Mock, Wire, WireServer, cut, jobs,
@@ -305,4 +307,28 @@ async fn a_large_plan_is_looked_up_one_by_one_where_its_list_cannot_serve() {
         );
         assert_eq!(nomad.take_lookups(), lookups, "{list}{query}");
     }
+}
+
+#[tokio::test]
+async fn an_evaluations_stubs_are_null_from_the_line_at_which_read_job_is_lost() {
+    let cluster = Synthetic {
+        jobs: 1,
+        allocations: 1,
+    };
+    let annotations = json!({ "PreemptedAllocs": [cluster.stub(0, false)] });
+    let payload = json!({ "Evaluation": { "PlanAnnotations": annotations } });
+    let line = format!("{}\n", json!({ "Events": [{ "Payload": payload }] }));
+    let may_read = AtomicBool::new(true);
+    let nomad = Mock::start(move |request| {
+        std::future::ready(match request.lookup() {
+            None => lab::reply(200, &[], line.repeat(2)),
+            Some(_) if may_read.swap(false, Relaxed) => cluster.answer(&request),
+            Some(_) => lab::reply(403, &[], "Permission denied"),
+        })
+    })
+    .await;
+    let answer = proxy(&nomad.url).await.get("/v1/event/stream", "").await;
+    let (_, fields) = cut(&answer.text());
+    assert_eq!(fields[0]["data"]["VolumeName"], "vol-0[0]");
+    assert_eq!(fields[1..], [Value::Null]);
 }

@@ -170,6 +170,9 @@ async fn no_failed_read_makes_a_volume_unused_or_missing() {
             assert_eq!(status, exit, "{check} without {read}: {errors}");
         }
     }
+    // Only a plan may be refused for its method.
+    gateway.fail(|request| (request.path == "/v1/nodes").then_some(405));
+    assert_eq!(gateway.command(&cluster, "--json").await.0, 1);
 }
 
 #[tokio::test]

@@ -94,7 +94,6 @@ impl Session {
     pub async fn resolve_line(&mut self, stubs: &[Stub<'_>]) -> Vec<Outcome> {
         self.timeout = LINE_TIMEOUT;
         self.stalled = Duration::ZERO;
-        self.stubs_scope = random_scope();
         let versions = plan::job_versions(&self.client, stubs).await;
         let mut as_listed = stubs.to_vec();
         for stub in as_listed.iter_mut().filter(|stub| stub.is_planned) {
@@ -103,6 +102,7 @@ impl Session {
             }
         }
         let outcomes = self.resolve(&as_listed).await;
+        self.stubs_scope = random_scope();
         // Later events about these allocations, from their nodes, can then do without a lookup.
         for ((stub, listed), outcome) in stubs.iter().zip(as_listed).zip(&outcomes) {
             if let Ok(job) = outcome

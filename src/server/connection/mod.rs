@@ -16,7 +16,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use tokio::{sync::Notify, time::timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
@@ -27,10 +27,7 @@ use super::{
     socket::Socket,
     stall::{self, StreamExecutor},
 };
-use crate::{
-    limit::memory::Permit,
-    wire::{body::Body, net::Transport},
-};
+use crate::wire::{body::Body, net::Transport};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a drain waits for a new connection's first request. Callers retry when a reused
@@ -43,30 +40,15 @@ const MAX_STREAMS: u32 = 200;
 /// How much of a body HTTP/2 buffers, each way.
 pub const STREAM_WINDOW: u32 = 64 << 10;
 
-pub struct Accepted {
-    pub stream: Transport,
-    pub peer: SocketAddr,
-    pub tls: Option<TlsAcceptor>,
-    /// Counts it against the memory limit until it ends.
-    pub permit: Option<Permit>,
-    /// Tells idle connections that another needs their room.
-    pub crowding: Arc<Notify>,
-}
-
 pub fn serve<Answering: Future<Output = Response<Body>> + Send + 'static>(
-    accepted: Accepted,
+    stream: Transport,
+    peer: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    activity: Arc<Activity>,
     handle: impl Fn(Call) -> Answering + Clone + Send + 'static,
     draining: CancellationToken,
 ) -> BoxFuture<'static, ()> {
-    let Accepted {
-        stream,
-        peer,
-        tls,
-        permit,
-        crowding,
-    } = accepted;
     Box::pin(async move {
-        let activity = Arc::new(Activity::new(permit, crowding));
         let Some(socket) = Box::pin(open(stream, tls, &activity, &draining)).await else {
             return;
         };

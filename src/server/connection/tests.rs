@@ -44,17 +44,16 @@ fn connect() -> (DuplexStream, tokio::task::JoinHandle<()>) {
         })
     };
     let (caller, ours) = tokio::io::duplex(1 << 16);
-    let accepted = Accepted {
-        stream: Box::new(ours),
-        peer: ([127, 0, 0, 1], 1).into(),
-        tls: None,
-        permit: None,
-        crowding: Arc::default(),
-    };
-    (
-        caller,
-        tokio::spawn(serve(accepted, handle, CancellationToken::new())),
-    )
+    let peer = ([127, 0, 0, 1], 1).into();
+    let serving = serve(
+        Box::new(ours),
+        peer,
+        None,
+        Arc::default(),
+        handle,
+        CancellationToken::new(),
+    );
+    (caller, tokio::spawn(serving))
 }
 
 /// The seconds until the server closes a connection that sent this and reads nothing.

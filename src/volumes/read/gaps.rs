@@ -44,6 +44,8 @@ pub struct Gap {
     pub cause: String,
     /// Nomad's ACLs refused the read, which is no fault.
     pub is_denial: bool,
+    /// They did, or a gateway.
+    pub is_refusal: bool,
 }
 
 #[derive(Debug, Default)]
@@ -113,6 +115,7 @@ impl Gap {
             scope,
             cause: cause.into(),
             is_denial: false,
+            is_refusal: false,
         }
     }
 
@@ -135,6 +138,7 @@ impl Gap {
         );
         Self {
             is_denial: matches!(error, ReadError::Denied(None)),
+            is_refusal: matches!(error, ReadError::Denied(_)),
             ..Self::new(part, scope, cause)
         }
     }
