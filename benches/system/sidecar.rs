@@ -39,7 +39,6 @@ async fn serve() -> Mock {
                 ("/v1/allocations", "large") => reply(200, &[], list),
                 ("/v1/operator/snapshot", _) => reply(200, &[], file),
                 _ if request.method == "POST" => reply(200, &[], "{}"),
-                _ if request.lookup().is_some() => large.answer(&request),
                 _ => Synthetic {
                     jobs: 500,
                     allocations: 1000,
